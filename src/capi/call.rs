@@ -1,0 +1,72 @@
+//! What every layer's entry point shares: the check for initialisation, the pool, the profile and the log.
+
+use super::status::{Refusal, nnp_status};
+use super::types::{PoolHandle, nnp_profile};
+use crate::runtime::{Context, ForeignPool, Phase, PhaseClock, log, settings};
+use std::fmt::{Arguments, Write};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
+
+pub(super) static INITIALIZED: AtomicBool = AtomicBool::new(false);
+
+/// The middle of a call's line in the verbose log.
+pub(super) struct Notes(Option<String>);
+
+impl Notes {
+    pub fn add(&mut self, note: Arguments) {
+        if let Some(line) = &mut self.0 {
+            let _ = write!(line, " {note}");
+        }
+    }
+}
+
+/// Runs the body of the entry point `name`.
+///
+/// # Safety
+/// `pool` is NULL or a live pool, and `profile` is NULL or writable.
+pub(super) unsafe fn enter(
+    name: &str,
+    pool: PoolHandle,
+    profile: *mut nnp_profile,
+    body: impl FnOnce(&Context, &mut Notes) -> Result<(), Refusal>,
+) -> nnp_status {
+    let (settings, clock, mut threads) = (settings(), PhaseClock::default(), 1);
+    let start = (settings.verbose || !profile.is_null()).then(Instant::now);
+    let mut notes = Notes(settings.verbose.then(String::new));
+    let outcome = catch_unwind(AssertUnwindSafe(|| {
+        if !INITIALIZED.load(Ordering::Relaxed) {
+            return Err(Refusal::Abi(
+                nnp_status::nnp_status_uninitialized,
+                "nnp_initialize has not been called",
+            ));
+        }
+        // SAFETY: the caller vouches for the pool.
+        let pool = unsafe { ForeignPool::new(pool.0) };
+        let mut context = pool.as_ref().map_or_else(Context::default, |pool| Context::with_pool(pool));
+        (context.clock, threads) = ((!profile.is_null()).then_some(&clock), context.threads);
+        body(&context, &mut notes)
+    }))
+    .unwrap_or(Err(Refusal::Abi(
+        nnp_status::nnp_status_unsupported_hardware,
+        "a check inside the library failed",
+    )));
+    let total = start.map_or(0.0, |start| start.elapsed().as_secs_f64());
+    if !profile.is_null() {
+        let [input_transform, kernel_transform, output_transform, block_multiplication] =
+            [Phase::Input, Phase::Kernel, Phase::Output, Phase::Multiply].map(|phase| clock.seconds(phase));
+        let times =
+            nnp_profile { total, input_transform, kernel_transform, output_transform, block_multiplication };
+        // SAFETY: the caller vouches for the profile.
+        unsafe { profile.write_unaligned(times) };
+    }
+    match (notes.0, &outcome) {
+        (None, _) => {}
+        (Some(notes), Ok(())) => {
+            let isa = settings.isa_name.to_string_lossy();
+            log(format_args!("{name}{notes} isa={isa} threads={threads} time={:.1}us", total * 1e6));
+        }
+        (Some(notes), Err(refusal)) => log(format_args!("{name}{notes} refused: {refusal}")),
+    }
+    outcome.map_or_else(|refusal| refusal.status(), |()| nnp_status::nnp_status_success)
+}

@@ -1,0 +1,151 @@
+//! Dot products of a few vectors with the rows of a matrix, which is read once and never packed.
+
+use crate::simd::{Dst, Isa, Simd, Src, dispatch};
+
+/// A weight as it is stored.
+pub trait Weight: Copy + Send + Sync {
+    /// Whether [`Weight::load`] gets some weights wrong, which it then reads as not finite.
+    const LOAD_MAY_OVERFLOW: bool;
+    fn load<S: Simd>(simd: S, weights: Src<Self>) -> S::Vector;
+    fn value(self) -> f32;
+}
+
+impl Weight for f32 {
+    const LOAD_MAY_OVERFLOW: bool = false;
+
+    #[inline(always)]
+    fn load<S: Simd>(simd: S, weights: Src) -> S::Vector {
+        weights.load(simd, 0)
+    }
+
+    #[inline(always)]
+    fn value(self) -> f32 {
+        self
+    }
+}
+
+/// A half in Arm's alternative format, where the exponent 31 is an ordinary one.
+impl Weight for u16 {
+    const LOAD_MAY_OVERFLOW: bool = true;
+
+    #[inline(always)]
+    fn load<S: Simd>(simd: S, weights: Src<u16>) -> S::Vector {
+        weights.load_halves(simd, 0)
+    }
+
+    #[inline(always)]
+    fn value(self) -> f32 {
+        let (sign, bits) = (u32::from(self & 0x8000) << 16, u32::from(self & 0x7FFF));
+        let subnormal = (bits as f32 / (1 << 24) as f32).to_bits();
+        f32::from_bits(sign | if bits < 0x400 { subnormal } else { (bits << 13) + ((127 - 15) << 23) })
+    }
+}
+
+/// `output[vector · output_stride + row] = inputs[vector] · weights[row]`, all of them `len` long.
+pub struct Dots<'a, W> {
+    pub len: usize,
+    pub rows: usize,
+    pub vectors: usize,
+    pub weights: Src<'a, W>,
+    pub inputs: Src<'a>,
+    pub output: Dst<'a>,
+    pub output_stride: usize,
+}
+
+/// Rows that are worked on together, whatever the number of vectors.
+pub const ROW_UNIT: usize = 24;
+
+pub fn dots(isa: Isa, dots: &Dots<f32>) {
+    match dots.vectors {
+        1 => dispatch!(isa, simd => sweep::<_, _, 8, 1>(simd, dots)),
+        2 => dispatch!(isa, simd => sweep::<_, _, 4, 2>(simd, dots)),
+        _ => dispatch!(isa, simd => sweep::<_, _, 3, 4>(simd, dots)),
+    }
+}
+
+pub fn dots_with_halves(isa: Isa, dots: &Dots<u16>) {
+    dispatch!(isa, simd => sweep::<_, _, 8, 1>(simd, dots));
+}
+
+/// Spare rows and vectors of a register block repeat the last one.
+#[inline(always)]
+fn sweep<S: Simd, W: Weight, const ROWS: usize, const VECTORS: usize>(simd: S, dots: &Dots<W>) {
+    let len = dots.len;
+    for row in (0..dots.rows).step_by(ROWS) {
+        let mut weights = [dots.weights; ROWS];
+        for index in 0..ROWS {
+            weights[index] = dots.weights.part((row + index).min(dots.rows - 1) * len, len);
+        }
+        for vector in (0..dots.vectors).step_by(VECTORS) {
+            let mut inputs = [dots.inputs; VECTORS];
+            for index in 0..VECTORS {
+                inputs[index] = dots.inputs.part((vector + index).min(dots.vectors - 1) * len, len);
+            }
+            let totals = block::<S, W, ROWS, VECTORS>(simd, len, weights, inputs);
+            for v in 0..VECTORS.min(dots.vectors - vector) {
+                for r in 0..ROWS.min(dots.rows - row) {
+                    let wrong = W::LOAD_MAY_OVERFLOW && !totals[v][r].is_finite();
+                    let total = if wrong { plain_dot(weights[r], inputs[v]) } else { totals[v][r] };
+                    dots.output.set((vector + v) * dots.output_stride + row + r, total);
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn block<S: Simd, W: Weight, const ROWS: usize, const VECTORS: usize>(
+    simd: S,
+    len: usize,
+    weights: [Src<W>; ROWS],
+    inputs: [Src; VECTORS],
+) -> [[f32; ROWS]; VECTORS] {
+    // Steps that one running sum takes, which bounds its error.
+    const STEPS: usize = 512;
+    let mut totals = [[0.0; ROWS]; VECTORS];
+    let whole = len / S::LANES;
+    for first in (0..whole).step_by(STEPS) {
+        let (steps, start) = (STEPS.min(whole - first), first * S::LANES);
+        let axes = [(steps, S::LANES)];
+        let mut rows = [weights[0].rows(axes, S::LANES); ROWS];
+        for r in 0..ROWS {
+            rows[r] = weights[r].skip(start).rows(axes, S::LANES);
+        }
+        let mut columns = [inputs[0].rows(axes, S::LANES); VECTORS];
+        for v in 0..VECTORS {
+            columns[v] = inputs[v].skip(start).rows(axes, S::LANES);
+        }
+        let mut sums = [[simd.zero(); ROWS]; VECTORS];
+        for step in 0..steps {
+            let mut values = [simd.zero(); ROWS];
+            for r in 0..ROWS {
+                values[r] = W::load(simd, rows[r].at([step]));
+            }
+            for v in 0..VECTORS {
+                let input = columns[v].at([step]).load(simd, 0);
+                for r in 0..ROWS {
+                    sums[v][r] = simd.mul_add(values[r], input, sums[v][r]);
+                }
+            }
+        }
+        for v in 0..VECTORS {
+            for r in 0..ROWS {
+                totals[v][r] += simd.sum(sums[v][r]);
+            }
+        }
+    }
+    for at in whole * S::LANES..len {
+        for v in 0..VECTORS {
+            for r in 0..ROWS {
+                totals[v][r] += weights[r].get(at).value() * inputs[v].get(at);
+            }
+        }
+    }
+    totals
+}
+
+#[cold]
+fn plain_dot<W: Weight>(weights: Src<W>, input: Src) -> f32 {
+    (0..input.len()).map(|at| f64::from(weights.get(at).value()) * f64::from(input.get(at))).sum::<f64>()
+        as f32
+}

@@ -1,0 +1,35 @@
+//! Inner loops, each written once over [`Simd`](crate::simd::Simd).
+//!
+//! A kernel's public function takes an [`Isa`](crate::simd::Isa) and does enough work to hide the cost of
+//! dispatching on it, so the layers above are not generic.
+#![forbid(unsafe_code)]
+
+pub mod dot;
+pub mod gemm;
+pub mod lanes;
+pub mod pooling;
+pub mod prelu;
+pub mod relu;
+pub mod softmax;
+pub mod stencil;
+pub mod sum;
+pub mod transform;
+pub mod window;
+
+use crate::simd::Src;
+
+/// What happens to a finished sum on its way to the output.
+#[derive(Clone, Copy, Default)]
+pub struct Epilogue<'a> {
+    /// One value for each output channel.
+    pub bias: Option<Src<'a>>,
+    /// ReLU's negative slope.
+    pub slope: Option<f32>,
+}
+
+impl Epilogue<'_> {
+    /// For the output channels from `first` on.
+    pub fn skip(self, first: usize) -> Self {
+        Self { bias: self.bias.map(|bias| bias.skip(first)), ..self }
+    }
+}

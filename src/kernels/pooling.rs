@@ -1,0 +1,328 @@
+//! Maximum and average pooling.
+
+use super::lanes::Pixels;
+use super::sum::sum;
+use super::window::load_stepped;
+use crate::simd::{Dst, Isa, PANEL, Simd, Src, dispatch};
+use std::ops::Range;
+
+/// What a pooling window is reduced to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PoolingKind {
+    /// The largest input in the window, or NaN if it holds one. Padding takes no part.
+    Max,
+    /// The sum divided by the number of inputs in the window.
+    Average,
+    /// The sum divided by the window's area, padding included.
+    AverageWithPadding,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct PoolingAxis {
+    pub input: usize,
+    pub outputs: usize,
+    pub window: usize,
+    pub stride: usize,
+    pub before: usize,
+}
+
+impl PoolingAxis {
+    /// The inputs in the window of `output`.
+    #[inline(always)]
+    pub fn inputs(&self, output: usize) -> Range<usize> {
+        let clip = |padded: usize| padded.saturating_sub(self.before).min(self.input);
+        clip(output * self.stride)..clip(output * self.stride + self.window)
+    }
+
+    #[inline(always)]
+    fn divisor(&self, kind: PoolingKind, output: usize) -> f32 {
+        (if kind == PoolingKind::Average { self.inputs(output).len().max(1) } else { self.window }) as f32
+    }
+
+    /// Whether neighbouring windows go in the lanes. Otherwise the inputs of one window do.
+    fn is_across_lanes(&self) -> bool {
+        self.outputs > 1 && self.stride <= 4 && self.window <= 4 * PANEL && self.before <= 4 * PANEL
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Windows {
+    pub kind: PoolingKind,
+    /// Vertical, then horizontal.
+    pub axes: [PoolingAxis; 2],
+}
+
+impl Windows {
+    /// The margin before a row that has been reduced vertically, the row's stride, and the rows in a band.
+    fn band(&self) -> (usize, usize, usize) {
+        let axis = self.axes[1];
+        let (margin, reach) = if axis.is_across_lanes() {
+            (
+                axis.before.next_multiple_of(PANEL),
+                axis.outputs.next_multiple_of(PANEL) * axis.stride + axis.window,
+            )
+        } else {
+            (0, 0)
+        };
+        let pitch = margin + reach.max(axis.input).next_multiple_of(PANEL);
+        (margin, pitch, (2048 / pitch).max(1))
+    }
+
+    pub fn scratch_floats(&self) -> usize {
+        let (_, pitch, rows) = self.band();
+        (rows + 1) * pitch
+    }
+}
+
+/// Computes some output rows, counted through all planes, into `output`, which holds just those.
+pub fn pool(isa: Isa, windows: &Windows, input: Src, rows: Range<usize>, output: Dst, scratch: Dst) {
+    let rows = &rows;
+    dispatch!(isa, simd => match windows.kind {
+        PoolingKind::Max => pool_rows::<_, true>(simd, windows, input, rows, output, scratch),
+        _ => pool_rows::<_, false>(simd, windows, input, rows, output, scratch),
+    });
+}
+
+#[inline(always)]
+fn combine<S: Simd, const MAX: bool>(simd: S, a: S::Vector, b: S::Vector) -> S::Vector {
+    if MAX { simd.max_or_nan(a, b) } else { simd.add(a, b) }
+}
+
+const fn identity(max: bool) -> f32 {
+    if max { f32::NEG_INFINITY } else { 0.0 }
+}
+
+/// Reduces a band of rows vertically, and then horizontally. A whole band, so that the second pass does
+/// not wait for the stores of the first.
+#[inline(always)]
+fn pool_rows<S: Simd, const MAX: bool>(
+    simd: S,
+    windows: &Windows,
+    input: Src,
+    rows: &Range<usize>,
+    output: Dst,
+    mut scratch: Dst,
+) {
+    let Windows { kind, axes: [vertical, horizontal] } = *windows;
+    let ((margin, pitch, band), width) = (windows.band(), horizontal.input);
+    if vertical.input == 1
+        && vertical.window == 1
+        && vertical.outputs == 1
+        && vertical.before == 0
+        && !horizontal.is_across_lanes()
+    {
+        for (index, row) in rows.clone().enumerate() {
+            reduce_windows::<S, MAX>(
+                simd,
+                windows,
+                input.part(row * width, width),
+                1.0,
+                output.skip(index * horizontal.outputs),
+            );
+        }
+        return;
+    }
+    let (divisors, lines) = (scratch.take(pitch), scratch.part(0, band.min(rows.len()) * pitch));
+    lines.fill(identity(MAX));
+    if !MAX && horizontal.is_across_lanes() {
+        (0..pitch).for_each(|x| divisors.set(x, horizontal.divisor(kind, x)));
+    }
+    let (mut plane, mut y) = (rows.start / vertical.outputs, rows.start % vertical.outputs);
+    for first in (0..rows.len()).step_by(band) {
+        let (count, mut band_y) = (band.min(rows.len() - first), y);
+        for line in 0..count {
+            let inputs = vertical.inputs(y);
+            let (source, target) = (
+                input.skip((plane * vertical.input + inputs.start) * width),
+                lines.skip(line * pitch + margin),
+            );
+            // Literal counts unroll the usual windows.
+            match inputs.len() {
+                2 => reduce_rows::<S, MAX>(simd, source, 2, width, target),
+                3 => reduce_rows::<S, MAX>(simd, source, 3, width, target),
+                count => reduce_rows::<S, MAX>(simd, source, count, width, target),
+            }
+            (plane, y) = if y + 1 == vertical.outputs { (plane + 1, 0) } else { (plane, y + 1) };
+        }
+        for line in 0..count {
+            let (target, divisor) = (
+                output.skip((first + line) * horizontal.outputs),
+                if MAX { 1.0 } else { vertical.divisor(kind, band_y) },
+            );
+            band_y = if band_y + 1 == vertical.outputs { 0 } else { band_y + 1 };
+            if !horizontal.is_across_lanes() {
+                reduce_windows::<S, MAX>(simd, windows, lines.src().skip(line * pitch), divisor, target);
+                continue;
+            }
+            let source = lines.src().skip(line * pitch + margin - horizontal.before);
+            let row = Row { source, axis: &horizontal, divisors: divisors.src(), divisor, target };
+            match (horizontal.stride, horizontal.window) {
+                (2, 2) => row.reduce::<S, MAX, 2>(simd, 2),
+                (2, 3) => row.reduce::<S, MAX, 2>(simd, 3),
+                (1, 3) => row.reduce::<S, MAX, 1>(simd, 3),
+                (1, window) => row.reduce::<S, MAX, 1>(simd, window),
+                (2, window) => row.reduce::<S, MAX, 2>(simd, window),
+                (4, window) => row.reduce::<S, MAX, 4>(simd, window),
+                (_, window) => row.reduce::<S, MAX, 0>(simd, window),
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn reduce_rows<S: Simd, const MAX: bool>(simd: S, source: Src, count: usize, width: usize, target: Dst) {
+    let (nothing, whole) = (simd.splat(identity(MAX)), width / S::LANES);
+    let (vectors, results) = (
+        source.rows([(count, width), (whole, S::LANES)], S::LANES),
+        target.rows([(whole, S::LANES)], S::LANES),
+    );
+    for vector in 0..whole {
+        let mut value = if count > 0 { vectors.at([0, vector]).load(simd, 0) } else { nothing };
+        for row in 1..count {
+            value = combine::<S, MAX>(simd, value, vectors.at([row, vector]).load(simd, 0));
+        }
+        results.at([vector]).store(simd, 0, value);
+    }
+    if !width.is_multiple_of(S::LANES) {
+        let tails = source
+            .skip(if count > 0 { whole * S::LANES } else { 0 })
+            .rows([(count, width)], width % S::LANES);
+        let mut value = if count > 0 { tails.at([0]).load_clipped(simd, 0, nothing) } else { nothing };
+        for row in 1..count {
+            value = combine::<S, MAX>(simd, value, tails.at([row]).load_clipped(simd, 0, nothing));
+        }
+        target.store(simd, whole * S::LANES, value);
+    }
+}
+
+/// A padded row whose windows go in the lanes.
+struct Row<'a> {
+    source: Src<'a>,
+    axis: &'a PoolingAxis,
+    divisors: Src<'a>,
+    divisor: f32,
+    /// Runs on to the end of the task's output, so that a vector may spill into rows that are still to come.
+    target: Dst<'a>,
+}
+
+impl Row<'_> {
+    #[inline(always)]
+    fn reduce<S: Simd, const MAX: bool, const STEP: usize>(&self, simd: S, window: usize) {
+        let (stride, vectors) =
+            (if STEP == 0 { self.axis.stride } else { STEP }, self.axis.outputs.div_ceil(S::LANES));
+        let spans = self.source.rows([(vectors, stride * S::LANES)], stride * S::LANES + window - 1);
+        for vector in 0..vectors {
+            let span = spans.at([vector]);
+            let mut value = if STEP == 2 && window > 1 {
+                let (low, high) = (span.load(simd, 0), span.load(simd, S::LANES));
+                combine::<S, MAX>(simd, simd.evens(low, high), simd.odds(low, high))
+            } else {
+                load_stepped::<S, STEP, true>(simd, span, 0, stride, 0.0)
+            };
+            for x in if STEP == 2 { 2 } else { 1 }..window {
+                value = combine::<S, MAX>(
+                    simd,
+                    value,
+                    load_stepped::<S, STEP, true>(simd, span, x as isize, stride, 0.0),
+                );
+            }
+            if !MAX {
+                value = simd.div(
+                    value,
+                    simd.mul(self.divisors.load(simd, vector * S::LANES), simd.splat(self.divisor)),
+                );
+            }
+            self.target.store_clipped(simd, vector * S::LANES, value);
+        }
+    }
+}
+
+/// One window at a time, with its inputs in the lanes.
+#[inline(always)]
+fn reduce_windows<S: Simd, const MAX: bool>(simd: S, windows: &Windows, row: Src, divisor: f32, target: Dst) {
+    let (axis, nothing) = (windows.axes[1], simd.splat(identity(MAX)));
+    for x in 0..axis.outputs {
+        let inputs = row.part(axis.inputs(x).start, axis.inputs(x).len());
+        if MAX {
+            let mut lanes = nothing;
+            for at in (0..inputs.len() as isize).step_by(S::LANES) {
+                lanes = simd.max_or_nan(lanes, inputs.load_or(simd, at, nothing));
+            }
+            for _ in 0..S::LANES.ilog2() {
+                lanes = simd.max_or_nan(simd.evens(lanes, lanes), simd.odds(lanes, lanes));
+            }
+            target.set(x, simd.to_array(lanes)[0]);
+        } else {
+            target.set(x, sum(simd, inputs) as f32 / (divisor * axis.divisor(windows.kind, x)));
+        }
+    }
+}
+
+/// Some rows of a few planes, with one plane in each lane.
+pub struct Band<Data> {
+    pub pixels: Pixels<Data>,
+    pub rows: Range<usize>,
+}
+
+/// Overwrites a band of the input's gradient. `grad_output` has every row whose windows reach the band, and
+/// `input`, which only a maximum reads, has every row of those windows.
+pub fn pool_gradient(
+    isa: Isa,
+    windows: &Windows,
+    grad_output: &Band<Src>,
+    input: &Band<Src>,
+    grad_input: &Band<Dst>,
+) {
+    dispatch!(isa, simd => distribute(simd, windows, grad_output, input, grad_input));
+}
+
+#[inline(always)]
+fn distribute<S: Simd>(
+    simd: S,
+    windows: &Windows,
+    grad_output: &Band<Src>,
+    input: &Band<Src>,
+    grad_input: &Band<Dst>,
+) {
+    let (Windows { kind, axes: [vertical, horizontal] }, zero) = (*windows, simd.zero());
+    let (sources, targets) = (input.pixels, grad_input.pixels);
+    targets.data.part(0, grad_input.rows.len() * targets.row).fill(0.0);
+    for (index, y) in grad_output.rows.clone().enumerate() {
+        for x in 0..horizontal.outputs {
+            let (rows, columns) = (vertical.inputs(y), horizontal.inputs(x));
+            let mut grad = grad_output.pixels.data.load(simd, index * grad_output.pixels.row + x * S::LANES);
+            let mut largest = simd.splat(f32::NEG_INFINITY);
+            if kind == PoolingKind::Max {
+                for row in rows.clone() {
+                    for column in columns.clone() {
+                        let value = sources
+                            .data
+                            .load(simd, (row - input.rows.start) * sources.row + column * S::LANES);
+                        largest = simd.max_or_nan(largest, value);
+                    }
+                }
+            } else {
+                grad = simd.div(grad, simd.splat(vertical.divisor(kind, y) * horizontal.divisor(kind, x)));
+            }
+            for row in rows {
+                for column in columns.clone() {
+                    let mut share = grad;
+                    if kind == PoolingKind::Max {
+                        // The first maximum or NaN takes the whole gradient, and leaves zero for later ones.
+                        let value = sources
+                            .data
+                            .load(simd, (row - input.rows.start) * sources.row + column * S::LANES);
+                        let (is_number, is_largest) = (simd.equal(value, value), simd.equal(value, largest));
+                        share = simd.select(is_number, simd.select(is_largest, grad, zero), grad);
+                        grad = simd.select(is_number, simd.select(is_largest, zero, grad), zero);
+                    }
+                    if grad_input.rows.contains(&row) {
+                        let at = (row - grad_input.rows.start) * targets.row + column * S::LANES;
+                        targets.data.store(simd, at, simd.add(targets.data.load(simd, at), share));
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,238 @@
+//! PReLU on a block of elements whose slopes have been spelled out, one for each.
+//!
+//! The conversions are plain loops without branches, which the compiler vectorises for each instruction set.
+
+use super::sum::sum;
+use crate::simd::{Dst, Isa, Simd, Src, dispatch};
+use half::{bf16, f16, slice::HalfFloatSliceExt};
+
+/// The most elements in a block.
+pub const BLOCK: usize = 1024;
+
+/// Room for two blocks while they are converted.
+#[repr(align(64))]
+pub struct Staging {
+    floats: [[f32; BLOCK]; 2],
+    halves: [f16; BLOCK],
+}
+
+impl Staging {
+    pub fn new() -> Self {
+        Self { floats: [[0.0; BLOCK]; 2], halves: [f16::ZERO; BLOCK] }
+    }
+}
+
+/// Adding this rounds a small f32 to the nearest even integer, and leaves that in the low bits.
+const ROUNDER: f32 = (3 << 22) as f32;
+
+/// How a type of element is read and written as f32.
+pub trait Convert: Copy + Send + Sync {
+    /// The values as f32, in `buffer` if they need converting.
+    fn widen<'a>(values: Src<'a, Self>, buffer: &'a mut [f32; BLOCK], halves: &mut [f16; BLOCK]) -> Src<'a>;
+
+    /// `output = value · slope` where the widened input is not positive, and `value` elsewhere.
+    /// `wide` holds the input and the values as f32.
+    fn scale<S: Simd>(
+        simd: S,
+        wide: [Src; 2],
+        values: Src<Self>,
+        slopes: Src,
+        output: Dst<Self>,
+        halves: &mut [f16; BLOCK],
+    );
+}
+
+impl Convert for f32 {
+    #[inline(always)]
+    fn widen<'a>(values: Src<'a>, _: &'a mut [f32; BLOCK], _: &mut [f16; BLOCK]) -> Src<'a> {
+        values
+    }
+
+    #[inline(always)]
+    fn scale<S: Simd>(
+        simd: S,
+        [input, values]: [Src; 2],
+        _: Src,
+        slopes: Src,
+        output: Dst,
+        _: &mut [f16; BLOCK],
+    ) {
+        let (len, zero) = (output.len(), simd.zero());
+        let (axes, end) = ([(len / S::LANES, S::LANES)], len / S::LANES * S::LANES);
+        let (inputs, factors, weights) =
+            (input.rows(axes, S::LANES), values.rows(axes, S::LANES), slopes.rows(axes, S::LANES));
+        let outputs = output.rows(axes, S::LANES);
+        for index in 0..len / S::LANES {
+            let (x, value, slope) = (
+                inputs.at([index]).load(simd, 0),
+                factors.at([index]).load(simd, 0),
+                weights.at([index]).load(simd, 0),
+            );
+            outputs.at([index]).store(
+                simd,
+                0,
+                simd.select(simd.greater(x, zero), value, simd.mul(value, slope)),
+            );
+        }
+        if end < len {
+            let at = end as isize;
+            let (x, value, slope) = (
+                input.load_or(simd, at, zero),
+                values.load_or(simd, at, zero),
+                slopes.load_or(simd, at, zero),
+            );
+            output.store_clipped(
+                simd,
+                end,
+                simd.select(simd.greater(x, zero), value, simd.mul(value, slope)),
+            );
+        }
+    }
+}
+
+impl Convert for f16 {
+    #[inline(always)]
+    fn widen<'a>(values: Src<'a, f16>, buffer: &'a mut [f32; BLOCK], halves: &mut [f16; BLOCK]) -> Src<'a> {
+        let len = values.len();
+        Dst::new(halves).copy_from(values);
+        halves[..len].convert_to_f32_slice(&mut buffer[..len]);
+        Src::new(&buffer[..len])
+    }
+
+    #[inline(always)]
+    fn scale<S: Simd>(
+        simd: S,
+        wide: [Src; 2],
+        _: Src<f16>,
+        slopes: Src,
+        output: Dst<f16>,
+        halves: &mut [f16; BLOCK],
+    ) {
+        let (len, mut products) = (output.len(), [0.0; BLOCK]);
+        f32::scale(simd, wide, wide[1], slopes, Dst::new(&mut products[..len]), halves);
+        halves[..len].convert_from_f32_slice(&products[..len]);
+        output.copy_from(Src::new(&halves[..len]));
+    }
+}
+
+/// Implements [`Convert`] from the conversion of one element and its product with a slope.
+macro_rules! convert_each {
+    ($type:ty, $widen:expr, $product:expr) => {
+        impl Convert for $type {
+            #[inline(always)]
+            fn widen<'a>(
+                values: Src<'a, Self>,
+                buffer: &'a mut [f32; BLOCK],
+                _: &mut [f16; BLOCK],
+            ) -> Src<'a> {
+                let buffer = &mut buffer[..values.len()];
+                for index in 0..values.len() {
+                    buffer[index] = $widen(values.get(index));
+                }
+                Src::new(buffer)
+            }
+
+            #[inline(always)]
+            fn scale<S: Simd>(
+                _: S,
+                wide: [Src; 2],
+                values: Src<Self>,
+                slopes: Src,
+                output: Dst<Self>,
+                _: &mut [f16; BLOCK],
+            ) {
+                let len = output.len();
+                let (input, values, slopes) =
+                    (wide[0].part(0, len), values.part(0, len), slopes.part(0, len));
+                // Through a buffer, because the compiler only vectorises stores that alias no load.
+                let mut results = [<$type>::default(); BLOCK];
+                let results = &mut results[..len];
+                for index in 0..len {
+                    let (value, product) =
+                        (values.get(index), $product(values.get(index), slopes.get(index)));
+                    results[index] = if input.get(index) > 0.0 { value } else { product };
+                }
+                output.copy_from(Src::new(results));
+            }
+        }
+    };
+}
+
+#[inline(always)]
+fn widen_bf16(value: bf16) -> f32 {
+    f32::from_bits(u32::from(value.to_bits()) << 16)
+}
+
+#[inline(always)]
+fn bf16_product(value: bf16, slope: f32) -> bf16 {
+    let product = widen_bf16(value) * slope;
+    let rounded = product.to_bits().wrapping_add(0x7FFF + (product.to_bits() >> 16 & 1));
+    bf16::from_bits((if product.is_nan() { product.to_bits() | 1 << 22 } else { rounded } >> 16) as u16)
+}
+
+/// The low bits of `product` rounded and saturated to `low..=high`, or 0 for NaN.
+#[inline(always)]
+fn small_integer(product: f32, low: f32, high: f32) -> u32 {
+    (if product.is_nan() { 0.0 } else { product.clamp(low, high) } + ROUNDER).to_bits()
+}
+
+#[inline(always)]
+fn i32_product(value: i32, slope: f32) -> i32 {
+    let product = f64::from(value) * f64::from(slope);
+    let saturated = if product.is_nan() { 0.0 } else { product.clamp(i32::MIN.into(), i32::MAX.into()) };
+    (saturated + (3u64 << 51) as f64).to_bits() as i32
+}
+
+convert_each!(bf16, widen_bf16, bf16_product);
+convert_each!(i32, |value: i32| value as f32, i32_product);
+convert_each!(i8, f32::from, |value, slope: f32| small_integer(f32::from(value) * slope, -128.0, 127.0)
+    as i8);
+convert_each!(u8, f32::from, |value, slope: f32| small_integer(f32::from(value) * slope, 0.0, 255.0) as u8);
+
+/// One block of a pass. The output is the pass with no `grads` and no `slope_sums`.
+pub struct Block<'a, T> {
+    pub input: Src<'a, T>,
+    pub grads: Option<Src<'a, T>>,
+    pub slopes: Src<'a>,
+    pub result: Option<Dst<'a, T>>,
+    /// Each element's `min(x, 0) · grad` is added to these.
+    pub slope_sums: Option<Dst<'a>>,
+}
+
+pub fn prelu<T: Convert>(isa: Isa, block: &Block<T>, staging: &mut Staging) {
+    dispatch!(isa, simd => apply(simd, block, staging));
+}
+
+#[inline(always)]
+fn apply<S: Simd, T: Convert>(simd: S, block: &Block<T>, staging: &mut Staging) {
+    let Staging { floats: [first, second], halves } = staging;
+    let (input, zero) = (T::widen(block.input, first, halves), simd.zero());
+    let values = if let Some(grads) = block.grads { T::widen(grads, second, halves) } else { input };
+    // The sums come first, because the result may overwrite either operand.
+    if let Some(sums) = block.slope_sums {
+        for at in (0..input.len()).step_by(S::LANES) {
+            let (x, grad) = (input.load_or(simd, at as isize, zero), values.load_or(simd, at as isize, zero));
+            let term = simd.select(simd.greater(x, zero), zero, simd.mul(x, grad));
+            sums.store(simd, at, simd.add(sums.load(simd, at), term));
+        }
+    }
+    if let Some(result) = block.result {
+        T::scale(simd, [input, values], block.grads.unwrap_or(block.input), block.slopes, result, halves);
+    }
+}
+
+/// Repeats each slope `run` times. The table needs room for a vector after the last.
+pub fn repeat_each(isa: Isa, slopes: Src, run: usize, table: Dst) {
+    dispatch!(isa, simd => for index in 0..slopes.len() {
+        for at in (0..run).step_by(isa.lanes()) {
+            table.store(simd, index * run + at, simd.splat(slopes.get(index)));
+        }
+    });
+}
+
+/// The transpose of [`repeat_each`], added to `totals`.
+pub fn add_runs(isa: Isa, table: Src, run: usize, totals: &mut [f64]) {
+    dispatch!(isa, simd => for (index, total) in totals.iter_mut().enumerate() {
+        *total += sum(simd, table.part(index * run, run));
+    });
+}

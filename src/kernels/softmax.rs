@@ -1,0 +1,191 @@
+//! Softmax over rows of any length.
+
+use crate::simd::{Dst, Isa, Simd, Src, dispatch};
+use std::f32::consts::LOG2_E;
+
+/// `eˣ` for `x ≤ 0`: within 3 ULP down to −87, exactly 0 from −88 on, and NaN for NaN.
+#[inline(always)]
+fn exp<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
+    // Adding this rounds to an integer, and leaves that integer plus the exponent bias in the low bits.
+    const ROUNDER: f32 = (3 << 22) as f32 + 127.0;
+    // ln 2 in two parts. The first is short enough for its product with an exponent to be exact.
+    const LN_2: [f32; 2] = [0.693_359_4, -2.121_944_4e-4];
+    // A minimax fit of `(eʳ − 1) / r` for `|r| ≤ ln 2 / 2`, highest power first.
+    const FIT: [f32; 5] = [0.008_290_297, 0.041_898_023, 0.166_676_37, 0.499_991_48, 0.999_999_7];
+    let x = simd.max(simd.splat(-88.0), x);
+    let biased = simd.scale_add(x, LOG2_E, simd.splat(ROUNDER));
+    let exponent = simd.sub(biased, simd.splat(ROUNDER));
+    let r = simd.scale_add(exponent, -LN_2[1], simd.scale_add(exponent, -LN_2[0], x));
+    let mut series = simd.splat(FIT[0]);
+    for power in 1..FIT.len() {
+        series = simd.mul_add(series, r, simd.splat(FIT[power]));
+    }
+    let scale = simd.shift_into_exponent(biased);
+    simd.mul(simd.mul_add(series, r, simd.splat(1.0)), scale)
+}
+
+/// What the first pass over part of a row found.
+#[derive(Clone, Copy, Default)]
+pub struct Part {
+    /// Finite unless the part holds +∞.
+    pub largest: f32,
+    /// The sum of `exp(x − largest)`.
+    pub sum: f32,
+}
+
+/// Stores `exp(x − largest)`, and fetches the memory after both spans meanwhile.
+pub fn exponentiate(isa: Isa, input: Src, output: Dst) -> Part {
+    dispatch!(isa, simd => exponentiate_part(simd, input, output))
+}
+
+pub fn scale(isa: Isa, values: Dst, factor: f32) {
+    dispatch!(isa, simd => scale_part(simd, values, factor));
+}
+
+/// Whole rows that each fit the level-1 cache.
+pub fn softmax_rows(isa: Isa, input: Src, output: Dst, len: usize) {
+    dispatch!(isa, simd => if len <= MAX_SHORT_ROW {
+        short_rows(simd, input, output, len);
+    } else {
+        for start in (0..input.len()).step_by(len) {
+            let part = exponentiate_part(simd, input.part(start, len), output.part(start, len));
+            scale_part(simd, output.part(start, len), 1.0 / part.sum);
+        }
+    });
+}
+
+const UNROLL: usize = 4;
+
+#[inline(always)]
+fn exponentiate_part<S: Simd>(simd: S, input: Src, output: Dst) -> Part {
+    let (len, step, nothing) = (input.len(), UNROLL * S::LANES, simd.splat(f32::NEG_INFINITY));
+    let steps = [(len / step, step)];
+    let (inputs, outputs) = (input.rows(steps, step), output.rows(steps, step));
+    let mut largest = [nothing; UNROLL];
+    for index in 0..len / step {
+        for vector in 0..UNROLL {
+            largest[vector] = simd.max(largest[vector], inputs.at([index]).load(simd, vector * S::LANES));
+        }
+    }
+    let mut lanes = simd.max(simd.max(largest[0], largest[1]), simd.max(largest[2], largest[3]));
+    for at in (len / step * step..len).step_by(S::LANES) {
+        lanes = simd.max(lanes, input.load_or(simd, at as isize, nothing));
+    }
+    for _ in 0..S::LANES.ilog2() {
+        lanes = simd.max(simd.evens(lanes, lanes), simd.odds(lanes, lanes));
+    }
+    // A finite stand-in, so that a part with only −∞ adds nothing to its row instead of NaN.
+    let largest = simd.to_array(lanes)[0].max(f32::MIN);
+    let (shift, mut total) = (simd.splat(largest), simd.zero());
+    for index in 0..len / step {
+        let mut sum = simd.splat(-0.0);
+        for vector in 0..UNROLL {
+            if (vector * S::LANES).is_multiple_of(crate::simd::PANEL) {
+                input.prefetch(len + index * step + vector * S::LANES);
+                output.prefetch(len + index * step + vector * S::LANES);
+            }
+            let value = exp(simd, simd.sub(inputs.at([index]).load(simd, vector * S::LANES), shift));
+            outputs.at([index]).store(simd, vector * S::LANES, value);
+            sum = simd.add(sum, value);
+        }
+        total = simd.add(total, sum);
+    }
+    for at in (len / step * step..len).step_by(S::LANES) {
+        let value = exp(simd, simd.sub(input.load_or(simd, at as isize, nothing), shift));
+        output.store_clipped(simd, at, value);
+        total = simd.add(total, value);
+    }
+    Part { largest, sum: simd.sum(total) }
+}
+
+#[inline(always)]
+fn scale_part<S: Simd>(simd: S, values: Dst, factor: f32) {
+    let (factor, whole) = (simd.splat(factor), values.len() / S::LANES);
+    let vectors = values.rows([(whole, S::LANES)], S::LANES);
+    for index in 0..whole {
+        vectors.at([index]).store(simd, 0, simd.mul(vectors.at([index]).load(simd, 0), factor));
+    }
+    let rest = values.skip(whole * S::LANES);
+    rest.store_clipped(simd, 0, simd.mul(rest.load_clipped(simd, 0, simd.zero()), factor));
+}
+
+const MAX_SHORT_ROW: usize = 48;
+
+/// One row in each lane, so that no sum or maximum crosses lanes.
+#[inline(always)]
+fn short_rows<S: Simd>(simd: S, input: Src, output: Dst, len: usize) {
+    let mut columns = [simd.zero(); MAX_SHORT_ROW];
+    for start in (0..input.len()).step_by(len * S::LANES) {
+        let size = (len * S::LANES).min(input.len() - start);
+        let (input, output) = (input.skip(start), output.part(start, size));
+        for first in (0..len).step_by(S::LANES) {
+            let mut square = simd.square(simd.zero());
+            for row in 0..S::LANES {
+                square[row] = input.part(0, size).load_or(simd, (row * len + first) as isize, simd.zero());
+            }
+            let square = simd.transpose(square);
+            for column in 0..S::LANES {
+                columns[first + column] = square[column];
+            }
+        }
+        let (mut largest, mut sum) = (columns[0], simd.zero());
+        for column in &columns[1..len] {
+            largest = simd.max(largest, *column);
+        }
+        for column in &mut columns[..len] {
+            *column = exp(simd, simd.sub(*column, largest));
+            sum = simd.add(sum, *column);
+        }
+        let factor = simd.div(simd.splat(1.0), sum);
+        // Last columns first: what spills past the end of a row is overwritten afterwards.
+        for first in (0..len.div_ceil(S::LANES)).rev().map(|square| square * S::LANES) {
+            let mut square = simd.square(simd.zero());
+            for column in 0..S::LANES {
+                square[column] = simd.mul(columns[first + column], factor);
+            }
+            let square = simd.transpose(square);
+            for row in 0..S::LANES {
+                output.store_clipped(simd, size.min(row * len + first), square[row]);
+            }
+        }
+    }
+}
+
+/// `result = output · (grad − Σ grad · output)` for each row of `len`.
+pub fn softmax_gradient_rows(isa: Isa, grads: Src, outputs: Src, result: Dst, len: usize) {
+    dispatch!(isa, simd => for start in (0..result.len()).step_by(len) {
+        gradient_row(simd, grads.part(start, len), outputs.part(start, len), result.part(start, len));
+    });
+}
+
+#[inline(always)]
+fn gradient_row<S: Simd>(simd: S, grads: Src, outputs: Src, result: Dst) {
+    let (len, block, zero) = (result.len() as isize, 32 * S::LANES, simd.zero());
+    let mut total = 0.0;
+    for start in (0..len).step_by(block) {
+        let mut sums = [zero; 2];
+        for at in (start..len.min(start + block as isize)).step_by(S::LANES) {
+            sums = [
+                sums[1],
+                simd.mul_add(grads.load_or(simd, at, zero), outputs.load_or(simd, at, zero), sums[0]),
+            ];
+        }
+        total += f64::from(simd.sum(simd.add(sums[0], sums[1])));
+    }
+    for at in (0..len).step_by(S::LANES) {
+        let centred = simd.sub(grads.load_or(simd, at, zero), simd.splat(total as f32));
+        result.store_clipped(simd, at as usize, simd.mul(outputs.load_or(simd, at, zero), centred));
+    }
+}
+
+#[test]
+fn exp_is_within_three_ulp() {
+    for isa in Isa::testable() {
+        for x in (0..=87_000).map(|step| step as f32 * -1e-3) {
+            let (got, exact) =
+                (dispatch!(isa, simd => simd.to_array(exp(simd, simd.splat(x)))[0]), f64::from(x).exp());
+            let ulp = f64::from((exact as f32).next_up() - exact as f32);
+            assert!((f64::from(got) - exact).abs() <= 3.0 * ulp, "{isa:?}: exp({x}) = {got}");
+        }
+    }
+}

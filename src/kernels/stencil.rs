@@ -1,0 +1,250 @@
+//! Convolution for layers with too few channels for a matrix multiplication, such as depthwise ones.
+//!
+//! Pixels go in the lanes, and a column of output rows stays in registers. Taps that lie above one another
+//! form a [`Run`], and share the input rows that they load.
+
+use super::window::Buffer;
+use super::{Epilogue, relu::leaky};
+use crate::simd::{Dst, Isa, Simd, Src, dispatch};
+
+pub const MAX_RUN: usize = 4;
+pub const MAX_ROWS: usize = 8;
+
+/// Taps that read successive rows of the padded input.
+#[derive(Clone, Copy, Default)]
+pub struct Run {
+    /// Of the first tap's input, from the first output's.
+    pub offset: u32,
+    pub len: u32,
+    /// Where each tap lies in a kernel plane.
+    pub taps: [u16; MAX_RUN],
+}
+
+pub struct Stencil<'a> {
+    /// Zero-padded, and readable up to whole vectors.
+    pub input: Buffer<Src<'a>>,
+    pub runs: &'a [Run],
+    pub groups: usize,
+    /// Input and output channels in one group.
+    pub channels: [usize; 2],
+    pub size: [usize; 2],
+}
+
+/// A kernel's planes by group, input channel and output channel.
+#[derive(Clone, Copy)]
+pub struct Weights<'a> {
+    pub data: Src<'a>,
+    pub strides: [usize; 3],
+}
+
+/// The rows in one register block, for an output of this height. The last block overlaps its neighbour.
+pub fn block_rows(height: usize) -> usize {
+    match height {
+        ..4 => 1,
+        4..7 => 4,
+        _ if height.div_ceil(7) == height.div_ceil(8) => 7,
+        _ => MAX_ROWS,
+    }
+}
+
+pub fn stencil(isa: Isa, stencil: &Stencil, weights: &Weights, output: &Buffer<Dst>, epilogue: &Epilogue) {
+    match block_rows(stencil.size[0]) {
+        1 => dispatch!(isa, simd => correlate::<_, 1>(simd, stencil, weights, output, epilogue)),
+        4 => dispatch!(isa, simd => correlate::<_, 4>(simd, stencil, weights, output, epilogue)),
+        7 => dispatch!(isa, simd => correlate::<_, 7>(simd, stencil, weights, output, epilogue)),
+        _ => dispatch!(isa, simd => correlate::<_, MAX_ROWS>(simd, stencil, weights, output, epilogue)),
+    }
+}
+
+#[inline(always)]
+fn correlate<S: Simd, const ROWS: usize>(
+    simd: S,
+    stencil: &Stencil,
+    weights: &Weights,
+    output: &Buffer<Dst>,
+    epilogue: &Epilogue,
+) {
+    let Stencil { input, runs, channels: [inputs, outputs], size: [height, width], .. } = *stencil;
+    let (Weights { data: kernel, strides }, output, Epilogue { bias, slope }) =
+        (*weights, *output, *epilogue);
+    for group in 0..stencil.groups {
+        for member in 0..outputs {
+            let plane = group * outputs + member;
+            let bias = simd.splat(if let Some(bias) = bias { bias.get(plane) } else { 0.0 });
+            for y in (0..height).step_by(ROWS) {
+                let y = y.min(height - ROWS);
+                let target =
+                    output.data.skip(plane * output.plane + y * output.row).rows([(ROWS, output.row)], width);
+                for x in (0..width).step_by(S::LANES) {
+                    let x = x.min(width.saturating_sub(S::LANES));
+                    let mut sums = [bias; ROWS];
+                    for channel in 0..inputs {
+                        let corner =
+                            input.data.skip((group * inputs + channel) * input.plane + y * input.row + x);
+                        let taps =
+                            kernel.skip(group * strides[0] + channel * strides[1] + member * strides[2]);
+                        for run in runs {
+                            match run.len {
+                                3 => add_run::<S, ROWS, 3>(simd, corner, input.row, run, taps, &mut sums),
+                                4 => add_run::<S, ROWS, 4>(simd, corner, input.row, run, taps, &mut sums),
+                                2 => add_run::<S, ROWS, 2>(simd, corner, input.row, run, taps, &mut sums),
+                                _ => add_run::<S, ROWS, 1>(simd, corner, input.row, run, taps, &mut sums),
+                            }
+                        }
+                    }
+                    if let Some(slope) = slope {
+                        for row in 0..ROWS {
+                            sums[row] = leaky(simd, sums[row], sums[row], simd.splat(slope));
+                        }
+                    }
+                    for row in 0..ROWS {
+                        target.at([row]).store_clipped(simd, x, sums[row]);
+                    }
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn add_run<S: Simd, const ROWS: usize, const LEN: usize>(
+    simd: S,
+    corner: Src,
+    pitch: usize,
+    run: &Run,
+    taps: Src,
+    sums: &mut [S::Vector; ROWS],
+) {
+    let rows = corner.skip(run.offset as usize).rows([(ROWS + LEN - 1, pitch)], S::LANES);
+    let mut weights = [simd.zero(); LEN];
+    for tap in 0..LEN {
+        weights[tap] = simd.splat(taps.get(run.taps[tap].into()));
+    }
+    for row in 0..ROWS + LEN - 1 {
+        let value = rows.at([row]).load(simd, 0);
+        for tap in 0..LEN {
+            if row >= tap && row - tap < ROWS {
+                sums[row - tap] = simd.mul_add(value, weights[tap], sums[row - tap]);
+            }
+        }
+    }
+}
+
+/// Adds the kernel gradient of one block of outputs to `gradient`, laid out `[output][input][tap]`.
+/// `partial` has room for one vector for each tap of a kernel plane.
+pub fn stencil_gradient(
+    isa: Isa,
+    stencil: &Stencil,
+    grad_output: &Buffer<Src>,
+    taps: usize,
+    partial: Dst,
+    gradient: Dst,
+) {
+    dispatch!(isa, simd => differentiate(simd, stencil, grad_output, taps, partial, gradient));
+}
+
+#[inline(always)]
+fn differentiate<S: Simd>(
+    simd: S,
+    stencil: &Stencil,
+    grad_output: &Buffer<Src>,
+    taps: usize,
+    partial: Dst,
+    gradient: Dst,
+) {
+    let Stencil { input, runs, channels: [inputs, outputs], size: [height, width], .. } = *stencil;
+    for group in 0..stencil.groups {
+        for plane in group * outputs..(group + 1) * outputs {
+            let grads = grad_output.data.skip(plane * grad_output.plane);
+            for channel in 0..inputs {
+                let source = input.data.skip((group * inputs + channel) * input.plane);
+                for tap in 0..taps {
+                    partial.store(simd, tap * S::LANES, simd.zero());
+                }
+                let mut y = 0;
+                while y < height {
+                    let block = Block {
+                        source: source.skip(y * input.row),
+                        pitch: input.row,
+                        grads: grads.skip(y * grad_output.row),
+                        grad_pitch: grad_output.row,
+                        width,
+                    };
+                    y += match height - y {
+                        7.. => block.add_products::<S, 7>(simd, runs, partial),
+                        4.. => block.add_products::<S, 4>(simd, runs, partial),
+                        _ => block.add_products::<S, 1>(simd, runs, partial),
+                    };
+                }
+                let gradient = gradient.part((plane * inputs + channel) * taps, taps);
+                for tap in 0..taps {
+                    gradient.set(tap, gradient.get(tap) + simd.sum(partial.load(simd, tap * S::LANES)));
+                }
+            }
+        }
+    }
+}
+
+struct Block<'a> {
+    source: Src<'a>,
+    pitch: usize,
+    grads: Src<'a>,
+    grad_pitch: usize,
+    width: usize,
+}
+
+impl Block<'_> {
+    /// Returns `ROWS`.
+    #[inline(always)]
+    fn add_products<S: Simd, const ROWS: usize>(&self, simd: S, runs: &[Run], partial: Dst) -> usize {
+        let rows = self.grads.rows([(ROWS, self.grad_pitch)], self.width);
+        for x in (0..self.width).step_by(S::LANES) {
+            let mut grads = [simd.zero(); ROWS];
+            for row in 0..ROWS {
+                grads[row] = rows.at([row]).load_or(simd, x as isize, simd.zero());
+            }
+            // Lanes past the last output may see a NaN, which a zero gradient would not hide.
+            let ones = Src::new(&[1.0; crate::simd::PANEL]).part(0, S::LANES.min(self.width - x));
+            let live = simd.greater(ones.load_or(simd, 0, simd.zero()), simd.zero());
+            for run in runs {
+                match run.len {
+                    3 => self.add_run::<S, ROWS, 3>(simd, x, run, &grads, live, partial),
+                    4 => self.add_run::<S, ROWS, 4>(simd, x, run, &grads, live, partial),
+                    2 => self.add_run::<S, ROWS, 2>(simd, x, run, &grads, live, partial),
+                    _ => self.add_run::<S, ROWS, 1>(simd, x, run, &grads, live, partial),
+                }
+            }
+        }
+        ROWS
+    }
+
+    #[inline(always)]
+    fn add_run<S: Simd, const ROWS: usize, const LEN: usize>(
+        &self,
+        simd: S,
+        x: usize,
+        run: &Run,
+        grads: &[S::Vector; ROWS],
+        live: S::Mask,
+        partial: Dst,
+    ) {
+        let rows = self.source.skip(x + run.offset as usize).rows([(ROWS + LEN - 1, self.pitch)], S::LANES);
+        let mut sums = [simd.splat(-0.0); LEN];
+        for row in 0..ROWS + LEN - 1 {
+            let value = rows.at([row]).load(simd, 0);
+            for tap in 0..LEN {
+                if row >= tap && row - tap < ROWS {
+                    sums[tap] = simd.mul_add(value, grads[row - tap], sums[tap]);
+                }
+            }
+        }
+        for tap in 0..LEN {
+            let at = usize::from(run.taps[tap]) * S::LANES;
+            partial.store(
+                simd,
+                at,
+                simd.add(partial.load(simd, at), simd.select(live, sums[tap], simd.zero())),
+            );
+        }
+    }
+}

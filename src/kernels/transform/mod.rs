@@ -1,0 +1,127 @@
+//! One-dimensional Winograd and Fourier transforms, applied to many lines with channels in the lanes.
+//!
+//! Either basis computes a correlation of a patch `d` with a kernel `g` as
+//! `Collapse(Patch(d) ⊙ Expand(g))`. `Collapse` is the transpose of `Expand`, so the kernel gradient is the
+//! same formula with the output gradient in the place of `g`. Two passes make a two-dimensional transform.
+
+mod fourier;
+mod winograd;
+
+use super::gemm::Term;
+use crate::simd::{Dst, Isa, Simd, Src, dispatch};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Basis {
+    /// On 4 to 8 points, or on 1, which is no transform.
+    Winograd(usize),
+    /// On 8 or 16 points.
+    Fourier(usize),
+}
+
+impl Basis {
+    pub fn points(self) -> usize {
+        let (Basis::Winograd(points) | Basis::Fourier(points)) = self;
+        points
+    }
+
+    /// The products that `⊙` stands for when there are this many positions in a tile.
+    /// Operand A is the patch, B the kernel, and C the output.
+    pub fn terms(self, positions: usize) -> &'static [Term] {
+        match self {
+            Basis::Winograd(_) => &winograd::TERMS[..positions],
+            Basis::Fourier(points) => fourier::terms(points),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Step {
+    Patch,
+    Expand(Values),
+    Collapse(Values),
+}
+
+/// The untransformed side of [`Step::Expand`] and [`Step::Collapse`].
+#[derive(Clone, Copy)]
+pub struct Values {
+    pub len: usize,
+    /// They stand for a longer line that ends in a zero.
+    pub padded: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Strided<Data> {
+    pub data: Data,
+    pub origin: usize,
+    /// Along the outer and the inner count of [`Lines`], and between the elements of one line.
+    pub strides: [isize; 3],
+}
+
+impl<Data> Strided<Data> {
+    pub fn forwards(data: Data, strides: [usize; 3]) -> Self {
+        Self { data, origin: 0, strides: strides.map(|stride| stride as isize) }
+    }
+}
+
+pub struct Lines<'a> {
+    pub counts: [usize; 2],
+    /// Channels side by side in each element. Whole vectors are transformed.
+    pub channels: usize,
+    pub from: Strided<Src<'a>>,
+    pub to: Strided<Dst<'a>>,
+    /// The outer count runs over the points of the other axis, which is in the transformed domain.
+    pub across_points: bool,
+}
+
+pub fn transform(isa: Isa, basis: Basis, step: Step, lines: &Lines) {
+    match basis {
+        Basis::Winograd(1) => {
+            dispatch!(isa, simd => map_lines(simd, lines, [1, 1], #[inline(always)] |x: [_; 1]| x))
+        }
+        Basis::Winograd(4) => dispatch!(isa, simd => winograd::transform::<_, 4>(simd, step, lines)),
+        Basis::Winograd(5) => dispatch!(isa, simd => winograd::transform::<_, 5>(simd, step, lines)),
+        Basis::Winograd(6) => dispatch!(isa, simd => winograd::transform::<_, 6>(simd, step, lines)),
+        Basis::Winograd(7) => dispatch!(isa, simd => winograd::transform::<_, 7>(simd, step, lines)),
+        Basis::Winograd(_) => dispatch!(isa, simd => winograd::transform::<_, 8>(simd, step, lines)),
+        Basis::Fourier(8) => dispatch!(isa, simd => fourier::transform::<_, 8>(simd, step, lines)),
+        Basis::Fourier(_) => dispatch!(isa, simd => fourier::transform::<_, 16>(simd, step, lines)),
+    }
+}
+
+/// Reads the first `lens[0]` of a line's `FROM` values, the rest being zero, and writes `lens[1]` results.
+#[inline(always)]
+fn map_lines<S: Simd, const FROM: usize, const TO: usize>(
+    simd: S,
+    lines: &Lines,
+    lens: [usize; 2],
+    map: impl Fn([S::Vector; FROM]) -> [S::Vector; TO],
+) {
+    let (counts, vectors) = (lines.counts, lines.channels.div_ceil(S::LANES));
+    let source =
+        lines.from.data.grid(lines.from.origin, axes::<S>(lines, lines.from.strides, lens[0]), S::LANES);
+    let target = lines.to.data.grid(lines.to.origin, axes::<S>(lines, lines.to.strides, lens[1]), S::LANES);
+    for outer in 0..counts[0] {
+        for inner in 0..counts[1] {
+            for vector in 0..vectors {
+                let mut line = [simd.zero(); FROM];
+                for index in 0..FROM {
+                    if index < lens[0] {
+                        line[index] = source.at([outer, inner, vector, index]).load(simd, 0);
+                    }
+                }
+                let line = map(line);
+                for index in 0..TO {
+                    if index < lens[1] {
+                        target.at([outer, inner, vector, index]).store(simd, 0, line[index]);
+                    }
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn axes<S: Simd>(lines: &Lines, strides: [isize; 3], len: usize) -> [(usize, isize); 4] {
+    let vectors = (lines.channels.div_ceil(S::LANES), S::LANES as isize);
+    [(lines.counts[0], strides[0]), (lines.counts[1], strides[1]), vectors, (len, strides[2])]
+}

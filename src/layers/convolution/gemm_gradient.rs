@@ -1,0 +1,173 @@
+//! The kernel gradient by implicit GEMM: output channels in the lanes, and patches broadcast.
+
+use super::geometry::Geometry;
+use super::job::{CYCLES_PER_FETCH, Plan, Segments, Tensors, gemm_cycles, knob, padded_row};
+use super::patches::Patches;
+use crate::kernels::Epilogue;
+use crate::kernels::gemm::{Gemm, Operand, TILE_ROWS, Term, gemm};
+use crate::kernels::lanes::{Finish, Pixels, lanes_to_planes, planes_to_lanes};
+use crate::kernels::window::Planes;
+use crate::layers::split::{Cut, Parts, balance, chunks, regions, unravel};
+use crate::runtime::{Crew, Need, Phase, Worker, settings};
+use crate::simd::{Dst, Isa, PANEL, Src};
+use std::ops::Range;
+
+/// Rows of patches that are copied at a time.
+const PATCH_ROWS: usize = 72;
+
+pub struct GemmGradient {
+    geometry: Geometry,
+    isa: Isa,
+    workers: usize,
+    /// The patches are the input itself, and blocks of pixels stay within an image.
+    in_place: bool,
+    pixels: Parts,
+    segments: Segments,
+    channels: Parts,
+    rows: Parts,
+}
+
+impl GemmGradient {
+    pub fn new(geometry: &Geometry, isa: Isa, workers: usize) -> Self {
+        let (geometry, plane) = (geometry.flattened(), geometry.pixels());
+        let in_place = geometry.is_pointwise() && (geometry.batch == 1 || plane >= 128);
+        let (copies, len) = if in_place { (geometry.batch, plane) } else { (1, geometry.batch * plane) };
+        let pixels = Parts::at_most(len, PANEL, knob("GKC", 400));
+        let segments = Segments::new(&geometry, copies * pixels.count, 8);
+        let limit = (settings().l2_floats * knob("GBF", 45) / 100 / pixels.longest()).min(256);
+        let channels = Cut { len: geometry.outputs, unit: isa.tile_columns().max(PANEL), limit, overhead: 8 };
+        let rows = Cut {
+            len: geometry.inputs * geometry.taps(),
+            unit: TILE_ROWS,
+            limit: knob("GMC", 1024),
+            overhead: 8,
+        };
+        let [channels, rows] = balance(segments.blocks.count * geometry.groups, [channels, rows], workers);
+        Self { geometry, isa, workers, in_place, pixels, segments, channels, rows }
+    }
+
+    fn grid(&self) -> [usize; 4] {
+        [self.segments.blocks.count, self.geometry.groups, self.rows.count, self.channels.count]
+    }
+
+    /// Between the panels of the transposed output gradient.
+    fn panel_stride(&self) -> usize {
+        (self.pixels.longest() + PANEL + 1) * PANEL
+    }
+
+    /// Floats for the transposed output gradient, the patches and the sums.
+    fn buffers(&self) -> [usize; 3] {
+        let panels = self.channels.longest().div_ceil(PANEL);
+        let patches = if self.in_place { 0 } else { PATCH_ROWS * padded_row(self.pixels.longest()) };
+        [panels * self.panel_stride(), patches, self.rows.longest() * panels * PANEL]
+    }
+
+    fn task(&self, worker: &Worker, task: usize, shared: Dst, tensors: &Tensors) {
+        let (geometry, isa, plane) = (&self.geometry, self.isa, self.geometry.pixels());
+        let [segment, group, row_part, channel_part] = unravel(task, self.grid());
+        let (rows, channels, blocks) =
+            (self.rows.get(row_part), self.channels.get(channel_part), self.segments.blocks.get(segment));
+        let mut slot = worker.slot;
+        let [grads, copied, sums] = self.buffers().map(|len| slot.take(len));
+        let (width, patch_row) =
+            (channels.len().next_multiple_of(isa.lanes()), padded_row(self.pixels.longest()));
+        for batch in chunks(blocks.clone(), Segments::BLOCKS_PER_FLUSH) {
+            for block in batch.clone() {
+                let (image, pixels) = (block / self.pixels.count, self.pixels.get(block % self.pixels.count));
+                let pixels = image * plane + pixels.start..image * plane + pixels.end;
+                worker
+                    .timed(Phase::Output, || self.transpose(tensors.other, group, &channels, &pixels, grads));
+                let patches = Patches { geometry, isa, input: tensors.input, group, pixels };
+                for part in chunks(rows.clone(), if self.in_place { rows.len() } else { PATCH_ROWS }) {
+                    let a = if self.in_place {
+                        Operand::single(patches.in_place(part.start), plane, 1)
+                    } else {
+                        worker.timed(Phase::Input, || patches.copy(part.clone(), copied, patch_row));
+                        Operand::single(copied.src(), patch_row, 1)
+                    };
+                    let product = Gemm {
+                        rows: part.len(),
+                        columns: width,
+                        depth: patches.pixels.len(),
+                        a,
+                        b: Operand::single(grads.src(), PANEL, self.panel_stride()),
+                        c: Operand::single(sums.skip((part.start - rows.start) * width), width, PANEL),
+                        terms: Term::SINGLE,
+                        accumulate: block > batch.start,
+                        epilogue: Epilogue::default(),
+                        b_ahead: None,
+                    };
+                    worker.timed(Phase::Multiply, || gemm(isa, &product));
+                }
+            }
+            let len = geometry.inputs * geometry.taps();
+            let total = self.segments.total(segment, shared, tensors.result);
+            let to = Planes::lines(
+                total.skip((group * geometry.outputs + channels.start) * len),
+                channels.len(),
+                len,
+            );
+            let from = Pixels { data: sums.src(), size: [1, rows.len()], row: 0, column: width };
+            let finish = Finish { accumulate: batch.start > blocks.start, ..Finish::default() };
+            worker.timed(Phase::Kernel, || lanes_to_planes(isa, &from, [0, rows.start], &to, &finish));
+        }
+    }
+
+    fn transpose(
+        &self,
+        grad_output: Src,
+        group: usize,
+        channels: &Range<usize>,
+        pixels: &Range<usize>,
+        panels: Dst,
+    ) {
+        let plane = self.geometry.pixels();
+        for (panel, channels) in chunks(channels.clone(), PANEL).enumerate() {
+            for region in regions(pixels.clone(), [1, plane], [1, plane]) {
+                let planes = self.geometry.output_planes(grad_output, region.image, group, channels.clone());
+                let data = panels.skip(panel * self.panel_stride() + region.offset * PANEL);
+                let to = Pixels { data, size: region.size, row: 0, column: PANEL };
+                planes_to_lanes(
+                    self.isa,
+                    &Planes::lines(planes.data, planes.count, plane),
+                    [0, region.start[1] as isize],
+                    &to,
+                );
+            }
+        }
+    }
+}
+
+impl Plan for GemmGradient {
+    fn need(&self) -> Need {
+        let slot = self.buffers().iter().sum();
+        Need { shared: self.segments.shared_floats(), slot, workers: self.workers.min(self.tasks()) }
+    }
+
+    fn tasks(&self) -> usize {
+        self.grid().iter().product()
+    }
+
+    fn cycles(&self) -> f64 {
+        let (rows, columns, depth) = (self.rows.longest(), self.channels.longest(), self.pixels.longest());
+        let ([_, horizontal], lanes) = (self.geometry.axes, self.isa.lanes());
+        let vectors =
+            (depth.div_ceil(horizontal.outputs) * horizontal.outputs.min(depth).div_ceil(lanes)) as f64;
+        let copy = if self.in_place {
+            0.0
+        } else {
+            rows as f64 * vectors * (1.0 + 1.5 * horizontal.stride.min(8) as f64)
+                + 500.0 * self.geometry.taps().min(rows) as f64
+        };
+        let transpose =
+            (columns.next_multiple_of(lanes) * depth) as f64 * (CYCLES_PER_FETCH + 2.0 / lanes as f64);
+        let block = gemm_cycles(self.isa, rows, columns, depth) + copy + transpose;
+        self.tasks() as f64 * (self.segments.blocks.longest() as f64 * block + (rows * columns) as f64)
+    }
+
+    fn run(&self, crew: &Crew, shared: Dst, tensors: &Tensors) -> bool {
+        crew.run(self.tasks(), &|worker, task| self.task(worker, task, shared, tensors));
+        self.segments.add_up(crew, self.isa, shared, tensors.result);
+        true
+    }
+}

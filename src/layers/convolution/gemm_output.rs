@@ -1,0 +1,194 @@
+//! The output by implicit GEMM: pixels in the lanes, and weights broadcast from the caller's array.
+
+use super::geometry::Geometry;
+use super::job::{CYCLES_PER_FETCH, Plan, Tensors, gemm_cycles, knob, padded_row};
+use super::patches::Patches;
+use crate::kernels::Epilogue;
+use crate::kernels::gemm::{Gemm, Operand, TILE_ROWS, Term, gemm};
+use crate::kernels::lanes::{Pixels, planes_to_lanes};
+use crate::kernels::window::{Buffer, Planes, paste_window};
+use crate::layers::split::{Cut, Parts, balance, chunks, unravel};
+use crate::runtime::{Crew, Need, Phase, Worker, settings};
+use crate::simd::{Dst, Isa, PANEL, Src};
+use std::ops::Range;
+
+/// Rows of a transposed kernel that are rearranged at a time.
+const PACKED_ROWS: usize = 48;
+
+pub struct GemmOutput {
+    geometry: Geometry,
+    isa: Isa,
+    workers: usize,
+    depth: Parts,
+    /// Blocks of pixels run across images, and reach the output through scratch memory.
+    pooled: bool,
+    pixels: Parts,
+    channels: Parts,
+}
+
+impl GemmOutput {
+    pub fn new(geometry: &Geometry, isa: Isa, workers: usize) -> Self {
+        let (geometry, width) = (geometry.flattened(), isa.tile_columns());
+        let plane = geometry.pixels();
+        let depth = Parts::at_most(geometry.inputs * geometry.taps(), 1, knob("KC", 256));
+        let wastes_lanes = plane.next_multiple_of(isa.lanes()) * 16 > plane * 17 || plane < 2 * width;
+        let pooled = !geometry.is_dense() || (geometry.batch > 1 && wastes_lanes);
+        let (copies, len) = if pooled { (1, geometry.batch * plane) } else { (geometry.batch, plane) };
+        let limit = (settings().l2_floats * knob("BF", 45) / 100 / depth.longest()).min(knob("NC", 768));
+        let pixels = Cut { len, unit: width, limit, overhead: 8 };
+        let channels = Cut {
+            len: geometry.outputs,
+            unit: TILE_ROWS,
+            limit: if pooled { 1024 } else { usize::MAX },
+            overhead: 8,
+        };
+        let [pixels, channels] = balance(copies * geometry.groups, [pixels, channels], workers);
+        Self { geometry, isa, workers, depth, pooled, pixels, channels }
+    }
+
+    fn grid(&self) -> [usize; 4] {
+        [
+            if self.pooled { 1 } else { self.geometry.batch },
+            self.geometry.groups,
+            self.pixels.count,
+            self.channels.count,
+        ]
+    }
+
+    /// Floats for the patches, the rearranged kernel and the pooled outputs.
+    fn buffers(&self) -> [usize; 3] {
+        let (row, depth) = (padded_row(self.pixels.longest()), self.depth.longest());
+        let kernel = if self.geometry.transposed { PACKED_ROWS * padded_row(depth) } else { 0 };
+        [depth * row, kernel, if self.pooled { self.channels.longest() * row } else { 0 }]
+    }
+
+    fn task(&self, worker: &Worker, task: usize, tensors: &Tensors) {
+        let (geometry, isa, plane) = (&self.geometry, self.isa, self.geometry.pixels());
+        let [image, group, block, part] = unravel(task, self.grid());
+        let (columns, channels) = (self.pixels.get(block), self.channels.get(part));
+        let pixels = image * plane + columns.start..image * plane + columns.end;
+        let patches = Patches { geometry, isa, input: tensors.input, group, pixels };
+        let (mut slot, row) = (worker.slot, padded_row(self.pixels.longest()));
+        let [block, packed, pooled] = self.buffers().map(|len| slot.take(len));
+        let (output, output_row, width) = if self.pooled {
+            (pooled, row, columns.len().next_multiple_of(isa.lanes()))
+        } else {
+            let planes = geometry.output_planes(tensors.result, image, group, channels.clone());
+            (planes.data.skip(columns.start), plane, columns.len())
+        };
+        for depth in self.depth.iter() {
+            worker.timed(Phase::Input, || patches.copy(depth.clone(), block, row));
+            let is_last = depth.end == geometry.inputs * geometry.taps();
+            for rows in
+                chunks(channels.clone(), if geometry.transposed { PACKED_ROWS } else { channels.len() })
+            {
+                let a =
+                    worker.timed(Phase::Kernel, || self.weights(tensors.other, group, &rows, &depth, packed));
+                let epilogue = if is_last {
+                    tensors.epilogue.skip(group * geometry.outputs + rows.start)
+                } else {
+                    Epilogue::default()
+                };
+                let product = Gemm {
+                    rows: rows.len(),
+                    columns: width,
+                    depth: depth.len(),
+                    a,
+                    b: Operand::single(block.src(), row, PANEL),
+                    c: Operand::single(
+                        output.skip((rows.start - channels.start) * output_row),
+                        output_row,
+                        PANEL,
+                    ),
+                    terms: Term::SINGLE,
+                    accumulate: depth.start > 0,
+                    epilogue,
+                    b_ahead: None,
+                };
+                worker.timed(Phase::Multiply, || gemm(isa, &product));
+            }
+        }
+        if self.pooled {
+            worker.timed(Phase::Output, || {
+                for region in patches.regions() {
+                    let from =
+                        Buffer { data: pooled.src().skip(region.offset), plane: row, row: region.size[1] };
+                    let to = geometry.output_planes(tensors.result, region.image, group, channels.clone());
+                    paste_window(isa, &from, &geometry.output_window(region.start, [1, 1], region.size), &to);
+                }
+            });
+        }
+    }
+
+    /// A block of the kernel with a row for each output channel. Only a transposed kernel is copied.
+    fn weights<'a>(
+        &self,
+        kernel: Src<'a>,
+        group: usize,
+        rows: &Range<usize>,
+        depth: &Range<usize>,
+        packed: Dst<'a>,
+    ) -> Operand<Src<'a>> {
+        let geometry = &self.geometry;
+        let [group_stride, input_stride, output_stride] = geometry.kernel_strides();
+        let kernel = kernel.skip(group * group_stride + rows.start * output_stride);
+        if !geometry.transposed {
+            return Operand::single(kernel.skip(depth.start), output_stride, 1);
+        }
+        let row = padded_row(self.depth.longest());
+        if geometry.kernel_area() == 1 {
+            let from = Planes {
+                stride: input_stride,
+                ..Planes::lines(kernel.skip(depth.start * input_stride), depth.len(), rows.len())
+            };
+            planes_to_lanes(
+                self.isa,
+                &from,
+                [0, 0],
+                &Pixels { data: packed, size: [1, rows.len()], row: 0, column: row },
+            );
+        } else {
+            let [vertical, horizontal] = geometry.axes;
+            for k in depth.clone() {
+                let [channel, y, x] = unravel(k, [geometry.inputs, vertical.taps, horizontal.taps]);
+                let tap = channel * input_stride
+                    + vertical.tap_index(y) * horizontal.kernel
+                    + horizontal.tap_index(x);
+                let from = kernel.skip(tap).rows([(rows.len(), output_stride)], 1);
+                let to = packed.skip(k - depth.start).rows([(rows.len(), row)], 1);
+                (0..rows.len()).for_each(|index| to.at([index]).set(0, from.at([index]).get(0)));
+            }
+        }
+        Operand::single(packed.src(), row, 1)
+    }
+}
+
+impl Plan for GemmOutput {
+    fn need(&self) -> Need {
+        Need { shared: 0, slot: self.buffers().iter().sum(), workers: self.workers.min(self.tasks()) }
+    }
+
+    fn tasks(&self) -> usize {
+        self.grid().iter().product()
+    }
+
+    fn cycles(&self) -> f64 {
+        let (geometry, lanes) = (&self.geometry, self.isa.lanes());
+        let (rows, columns, depth) = (self.channels.longest(), self.pixels.longest(), self.depth.longest());
+        let [_, horizontal] = geometry.axes;
+        let lines = columns.div_ceil(horizontal.outputs) as f64;
+        let vectors = lines * horizontal.outputs.min(columns).div_ceil(lanes) as f64;
+        let copy = depth as f64 * vectors * (1.0 + 1.5 * horizontal.stride.min(8) as f64)
+            + 150.0 * geometry.taps().min(depth) as f64 * (1.0 + columns as f64 / geometry.pixels() as f64);
+        let repack =
+            if geometry.transposed && geometry.kernel_area() > 1 { 1.5 } else { CYCLES_PER_FETCH / 2.0 };
+        let slice = gemm_cycles(self.isa, rows, columns, depth) + copy + (rows * depth) as f64 * repack;
+        let paste = if geometry.is_dense() { CYCLES_PER_FETCH } else { 1.5 };
+        self.tasks() as f64 * (self.depth.count as f64 * slice + (rows * columns) as f64 * paste)
+    }
+
+    fn run(&self, crew: &Crew, _shared: Dst, tensors: &Tensors) -> bool {
+        crew.run(self.tasks(), &|worker, task| self.task(worker, task, tensors));
+        true
+    }
+}

@@ -1,0 +1,325 @@
+//! One description for every convolution: a correlation of strided, dilated taps with a padded input.
+//!
+//! An input gradient is such a correlation too, one for each phase of the stride, so the algorithms only
+//! know two jobs: the output and the kernel gradient.
+
+use crate::error::{Error, require};
+use crate::kernels::window::{Planes, Window};
+use crate::layers::shape::{Padding, Size, require_addressable, tensor_len};
+use crate::simd::Span;
+use std::ops::Range;
+
+/// The shape of a convolution layer. Images are `[batch][channel][y][x]`, and kernels are
+/// `[output channel][input channel within its group][y][x]`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub struct Conv2d {
+    /// Images in the batch.
+    pub batch_size: usize,
+    /// Input channels of all groups together.
+    pub input_channels: usize,
+    /// Output channels of all groups together.
+    pub output_channels: usize,
+    /// Independent groups of channels: 1 for an ordinary layer, `input_channels` for a depthwise one.
+    pub groups: usize,
+    /// One input image, without its padding.
+    pub input_size: Size,
+    /// Zeros around each input image, in any amount.
+    pub input_padding: Padding,
+    /// The kernel's taps.
+    pub kernel_size: Size,
+    /// The step between the windows of neighbouring outputs.
+    pub stride: Size,
+    /// The step between neighbouring taps: 1 is dense.
+    pub dilation: Size,
+}
+
+impl Conv2d {
+    /// One image and one group, with no padding, stride or dilation.
+    pub const fn new(
+        input_channels: usize,
+        output_channels: usize,
+        input_size: Size,
+        kernel_size: Size,
+    ) -> Self {
+        let (input_padding, one) = (Padding::uniform(0), Size::square(1));
+        Self {
+            batch_size: 1,
+            input_channels,
+            output_channels,
+            groups: 1,
+            input_size,
+            input_padding,
+            kernel_size,
+            stride: one,
+            dilation: one,
+        }
+    }
+
+    pub(crate) fn check_counts(&self) -> Result<(), Error> {
+        require(self.batch_size > 0, Error::BatchSize)?;
+        require(self.input_channels > 0, Error::InputChannels)?;
+        require(self.output_channels > 0, Error::OutputChannels)?;
+        require(!self.input_size.is_empty(), Error::InputSize)
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        self.check_counts()?;
+        require(!self.kernel_size.is_empty(), Error::KernelSize)?;
+        require(!self.stride.is_empty(), Error::Stride)?;
+        require(!self.dilation.is_empty(), Error::Argument("a dilation is zero"))?;
+        let divides = self.input_channels.is_multiple_of(self.groups)
+            && self.output_channels.is_multiple_of(self.groups);
+        require(divides, Error::Argument("the groups do not divide both channel counts"))
+    }
+}
+
+/// Along one axis, output `o` sums the inputs at `start + o · stride + tap · dilation`.
+#[derive(Clone, Copy, Debug)]
+pub struct Axis {
+    pub input: usize,
+    pub outputs: usize,
+    pub taps: usize,
+    pub stride: usize,
+    pub dilation: usize,
+    pub start: isize,
+    /// Output `o` is stored at `target_start + o · target_step` of a side of `target`.
+    pub target: usize,
+    pub target_start: usize,
+    pub target_step: usize,
+    /// Tap `t` is stored at `first_tap + t · tap_step` of a side of `kernel`.
+    pub kernel: usize,
+    pub first_tap: usize,
+    pub tap_step: isize,
+}
+
+impl Axis {
+    fn identity(len: usize) -> Self {
+        Self {
+            input: len,
+            outputs: len,
+            taps: 1,
+            stride: 1,
+            dilation: 1,
+            start: 0,
+            target: len,
+            target_start: 0,
+            target_step: 1,
+            kernel: 1,
+            first_tap: 0,
+            tap_step: 1,
+        }
+    }
+
+    pub fn tap_index(&self, tap: usize) -> usize {
+        self.first_tap.wrapping_add_signed(tap as isize * self.tap_step)
+    }
+
+    /// Taking every `stride`-th input and tap turns the axis into this many axes of stride 1.
+    pub fn phases(&self) -> usize {
+        self.stride.min(self.taps)
+    }
+
+    pub fn taps_in_phase(&self, phase: usize) -> usize {
+        (self.taps - phase).div_ceil(self.stride)
+    }
+
+    /// The correlation that gives the gradient of the inputs `phase`, `phase + stride`, …, if any tap
+    /// reaches them.
+    fn transposed(&self, phase: usize) -> Option<Axis> {
+        let (stride, dilation) = (self.stride as isize, self.dilation as isize);
+        let distance = |tap: usize| phase as isize - self.start - tap as isize * dilation;
+        let mut taps = (0..self.taps).rev().filter(|&tap| distance(tap) % stride == 0);
+        let last = taps.next()?;
+        let gap = taps.next().map(|previous| last - previous);
+        Some(Axis {
+            input: self.outputs,
+            outputs: (self.input - phase).div_ceil(self.stride),
+            taps: gap.map_or(1, |gap| last / gap + 1),
+            stride: 1,
+            dilation: gap.map_or(1, |gap| gap * self.dilation / self.stride),
+            start: distance(last) / stride,
+            target: self.input,
+            target_start: phase,
+            target_step: self.stride,
+            kernel: self.kernel,
+            first_tap: last,
+            tap_step: -(gap.unwrap_or(1) as isize),
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Geometry {
+    pub batch: usize,
+    pub groups: usize,
+    /// Channels in one group.
+    pub inputs: usize,
+    pub outputs: usize,
+    /// Vertical, then horizontal.
+    pub axes: [Axis; 2],
+    /// The kernel is stored `[input][output]` within a group.
+    pub transposed: bool,
+}
+
+impl Geometry {
+    /// `layer` has passed [`Conv2d::check`].
+    pub fn new(layer: &Conv2d) -> Result<Self, Error> {
+        let padded = layer.input_padding.around(layer.input_size);
+        let (taps, dilation) = (layer.kernel_size.pair(), layer.dilation.pair());
+        let reach = [0, 1].map(|axis| (taps[axis] as u128 - 1) * dilation[axis] as u128 + 1);
+        require(reach[0] <= padded[0] && reach[1] <= padded[1], Error::KernelSize)?;
+        let axis = |axis: usize| {
+            let stride = (layer.stride.pair()[axis] as u128).min(padded[axis]) as usize;
+            let dilation = if taps[axis] == 1 { 1 } else { dilation[axis] };
+            require_addressable(padded[axis], stride.max(dilation))?;
+            Ok(Axis {
+                input: layer.input_size.pair()[axis],
+                taps: taps[axis],
+                kernel: taps[axis],
+                stride,
+                dilation,
+                start: -(layer.input_padding.before()[axis] as isize),
+                ..Axis::identity((padded[axis] - reach[axis]) as usize / stride + 1)
+            })
+        };
+        let (batch, groups, axes) = (layer.batch_size, layer.groups, [axis(0)?, axis(1)?]);
+        let (inputs, outputs) = (layer.input_channels / groups, layer.output_channels / groups);
+        tensor_len::<f32>(&[batch, layer.input_channels, axes[0].input, axes[1].input])?;
+        tensor_len::<f32>(&[batch, layer.output_channels, axes[0].outputs, axes[1].outputs])?;
+        tensor_len::<f32>(&[layer.output_channels, inputs, taps[0], taps[1]])?;
+        Ok(Self { batch, groups, inputs, outputs, axes, transposed: false })
+    }
+
+    /// The correlations that together write the input gradient, without multiplying inserted zeros.
+    /// `None` stands for inputs that no tap reaches.
+    pub fn input_gradient_parts(self) -> impl Iterator<Item = Option<Geometry>> + Clone {
+        let [vertical, horizontal] = self.axes;
+        let phases = |axis: Axis| (0..axis.stride.min(axis.input)).map(move |phase| axis.transposed(phase));
+        let (inputs, outputs) = (self.outputs, self.inputs);
+        phases(vertical).flat_map(move |y| {
+            phases(horizontal)
+                .map(move |x| Some(Geometry { inputs, outputs, axes: [y?, x?], transposed: true, ..self }))
+        })
+    }
+
+    /// Each output reads just the input at its own position.
+    pub fn is_pointwise(&self) -> bool {
+        self.axes.iter().all(|a| a.kernel == 1 && a.stride == 1 && a.start == 0 && a.outputs == a.input)
+            && self.is_dense()
+    }
+
+    /// Every element of an output plane is written.
+    pub fn is_dense(&self) -> bool {
+        self.axes.iter().all(|axis| axis.outputs == axis.target)
+    }
+
+    /// The same layer with each plane as one long row, if it is pointwise.
+    pub fn flattened(&self) -> Self {
+        if self.is_pointwise() {
+            Self { axes: [Axis::identity(1), Axis::identity(self.pixels())], ..*self }
+        } else {
+            *self
+        }
+    }
+
+    /// Neither axis has both a stride and a dilation.
+    pub fn splits_into_phases(&self) -> bool {
+        self.axes.iter().all(|axis| axis.stride == 1 || axis.dilation == 1)
+    }
+
+    pub fn each<T>(&self, property: impl Fn(&Axis) -> T) -> [T; 2] {
+        [property(&self.axes[0]), property(&self.axes[1])]
+    }
+
+    fn area(&self, side: impl Fn(&Axis) -> usize) -> usize {
+        side(&self.axes[0]) * side(&self.axes[1])
+    }
+
+    /// Outputs in one plane.
+    pub fn pixels(&self) -> usize {
+        self.area(|axis| axis.outputs)
+    }
+
+    pub fn taps(&self) -> usize {
+        self.area(|axis| axis.taps)
+    }
+
+    pub fn phases(&self) -> usize {
+        self.area(Axis::phases)
+    }
+
+    /// Floats in one plane of the stored kernel.
+    pub fn kernel_area(&self) -> usize {
+        self.area(|axis| axis.kernel)
+    }
+
+    /// Between the kernel's groups, input channels and output channels.
+    pub fn kernel_strides(&self) -> [usize; 3] {
+        let (area, group) = (self.kernel_area(), self.inputs * self.outputs * self.kernel_area());
+        if self.transposed { [group, self.outputs * area, area] } else { [group, area, self.inputs * area] }
+    }
+
+    /// Floats in the input, the kernel and the output.
+    pub fn lens(&self) -> [usize; 3] {
+        let planes = self.batch * self.groups;
+        let (input, output) = (self.area(|axis| axis.input), self.area(|axis| axis.target));
+        [planes * self.inputs * input, self.groups * self.kernel_strides()[0], planes * self.outputs * output]
+    }
+
+    pub fn multiply_adds(&self) -> f64 {
+        (self.batch * self.groups * self.outputs * self.pixels()) as f64 * (self.inputs * self.taps()) as f64
+    }
+
+    /// Some planes of one image. `channels` counts from the start of `group`, and may run past its end.
+    pub fn input_planes<'a, const W: bool>(
+        &self,
+        input: Span<'a, f32, W>,
+        image: usize,
+        group: usize,
+        channels: Range<usize>,
+    ) -> Planes<Span<'a, f32, W>> {
+        let first = (image * self.groups + group) * self.inputs + channels.start;
+        Planes::dense(
+            input.skip(first * self.area(|axis| axis.input)),
+            channels.len(),
+            self.each(|axis| axis.input),
+        )
+    }
+
+    /// As [`Self::input_planes`].
+    pub fn output_planes<'a, const W: bool>(
+        &self,
+        output: Span<'a, f32, W>,
+        image: usize,
+        group: usize,
+        channels: Range<usize>,
+    ) -> Planes<Span<'a, f32, W>> {
+        let first = (image * self.groups + group) * self.outputs + channels.start;
+        Planes::dense(
+            output.skip(first * self.area(|axis| axis.target)),
+            channels.len(),
+            self.each(|axis| axis.target),
+        )
+    }
+
+    /// The inputs that `tap` contributes to the `size` outputs from `start` on.
+    pub fn input_window(&self, tap: [usize; 2], start: [usize; 2], size: [usize; 2]) -> Window {
+        let first =
+            |i: usize, axis: &Axis| axis.start + (start[i] * axis.stride + tap[i] * axis.dilation) as isize;
+        Window {
+            start: [first(0, &self.axes[0]), first(1, &self.axes[1])],
+            step: self.each(|axis| axis.stride),
+            size,
+        }
+    }
+
+    /// Where the `size` outputs at `start`, `start + step`, … are stored.
+    pub fn output_window(&self, start: [usize; 2], step: [usize; 2], size: [usize; 2]) -> Window {
+        Window {
+            start: [0, 1].map(|i| (self.axes[i].target_start + start[i] * self.axes[i].target_step) as isize),
+            step: [0, 1].map(|i| step[i] * self.axes[i].target_step),
+            size,
+        }
+    }
+}

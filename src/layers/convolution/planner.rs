@@ -1,0 +1,165 @@
+//! Chooses an algorithm by comparing estimates, which depend only on the shape and the CPU.
+
+use super::gemm_gradient::GemmGradient;
+use super::gemm_output::GemmOutput;
+use super::geometry::Geometry;
+use super::job::{Plan, Tensors};
+use super::stencil::StencilPlan;
+use super::tiles::{KernelSupply, Scheme, TileGradient, TileOutput};
+use crate::kernels::transform::Basis;
+use crate::runtime::{Context, Need, Scratch, Subnormals};
+use crate::simd::Isa;
+use std::fmt;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Target {
+    Output,
+    KernelGradient,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Method {
+    Gemm,
+    Stencil,
+    /// A kernel gradient has no kernel to supply, and is listed as `JustInTime`.
+    Tiles(Scheme, KernelSupply),
+}
+
+impl fmt::Display for Method {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match *self {
+            Method::Gemm => formatter.write_str("gemm"),
+            Method::Stencil => formatter.write_str("stencil"),
+            Method::Tiles(Scheme { basis, .. }, supply) => {
+                let name = if matches!(basis, Basis::Winograd(_)) { "winograd" } else { "fourier" };
+                let supply = match supply {
+                    KernelSupply::JustInTime => "",
+                    KernelSupply::UpFront => "-up-front",
+                    KernelSupply::Precomputed(_) => "-precomputed",
+                };
+                write!(formatter, "{name}{}{supply}", basis.points())
+            }
+        }
+    }
+}
+
+/// What the planner may choose from.
+#[derive(Clone, Copy, Debug)]
+pub enum Choice {
+    Any,
+    Gemm,
+    Tiles(Scheme),
+    /// As `Any`, but this method wherever it is a candidate.
+    #[cfg(any(test, feature = "internals"))]
+    Prefer(Method),
+}
+
+/// One correlation or kernel gradient, and the method for it.
+#[derive(Clone, Copy)]
+pub struct Job {
+    geometry: Geometry,
+    target: Target,
+    isa: Isa,
+    pub method: Method,
+    pub cycles: f64,
+    /// Tiles spread a NaN over themselves. If that must not show, the job is then done again by GEMM.
+    contains_nan: bool,
+}
+
+/// Below this, weighing the tile algorithms would cost more than they could save.
+const MULTIPLY_ADDS_WORTH_TILES: f64 = 400_000.0;
+
+impl Job {
+    pub fn new(geometry: &Geometry, target: Target, isa: Isa, method: Method) -> Self {
+        let job = Self { geometry: *geometry, target, isa, method, cycles: 0.0, contains_nan: false };
+        Self { cycles: job.with_plan(method, 1, |plan| plan.cycles()), ..job }
+    }
+
+    pub fn choose(geometry: &Geometry, target: Target, isa: Isa, choice: Choice) -> Self {
+        let job = |method| Job::new(geometry, target, isa, method);
+        match choice {
+            Choice::Gemm => job(Method::Gemm),
+            Choice::Tiles(scheme) => {
+                let just_in_time = job(Method::Tiles(scheme, KernelSupply::JustInTime));
+                tile_methods(geometry, target, scheme).skip(1).map(job).fold(just_in_time, Job::faster)
+            }
+            Choice::Any => {
+                let worth_tiles = geometry.multiply_adds() >= MULTIPLY_ADDS_WORTH_TILES;
+                let others = candidates(geometry, target)
+                    .skip(1)
+                    .take_while(|&method| worth_tiles || method == Method::Stencil);
+                Self { contains_nan: true, ..others.map(job).fold(job(Method::Gemm), Job::faster) }
+            }
+            #[cfg(any(test, feature = "internals"))]
+            Choice::Prefer(method) => match candidates(geometry, target).find(|&other| other == method) {
+                Some(method) => Self { contains_nan: true, ..job(method) },
+                None => Job::choose(geometry, target, isa, Choice::Any),
+            },
+        }
+    }
+
+    pub fn faster(self, other: Job) -> Job {
+        if other.cycles < self.cycles { other } else { self }
+    }
+
+    fn with_plan<R>(&self, method: Method, workers: usize, use_plan: impl FnOnce(&dyn Plan) -> R) -> R {
+        let (geometry, isa) = (&self.geometry, self.isa);
+        match (method, self.target) {
+            (Method::Gemm, Target::Output) => use_plan(&GemmOutput::new(geometry, isa, workers)),
+            (Method::Gemm, Target::KernelGradient) => use_plan(&GemmGradient::new(geometry, isa, workers)),
+            (Method::Stencil, target) => {
+                use_plan(&StencilPlan::new(geometry, isa, workers, target == Target::KernelGradient))
+            }
+            (Method::Tiles(scheme, supply), Target::Output) => {
+                use_plan(&TileOutput::new(geometry, scheme, supply, isa, workers))
+            }
+            (Method::Tiles(scheme, _), Target::KernelGradient) => {
+                use_plan(&TileGradient::new(geometry, scheme, isa, workers))
+            }
+        }
+    }
+
+    /// The method, and then the one to fall back on if it reports a spread NaN.
+    fn methods(&self) -> impl Iterator<Item = Method> {
+        let falls_back = self.contains_nan && matches!(self.method, Method::Tiles(..));
+        std::iter::once(self.method).chain(falls_back.then_some(Method::Gemm))
+    }
+
+    pub fn need(&self, context: &Context) -> Need {
+        let workers = context.workers_for(self.cycles);
+        let mut needs = self.methods().map(|method| self.with_plan(method, workers, |plan| plan.need()));
+        let first = needs.next().unwrap_or_default();
+        needs.fold(first, |need, fallback| need.max(Need { workers: 0, ..fallback }))
+    }
+
+    /// The tasks of the main stage, and the workers that share them.
+    #[cfg(any(test, feature = "internals"))]
+    pub fn tasks(&self, context: &Context) -> (usize, usize) {
+        self.with_plan(self.method, context.workers_for(self.cycles), |plan| {
+            (plan.tasks(), plan.need().workers)
+        })
+    }
+
+    /// `scratch` has at least [`Self::need`].
+    pub fn run(&self, context: &Context, scratch: &Scratch, tensors: &Tensors) {
+        let workers = context.workers_for(self.cycles);
+        let crew = context.crew(workers, Subnormals::Flush).with_scratch(scratch);
+        for method in self.methods() {
+            if self.with_plan(method, workers, |plan| plan.run(&crew, scratch.shared(), tensors)) {
+                break;
+            }
+        }
+    }
+}
+
+/// Everything that `auto` could run with a raw kernel, GEMM first.
+pub fn candidates(geometry: &Geometry, target: Target) -> impl Iterator<Item = Method> {
+    let tiles = Scheme::candidates(geometry).flat_map(move |scheme| tile_methods(geometry, target, scheme));
+    std::iter::once(Method::Gemm).chain(StencilPlan::serves(geometry).then_some(Method::Stencil)).chain(tiles)
+}
+
+fn tile_methods(geometry: &Geometry, target: Target, scheme: Scheme) -> impl Iterator<Item = Method> {
+    let up_front = std::iter::once(KernelSupply::UpFront)
+        .filter(move |_| target == Target::Output && scheme.fits_workspace(geometry));
+    std::iter::once(KernelSupply::JustInTime).chain(up_front).map(move |supply| Method::Tiles(scheme, supply))
+}

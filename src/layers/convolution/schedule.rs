@@ -1,0 +1,113 @@
+//! The jobs of one call, and the scratch memory that they share.
+
+use super::geometry::Geometry;
+use super::job::Tensors;
+use super::planner::{Choice, Job, Target};
+use crate::error::{Error, require};
+use crate::runtime::{Context, Need, Scratch};
+use std::fmt;
+
+#[derive(Clone, Copy)]
+enum Work {
+    One(Job),
+    /// A job for each phase of the stride. There may be too many to store, so they are planned as needed.
+    StridedInputGradient(Geometry, Choice),
+}
+
+pub struct Schedule<'a> {
+    pub(super) context: &'a Context<'a>,
+    work: Work,
+    need: Need,
+    /// A workspace shorter than this is refused, even if this call would fit.
+    floor: usize,
+}
+
+impl<'a> Schedule<'a> {
+    pub(super) fn of_job(context: &'a Context, job: Job) -> Self {
+        Self::new(context, Work::One(job))
+    }
+
+    pub(super) fn of_input_gradient(context: &'a Context, geometry: Geometry, choice: Choice) -> Self {
+        let mut parts = geometry.input_gradient_parts();
+        Self::new(
+            context,
+            match (parts.next(), parts.next()) {
+                (Some(Some(whole)), None) => {
+                    Work::One(Job::choose(&whole, Target::Output, context.isa, choice))
+                }
+                _ => Work::StridedInputGradient(geometry, choice),
+            },
+        )
+    }
+
+    fn new(context: &'a Context, work: Work) -> Self {
+        let schedule = Self { context, work, need: Need::default(), floor: 0 };
+        Self { need: schedule.need_in(context), ..schedule }
+    }
+
+    pub(super) fn with_floor(self, floor: usize) -> Self {
+        Self { floor, ..self }
+    }
+
+    fn for_each_job(&self, mut visit: impl FnMut(&Job)) {
+        match &self.work {
+            Work::One(job) => visit(job),
+            Work::StridedInputGradient(geometry, choice) => {
+                for part in geometry.input_gradient_parts().flatten() {
+                    visit(&Job::choose(&part, Target::Output, self.context.isa, *choice));
+                }
+            }
+        }
+    }
+
+    fn need_in(&self, context: &Context) -> Need {
+        let mut need = Need::default();
+        self.for_each_job(|job| need = need.max(job.need(context)));
+        need
+    }
+
+    /// The shortest workspace that is accepted: what one thread needs.
+    fn minimum(&self) -> usize {
+        let need =
+            if self.context.threads == 1 { self.need } else { self.need_in(&self.context.on_one_thread()) };
+        need.floats().max(self.floor)
+    }
+
+    /// The workspace with which nothing is allocated.
+    pub fn workspace_len(&self) -> usize {
+        self.need.floats().max(self.minimum())
+    }
+
+    pub(super) fn run(&self, tensors: &Tensors, workspace: Option<&mut [f32]>) -> Result<(), Error> {
+        require(
+            workspace.as_ref().is_none_or(|workspace| workspace.len() >= self.minimum()),
+            Error::InsufficientBuffer,
+        )?;
+        let scratch = Scratch::new(self.need, workspace)?;
+        if let Work::StridedInputGradient(geometry, _) = self.work
+            && geometry.input_gradient_parts().any(|part| part.is_none())
+        {
+            tensors.result.fill(0.0);
+        }
+        self.for_each_job(|job| job.run(self.context, &scratch, tensors));
+        Ok(())
+    }
+
+    /// The first job.
+    #[cfg(any(test, feature = "internals"))]
+    pub(super) fn job(&self) -> Option<Job> {
+        let mut first = None;
+        self.for_each_job(|job| first = first.or(Some(*job)));
+        first
+    }
+}
+
+/// The method of each job, for the log.
+impl fmt::Display for Schedule<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let mut methods = Vec::new();
+        self.for_each_job(|job| methods.push(job.method.to_string()));
+        methods.dedup();
+        write!(formatter, "{}", methods.join("+"))
+    }
+}

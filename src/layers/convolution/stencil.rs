@@ -1,0 +1,302 @@
+//! Depthwise and other thin layers: copy a few planes into a padded block, and slide the kernel over it.
+
+use super::geometry::{Axis, Geometry};
+use super::job::{CYCLES_PER_FETCH, Plan, Segments, Tensors, knob};
+use crate::kernels::stencil::{
+    MAX_ROWS, MAX_RUN, Run, Stencil, Weights, block_rows, stencil, stencil_gradient,
+};
+use crate::kernels::window::{Buffer, Window, copy_window, paste_window};
+use crate::layers::split::{Parts, chunks, unravel};
+use crate::runtime::{Crew, Need, Phase, Worker};
+use crate::simd::{Dst, Isa, PANEL, Src};
+use std::ops::Range;
+
+/// Enough for a 31×31 kernel.
+const MAX_RUNS: usize = 256;
+const MAX_BLOCK_FLOATS: usize = 1 << 18;
+const MAX_COLUMNS: usize = 256;
+
+pub struct StencilPlan {
+    geometry: Geometry,
+    isa: Isa,
+    workers: usize,
+    /// For the kernel gradient. Its blocks are the rectangles of all images.
+    segments: Option<Segments>,
+    rows: Parts,
+    columns: Parts,
+    /// Groups that are copied together, so that small planes do not pay for a call each.
+    groups_per_copy: usize,
+    groups: Parts,
+    /// The rows and the row stride of one phase of one padded plane.
+    padded: [usize; 2],
+}
+
+/// How far past its own position an output reads, within one phase.
+fn halo(axis: &Axis) -> usize {
+    (axis.taps_in_phase(0) - 1) * axis.dilation
+}
+
+/// The runs of vertical taps, as the first tap and the length.
+fn vertical_runs(axis: Axis) -> impl Iterator<Item = (usize, usize)> {
+    let longest = if axis.dilation == 1 { MAX_RUN } else { 1 };
+    (0..axis.phases()).flat_map(move |phase| {
+        Parts::at_most(axis.taps_in_phase(phase), 1, longest)
+            .iter()
+            .map(move |run| (phase + run.start * axis.stride, run.len()))
+    })
+}
+
+impl StencilPlan {
+    pub fn serves(geometry: &Geometry) -> bool {
+        let [vertical, horizontal] = &geometry.axes;
+        let block = |axis: &Axis, outputs: usize| (halo(axis) + axis.outputs.min(outputs) + 1) as f64;
+        geometry.splits_into_phases()
+            && geometry.kernel_area() <= 1024
+            && geometry.inputs * geometry.taps() <= 1024
+            && vertical_runs(*vertical).count() * horizontal.taps <= MAX_RUNS
+            && (geometry.inputs * geometry.phases()) as f64
+                * block(vertical, MAX_ROWS)
+                * block(horizontal, MAX_COLUMNS)
+                <= MAX_BLOCK_FLOATS as f64
+    }
+
+    pub fn new(geometry: &Geometry, isa: Isa, workers: usize, gradient: bool) -> Self {
+        let (geometry, [vertical, horizontal]) = (*geometry, geometry.axes);
+        let isa = isa.fitting(horizontal.outputs);
+        let columns = Parts::at_most(horizontal.outputs, PANEL, MAX_COLUMNS);
+        let pitch = (columns.longest().next_multiple_of(isa.lanes()) + halo(&horizontal))
+            .next_multiple_of(isa.lanes());
+        let (planes, budget) = (geometry.inputs * geometry.phases(), knob("SB", 4096));
+        let limit = (budget / (planes * pitch))
+            .saturating_sub(halo(&vertical))
+            .max(halo(&vertical).min(4 * MAX_ROWS));
+        let rows = Parts::at_most(vertical.outputs, block_rows(vertical.outputs), limit);
+        let padded = [rows.longest() + halo(&vertical), pitch];
+        let groups_per_copy = (budget / (planes * padded[0] * pitch)).clamp(1, geometry.groups);
+        let rectangles = geometry.batch * rows.count * columns.count;
+        let segments = gradient.then(|| Segments::new(&geometry, rectangles, 4));
+        let copies = segments.map_or(rectangles, |segments| segments.blocks.count);
+        // A task is a run of whole planes if there are enough of them, because memory likes long runs.
+        let copies = if gradient || geometry.groups == 1 { copies } else { geometry.batch };
+        let groups = Parts::new(
+            geometry.groups,
+            groups_per_copy,
+            if workers > 1 { (8 * workers).div_ceil(copies) } else { 1 },
+        );
+        Self { geometry, isa, workers, segments, rows, columns, groups_per_copy, groups, padded }
+    }
+
+    fn rectangles(&self) -> usize {
+        self.geometry.batch * self.rows.count * self.columns.count
+    }
+
+    /// The rectangles that one task takes its groups through.
+    fn rectangle_parts(&self) -> Parts {
+        let tasks =
+            if self.geometry.groups >= 8 * self.workers { self.geometry.batch } else { self.rectangles() };
+        self.segments.map_or(Parts::new(self.rectangles(), 1, tasks), |segments| segments.blocks)
+    }
+
+    fn phase_stride(&self) -> usize {
+        self.padded[0] * self.padded[1]
+    }
+
+    /// Floats for the padded planes, and for scattered outputs or the gradient's running sums.
+    fn buffers(&self) -> [usize; 2] {
+        let (geometry, groups) = (&self.geometry, self.groups_per_copy);
+        let results = match self.segments {
+            Some(_) => geometry.taps() * PANEL + groups * geometry.kernel_strides()[0],
+            None if geometry.is_dense() => 0,
+            None => groups * geometry.outputs * self.rows.longest() * self.columns.longest(),
+        };
+        [groups * geometry.inputs * geometry.phases() * self.phase_stride(), results]
+    }
+
+    fn list_runs<'a>(&self, list: &'a mut [Run; MAX_RUNS]) -> &'a [Run] {
+        let [vertical, horizontal] = self.geometry.axes;
+        let place = |axis: &Axis, tap: usize| (tap % axis.stride, tap / axis.stride * axis.dilation);
+        let mut count = 0;
+        for (first, len) in vertical_runs(vertical) {
+            for x in 0..horizontal.taps {
+                let ((phase_y, row), (phase_x, column)) = (place(&vertical, first), place(&horizontal, x));
+                let offset = (phase_y * horizontal.phases() + phase_x) * self.phase_stride()
+                    + row * self.padded[1]
+                    + column;
+                list[count] = Run { offset: offset as u32, len: len as u32, taps: [0; MAX_RUN] };
+                for tap in 0..len {
+                    let y = vertical.tap_index(first + tap * vertical.stride);
+                    list[count].taps[tap] = (y * horizontal.kernel + horizontal.tap_index(x)) as u16;
+                }
+                count += 1;
+            }
+        }
+        &list[..count]
+    }
+
+    /// Pads the input of one rectangle. Returns its image and its first output too.
+    fn stage<'a>(
+        &self,
+        input: Src,
+        rectangle: usize,
+        groups: &Range<usize>,
+        block: Dst<'a>,
+        runs: &'a [Run],
+    ) -> (Stencil<'a>, usize, [usize; 2]) {
+        let geometry = &self.geometry;
+        let [image, row, column] = unravel(rectangle, [geometry.batch, self.rows.count, self.columns.count]);
+        let (rows, columns) = (self.rows.get(row), self.columns.get(column));
+        let (start, size) = ([rows.start, columns.start], [rows.len(), columns.len()]);
+        let planes = geometry.input_planes(input, image, groups.start, 0..groups.len() * geometry.inputs);
+        let (plane, row, phases) =
+            (geometry.phases() * self.phase_stride(), self.padded[1], geometry.each(Axis::phases));
+        let padded = [size[0] + halo(&geometry.axes[0]), size[1] + halo(&geometry.axes[1])];
+        for phase in 0..geometry.phases() {
+            let window: Window = geometry.input_window(unravel(phase, phases), start, padded);
+            copy_window(
+                self.isa,
+                &planes,
+                &window,
+                &Buffer { data: block.skip(phase * self.phase_stride()), plane, row },
+            );
+        }
+        let input = Buffer { data: block.src(), plane, row };
+        (
+            Stencil {
+                input,
+                runs,
+                groups: groups.len(),
+                channels: [geometry.inputs, geometry.outputs],
+                size,
+            },
+            image,
+            start,
+        )
+    }
+
+    fn output(
+        &self,
+        worker: &Worker,
+        rectangles: Range<usize>,
+        groups: Range<usize>,
+        runs: &[Run],
+        tensors: &Tensors,
+    ) {
+        let (geometry, mut slot, strides) = (&self.geometry, worker.slot, self.geometry.kernel_strides());
+        let [block, scattered] = self.buffers().map(|len| slot.take(len));
+        let weights = Weights { data: tensors.other.skip(groups.start * strides[0]), strides };
+        let epilogue = tensors.epilogue.skip(groups.start * geometry.outputs);
+        for rectangle in rectangles {
+            let (job, image, start) =
+                worker.timed(Phase::Input, || self.stage(tensors.input, rectangle, &groups, block, runs));
+            let planes = geometry.output_planes(
+                tensors.result,
+                image,
+                groups.start,
+                0..groups.len() * geometry.outputs,
+            );
+            let to = if geometry.is_dense() {
+                Buffer {
+                    data: planes.data.skip(start[0] * planes.row + start[1]),
+                    plane: planes.stride,
+                    row: planes.row,
+                }
+            } else {
+                Buffer { data: scattered, plane: job.size[0] * job.size[1], row: job.size[1] }
+            };
+            worker.timed(Phase::Multiply, || stencil(self.isa, &job, &weights, &to, &epilogue));
+            if !geometry.is_dense() {
+                let from = Buffer { data: scattered.src(), plane: to.plane, row: to.row };
+                worker.timed(Phase::Output, || {
+                    paste_window(self.isa, &from, &geometry.output_window(start, [1, 1], job.size), &planes)
+                });
+            }
+        }
+    }
+
+    fn gradient(
+        &self,
+        worker: &Worker,
+        rectangles: Range<usize>,
+        groups: Range<usize>,
+        runs: &[Run],
+        tensors: &Tensors,
+    ) {
+        let (geometry, mut slot, group_len) =
+            (&self.geometry, worker.slot, self.geometry.kernel_strides()[0]);
+        let [block, mut sums] = self.buffers().map(|len| slot.take(len));
+        let (partial, total) = (
+            sums.take(geometry.taps() * PANEL),
+            tensors.result.part(groups.start * group_len, groups.len() * group_len),
+        );
+        total.fill(0.0);
+        for batch in chunks(rectangles, Segments::BLOCKS_PER_FLUSH) {
+            sums.fill(0.0);
+            for rectangle in batch {
+                let (job, image, start) =
+                    worker.timed(Phase::Input, || self.stage(tensors.input, rectangle, &groups, block, runs));
+                let planes = geometry.output_planes(tensors.other, image, groups.start, 0..0);
+                let grads = Buffer {
+                    data: planes.data.skip(start[0] * planes.row + start[1]),
+                    plane: planes.stride,
+                    row: planes.row,
+                };
+                worker.timed(Phase::Multiply, || {
+                    stencil_gradient(self.isa, &job, &grads, geometry.taps(), partial, sums)
+                });
+            }
+            (0..total.len()).for_each(|index| total.set(index, total.get(index) + sums.get(index)));
+        }
+    }
+}
+
+impl Plan for StencilPlan {
+    fn need(&self) -> Need {
+        let shared = self.segments.map_or(0, |segments| segments.shared_floats());
+        Need { shared, slot: self.buffers().iter().sum(), workers: self.workers.min(self.tasks()) }
+    }
+
+    fn tasks(&self) -> usize {
+        self.rectangle_parts().count * self.groups.count
+    }
+
+    fn cycles(&self) -> f64 {
+        let (geometry, lanes, [vertical, horizontal]) =
+            (&self.geometry, self.isa.lanes(), self.geometry.axes);
+        let height = block_rows(self.rows.longest());
+        let blocks = (self.rows.longest().div_ceil(height) * self.columns.longest().div_ceil(lanes)) as f64;
+        let run = |(_, len): (usize, usize)| {
+            (0.55 * (height * len) as f64).max(0.9 * (height + len) as f64).max(4.0 * len as f64) + 3.0
+        };
+        let runs = vertical_runs(vertical).map(run).sum::<f64>()
+            * horizontal.taps as f64
+            * if self.segments.is_some() { 1.3 } else { 1.0 };
+        let store = (height * lanes) as f64 * if geometry.is_dense() { CYCLES_PER_FETCH } else { 1.5 };
+        let multiply = geometry.outputs as f64 * blocks * (geometry.inputs as f64 * (runs + 5.0) + store);
+        let copy = (geometry.inputs * geometry.phases() * self.phase_stride() / lanes) as f64
+            * (1.0 + 1.5 * horizontal.stride.min(8) as f64);
+        let calls = 150.0 * (geometry.phases() + 1) as f64 / self.groups_per_copy as f64;
+        self.rectangles() as f64 * geometry.groups as f64 * (multiply + copy + calls)
+    }
+
+    fn run(&self, crew: &Crew, shared: Dst, tensors: &Tensors) -> bool {
+        let (mut list, parts) = ([Run::default(); MAX_RUNS], self.rectangle_parts());
+        let runs = self.list_runs(&mut list);
+        crew.run(self.tasks(), &|worker, task| {
+            let [part, group_part] = unravel(task, [parts.count, self.groups.count]);
+            for groups in chunks(self.groups.get(group_part), self.groups_per_copy) {
+                match self.segments {
+                    None => self.output(worker, parts.get(part), groups, runs, tensors),
+                    Some(segments) => {
+                        let tensors =
+                            Tensors { result: segments.total(part, shared, tensors.result), ..*tensors };
+                        self.gradient(worker, parts.get(part), groups, runs, &tensors);
+                    }
+                }
+            }
+        });
+        if let Some(segments) = self.segments {
+            segments.add_up(crew, self.isa, shared, tensors.result);
+        }
+        true
+    }
+}

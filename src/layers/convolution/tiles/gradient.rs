@@ -1,0 +1,213 @@
+//! The kernel gradient by tiles. A task sums one block of the transformed gradient over a segment of the
+//! tiles, and transforms it back.
+
+use super::image::{Selection, Spectra};
+use super::kernel::KernelBlock;
+use super::{Scheme, Tiling, affordable_workers, slot_budget};
+use crate::kernels::Epilogue;
+use crate::kernels::gemm::{Gemm, Operand, Term, gemm};
+use crate::layers::convolution::geometry::Geometry;
+use crate::layers::convolution::job::{CYCLES_PER_FETCH, Plan, Segments, Tensors, gemm_cycles, knob};
+use crate::layers::split::{Cut, Parts, balance, chunks, unravel};
+use crate::runtime::{Crew, Need, Phase, Worker, settings};
+use crate::simd::{Dst, Isa, PANEL};
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+/// Enough for the largest Fourier tile.
+const MAX_TERMS: usize = 512;
+
+pub struct TileGradient {
+    tiling: Tiling,
+    workers: usize,
+    tiles: Parts,
+    segments: Segments,
+    inputs: Parts,
+    outputs: Parts,
+}
+
+impl TileGradient {
+    pub fn new(geometry: &Geometry, scheme: Scheme, isa: Isa, workers: usize) -> Self {
+        let tiling = Tiling::new(geometry, scheme, isa);
+        let (positions, phases) = (tiling.positions(), geometry.phases());
+        let tiles = Parts::at_most(tiling.tiles(), 1, knob("WT", 64));
+        let segments = Segments::new(geometry, tiles.count, 2);
+        // The largest square block of channels that fits the slot along with its two operands.
+        let room = slot_budget(workers).saturating_sub(tiling.temporary_floats()) / positions;
+        let side = ((room + tiles.longest().pow(2)).isqrt().saturating_sub(tiles.longest() + PANEL))
+            .min(knob("WS", 256));
+        let inputs = Cut {
+            len: geometry.inputs,
+            unit: PANEL.div_ceil(phases),
+            limit: side / phases,
+            overhead: 16 / phases,
+        };
+        let outputs = Cut {
+            len: geometry.outputs,
+            unit: tiling.isa.tile_columns().max(PANEL),
+            limit: side,
+            overhead: 16,
+        };
+        let [inputs, outputs] = balance(segments.blocks.count * geometry.groups, [inputs, outputs], workers);
+        Self { tiling, workers, tiles, segments, inputs, outputs }
+    }
+
+    fn grid(&self) -> [usize; 4] {
+        [self.segments.blocks.count, self.tiling.geometry.groups, self.inputs.count, self.outputs.count]
+    }
+
+    fn depth(&self) -> usize {
+        self.inputs.longest() * self.tiling.geometry.phases()
+    }
+
+    /// Between the tiles of the transformed input.
+    fn input_stride(&self) -> usize {
+        (self.depth().div_ceil(PANEL) | 1) * PANEL
+    }
+
+    /// Between the positions of the input, of the output's gradient and of the sums.
+    fn position_strides(&self) -> [usize; 3] {
+        let (tiles, panels) = (self.tiles.longest(), self.outputs.longest().div_ceil(PANEL));
+        [tiles * self.input_stride() / PANEL, panels * tiles, panels * self.depth()]
+            .map(|lines| (lines | 1) * PANEL)
+    }
+
+    /// Floats for those three, and for the transforms.
+    fn buffers(&self) -> [usize; 4] {
+        let [inputs, grads, sums] = self.position_strides().map(|stride| stride * self.tiling.positions());
+        [inputs, grads, sums, self.tiling.temporary_floats()]
+    }
+
+    /// The output's products with the roles of kernel and output exchanged.
+    fn list_terms<'a>(&self, list: &'a mut [Term; MAX_TERMS]) -> &'a [Term] {
+        let (terms, mut written) = (self.tiling.terms(), [false; 256]);
+        for (slot, term) in list.iter_mut().zip(terms) {
+            let continues = std::mem::replace(&mut written[usize::from(term.b)], true);
+            *slot = Term { b: term.c, c: term.b, continues, ..*term };
+        }
+        &list[..terms.len()]
+    }
+
+    fn task(&self, worker: &Worker, task: usize, terms: &[Term], shared: Dst, tensors: &Tensors) -> bool {
+        let (tiling, phases, mut slot) = (&self.tiling, self.tiling.geometry.phases(), worker.slot);
+        let [segment, group, input_part, output_part] = unravel(task, self.grid());
+        let (inputs, outputs, blocks) =
+            (self.inputs.get(input_part), self.outputs.get(output_part), self.segments.blocks.get(segment));
+        let [patches, grads, sums, temporary] = self.buffers().map(|len| slot.take(len));
+        let ([patch_position, grad_position, sum_position], mut finite) = (self.position_strides(), true);
+        let (grad_panel, sum_panel) = (self.tiles.longest() * PANEL, self.depth() * PANEL);
+        let panels = |channels: Range<usize>| chunks(channels, PANEL).enumerate();
+        for batch in chunks(blocks.clone(), Segments::BLOCKS_PER_FLUSH) {
+            for block in batch.clone() {
+                let select = |channels| Selection { group, channels, tiles: self.tiles.get(block) };
+                for (panel, channels) in panels(inputs.start * phases..inputs.end * phases) {
+                    let to = Spectra {
+                        data: patches.skip(panel * PANEL),
+                        position: patch_position,
+                        tile: self.input_stride(),
+                    };
+                    worker.timed(Phase::Input, || {
+                        tiling.transform_input(tensors.input, &select(channels), to, temporary)
+                    });
+                }
+                for (panel, channels) in panels(outputs.clone()) {
+                    let to = Spectra {
+                        data: grads.skip(panel * grad_panel),
+                        position: grad_position,
+                        tile: PANEL,
+                    };
+                    worker.timed(Phase::Output, || {
+                        tiling.transform_output_gradient(tensors.other, &select(channels), to, temporary)
+                    });
+                }
+                let product = Gemm {
+                    rows: inputs.len() * phases,
+                    columns: outputs.len().next_multiple_of(tiling.isa.lanes()),
+                    depth: self.tiles.get(block).len(),
+                    a: Operand {
+                        data: patches.src(),
+                        row: 1,
+                        across: self.input_stride(),
+                        matrix: patch_position,
+                    },
+                    b: Operand { data: grads.src(), row: PANEL, across: grad_panel, matrix: grad_position },
+                    c: Operand { data: sums, row: PANEL, across: sum_panel, matrix: sum_position },
+                    terms,
+                    accumulate: block > batch.start,
+                    epilogue: Epilogue::default(),
+                    b_ahead: Some(grad_position),
+                };
+                worker.timed(Phase::Multiply, || gemm(tiling.isa, &product));
+            }
+            let total = self.segments.total(segment, shared, tensors.result);
+            for (panel, outputs) in panels(outputs.clone()) {
+                let (block, from) = (
+                    KernelBlock { group, outputs, inputs: inputs.clone() },
+                    sums.src().skip(panel * sum_panel),
+                );
+                finite &= worker.timed(Phase::Kernel, || {
+                    tiling.store_kernel_gradient(
+                        from,
+                        sum_position,
+                        &block,
+                        total,
+                        batch.start > blocks.start,
+                        temporary,
+                    )
+                });
+            }
+        }
+        finite
+    }
+}
+
+impl Plan for TileGradient {
+    fn need(&self) -> Need {
+        let slot = self.buffers().iter().sum();
+        Need {
+            shared: self.segments.shared_floats(),
+            slot,
+            workers: affordable_workers(self.workers.min(self.tasks()), slot),
+        }
+    }
+
+    fn tasks(&self) -> usize {
+        self.grid().iter().product()
+    }
+
+    fn cycles(&self) -> f64 {
+        let (tiling, rows, columns, tiles) =
+            (&self.tiling, self.depth(), self.outputs.longest(), self.tiles.longest());
+        let multiply = tiling.terms().len() as f64 * gemm_cycles(tiling.isa, rows, columns, tiles);
+        let fetch = |floats: usize| {
+            if self.need().slot > settings().l2_floats {
+                CYCLES_PER_FETCH * (floats * tiling.positions()) as f64
+            } else {
+                0.0
+            }
+        };
+        let gapped = if tiling.geometry.each(|axis| axis.stride * axis.dilation) == [1, 1] {
+            0.0
+        } else {
+            0.6 * (rows * tiling.outputs[0] * tiling.outputs[1]) as f64
+        };
+        let transforms = tiling.transform_cycles(rows, [tiling.points[0], tiling.outputs[1]])
+            + tiling.transform_cycles(columns, tiling.outputs)
+            + gapped
+            + fetch(rows + columns);
+        let calls = 250.0 * (rows.div_ceil(PANEL) + columns.div_ceil(PANEL)) as f64 / tiling.grid[1] as f64;
+        let blocks = tiling.tiles() as f64 / (tiles * self.segments.blocks.count) as f64;
+        let flush = rows as f64 * tiling.transform_cycles(columns, tiling.taps) + fetch(rows * columns);
+        self.tasks() as f64 * (blocks * (multiply + tiles as f64 * (transforms + calls)) + flush)
+    }
+
+    fn run(&self, crew: &Crew, shared: Dst, tensors: &Tensors) -> bool {
+        let (mut list, finite) = ([Term::default(); MAX_TERMS], AtomicBool::new(true));
+        let terms = self.list_terms(&mut list);
+        crew.run(self.tasks(), &|worker, task| {
+            finite.fetch_and(self.task(worker, task, terms, shared, tensors), Relaxed);
+        });
+        self.segments.add_up(crew, self.tiling.isa, shared, tensors.result);
+        finite.into_inner()
+    }
+}

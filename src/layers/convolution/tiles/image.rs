@@ -1,0 +1,243 @@
+//! Moves tiles between image planes and the transformed domain, one panel of channels at a time.
+
+use super::Tiling;
+use crate::kernels::Epilogue;
+use crate::kernels::lanes::{Finish, Pixels, lanes_to_planes, planes_to_lanes};
+use crate::kernels::transform::{Lines, Step, Strided, Values, transform};
+use crate::kernels::window::{Buffer, Planes, Window, copy_window, paste_window};
+use crate::layers::convolution::geometry::Axis;
+use crate::layers::convolution::job::knob;
+use crate::layers::split::{Region, regions, unravel};
+use crate::simd::{Dst, PANEL, Src};
+use std::ops::Range;
+
+/// Transformed tiles of up to [`PANEL`] channels.
+#[derive(Clone, Copy)]
+pub struct Spectra<Data> {
+    pub data: Data,
+    pub position: usize,
+    pub tile: usize,
+}
+
+/// Which tiles of which channels.
+#[derive(Clone)]
+pub struct Selection {
+    pub group: usize,
+    pub channels: Range<usize>,
+    pub tiles: Range<usize>,
+}
+
+/// A rectangle of tiles that is small enough for the level-1 cache, with channels in the lanes.
+#[derive(Clone, Copy)]
+pub struct Strip {
+    tiles: [usize; 2],
+    rows: usize,
+    /// Pixels from row to row. Odd, so that a column spreads over the cache sets.
+    pitch: usize,
+    points: usize,
+}
+
+impl Strip {
+    /// Floats for the pixels, for a row of tiles between its two passes, and for planes with gaps removed.
+    fn buffers(&self) -> [usize; 3] {
+        [self.rows, self.points, self.rows].map(|rows| rows * self.pitch * PANEL)
+    }
+
+    pub fn floats(&self) -> usize {
+        self.buffers().iter().sum()
+    }
+}
+
+impl Tiling {
+    pub(super) fn strip(&self) -> Strip {
+        let pixels = knob("SP", 300);
+        let fitting = |i: usize, room: usize| {
+            (room.saturating_sub(self.points[i]) / self.outputs[i] + 1).min(self.grid[i])
+        };
+        let side = |i: usize, tiles: usize| (tiles - 1) * self.outputs[i] + self.points[i];
+        let columns = self.grid[1].div_ceil(self.grid[1].div_ceil(fitting(1, pixels / self.points[0])));
+        let pitch = side(1, columns).next_multiple_of(self.isa.lanes()) + 1;
+        let rows = fitting(0, pixels / pitch);
+        Strip { tiles: [rows, columns], rows: side(0, rows), pitch, points: self.points[0] }
+    }
+
+    /// The real image of a region, and the first of its outputs.
+    fn locate(&self, region: &Region) -> (usize, [usize; 2]) {
+        let [image, y, x] = unravel(region.image, [self.geometry.batch, self.lattices[0], self.lattices[1]]);
+        let first = |i: usize, lattice: usize| {
+            lattice + region.start[i] * self.outputs[i] * self.geometry.axes[i].dilation
+        };
+        (image, [first(0, y), first(1, x)])
+    }
+
+    /// Transforms input patches. The selected channels count each phase of a stride.
+    pub(super) fn transform_input(
+        &self,
+        input: Src,
+        selection: &Selection,
+        to: Spectra<Dst>,
+        temporary: Dst,
+    ) {
+        let (geometry, channels) = (&self.geometry, &selection.channels);
+        let (phases, step) = (geometry.phases(), geometry.each(|axis| axis.stride * axis.dilation));
+        self.transform_regions(selection, [Step::Patch; 2], to, temporary, |region, pixels, compacted| {
+            let (image, first) = self.locate(region);
+            if step == [1, 1] {
+                let planes = geometry.input_planes(input, image, selection.group, channels.clone());
+                return planes_to_lanes(
+                    self.isa,
+                    &planes,
+                    geometry.input_window([0, 0], first, pixels.size).start,
+                    pixels,
+                );
+            }
+            for channel in channels.clone().take(phases) {
+                let (real, count) = (channel / phases, (channels.end - channel).div_ceil(phases));
+                let planes = geometry.input_planes(input, image, selection.group, real..real + count);
+                let window = geometry.input_window(
+                    unravel(channel % phases, geometry.each(Axis::phases)),
+                    first,
+                    pixels.size,
+                );
+                let data = compacted.data.skip((channel - channels.start) * compacted.stride);
+                let to = Buffer { data, plane: phases * compacted.stride, row: compacted.row };
+                copy_window(self.isa, &planes, &Window { step, ..window }, &to);
+            }
+            planes_to_lanes(self.isa, &compacted.src(), [0, 0], pixels);
+        });
+    }
+
+    /// Transforms tiles of the output's gradient, as if each were a kernel.
+    pub(super) fn transform_output_gradient(
+        &self,
+        gradient: Src,
+        selection: &Selection,
+        to: Spectra<Dst>,
+        temporary: Dst,
+    ) {
+        let steps = self.outputs.map(|len| Step::Expand(Values { len, padded: false }));
+        let step = self.geometry.each(|axis| axis.dilation);
+        self.transform_regions(selection, steps, to, temporary, |region, pixels, compacted| {
+            let (image, first) = self.locate(region);
+            let planes =
+                self.geometry.output_planes(gradient, image, selection.group, selection.channels.clone());
+            let window = self.geometry.output_window(first, step, pixels.size);
+            if step == [1, 1] {
+                return planes_to_lanes(self.isa, &planes, window.start, pixels);
+            }
+            copy_window(self.isa, &planes, &window, &compacted.buffer());
+            planes_to_lanes(self.isa, &compacted.src(), [0, 0], pixels);
+        });
+    }
+
+    /// `fetch` fills a region's pixels, and may use the planes that it is given on the way.
+    fn transform_regions(
+        &self,
+        selection: &Selection,
+        steps: [Step; 2],
+        to: Spectra<Dst>,
+        mut temporary: Dst,
+        fetch: impl Fn(&Region, &Pixels<Dst>, &Planes<Dst>),
+    ) {
+        let (strip, channels) = (self.strip(), selection.channels.len());
+        let [pixels, halfway, compacted] = strip.buffers().map(|len| temporary.take(len));
+        let (row, lens) =
+            (strip.pitch * PANEL, if let Step::Patch = steps[0] { self.points } else { self.outputs });
+        for region in regions(selection.tiles.clone(), self.grid, strip.tiles) {
+            let size = [0, 1].map(|i| (region.size[i] - 1) * self.outputs[i] + lens[i]);
+            let compacted =
+                Planes::dense(compacted, channels, [size[0], size[1].next_multiple_of(self.isa.lanes())]);
+            fetch(&region, &Pixels { data: pixels, size, row, column: PANEL }, &compacted);
+            for tile_row in 0..region.size[0] {
+                let vertical = Lines {
+                    counts: [1, size[1]],
+                    channels,
+                    from: Strided::forwards(
+                        pixels.src().skip(tile_row * self.outputs[0] * row),
+                        [0, PANEL, row],
+                    ),
+                    to: Strided::forwards(halfway, [0, PANEL, row]),
+                    across_points: false,
+                };
+                transform(self.isa, self.bases[0], steps[0], &vertical);
+                let first = to.data.skip((region.offset + tile_row * region.size[1]) * to.tile);
+                let horizontal = Lines {
+                    counts: [self.points[0], region.size[1]],
+                    channels,
+                    from: Strided::forwards(halfway.src(), [row, self.outputs[1] * PANEL, PANEL]),
+                    to: Strided::forwards(first, [self.points[1] * to.position, to.tile, to.position]),
+                    across_points: true,
+                };
+                transform(self.isa, self.bases[1], steps[1], &horizontal);
+            }
+        }
+    }
+
+    /// Transforms products back and stores them. Returns whether all were finite.
+    pub(super) fn store_output(
+        &self,
+        from: Spectra<Src>,
+        selection: &Selection,
+        output: Dst,
+        epilogue: Epilogue,
+        mut temporary: Dst,
+    ) -> bool {
+        let (geometry, strip, channels) = (&self.geometry, self.strip(), selection.channels.len());
+        let [pixels, halfway, compacted] = strip.buffers().map(|len| temporary.take(len));
+        let (row, steps) =
+            (strip.pitch * PANEL, self.outputs.map(|len| Step::Collapse(Values { len, padded: false })));
+        let (dilation, finish) =
+            (geometry.each(|axis| axis.dilation), Finish { epilogue, accumulate: false });
+        let mut finite = true;
+        for region in regions(selection.tiles.clone(), self.grid, strip.tiles) {
+            let (image, first) = self.locate(&region);
+            let inside = |i: usize| geometry.axes[i].outputs.saturating_sub(first[i]).div_ceil(dilation[i]);
+            let size = [0, 1].map(|i| inside(i).min(region.size[i] * self.outputs[i]));
+            if size.contains(&0) {
+                continue;
+            }
+            for tile_row in 0..region.size[0] {
+                let first = from.data.skip((region.offset + tile_row * region.size[1]) * from.tile);
+                let horizontal = Lines {
+                    counts: [self.points[0], region.size[1]],
+                    channels,
+                    from: Strided::forwards(
+                        first,
+                        [self.points[1] * from.position, from.tile, from.position],
+                    ),
+                    to: Strided::forwards(halfway, [row, self.outputs[1] * PANEL, PANEL]),
+                    across_points: true,
+                };
+                transform(self.isa, self.bases[1], steps[1], &horizontal);
+                let vertical = Lines {
+                    counts: [1, size[1]],
+                    channels,
+                    from: Strided::forwards(halfway.src(), [0, PANEL, row]),
+                    to: Strided::forwards(pixels.skip(tile_row * self.outputs[0] * row), [0, PANEL, row]),
+                    across_points: false,
+                };
+                transform(self.isa, self.bases[0], steps[0], &vertical);
+            }
+            let (size, first) =
+                ([0, 1].map(|i| size[i].div_ceil(self.keep[i])), [0, 1].map(|i| first[i] / self.keep[i]));
+            let kept =
+                Pixels { data: pixels.src(), size, row: row * self.keep[0], column: PANEL * self.keep[1] };
+            let planes = geometry.output_planes(output, image, selection.group, selection.channels.clone());
+            let window = geometry.output_window(first, dilation, size);
+            if window.step == [1, 1] {
+                finite &= lanes_to_planes(
+                    self.isa,
+                    &kept,
+                    window.start.map(|start| start as usize),
+                    &planes,
+                    &finish,
+                );
+            } else {
+                let compacted = Planes::dense(compacted, channels, [size[0], size[1]]);
+                finite &= lanes_to_planes(self.isa, &kept, [0, 0], &compacted, &finish);
+                paste_window(self.isa, &compacted.src().buffer(), &window, &planes);
+            }
+        }
+        finite
+    }
+}

@@ -1,0 +1,253 @@
+//! Moves kernels to the transformed domain, and their gradients back, with output channels in the lanes.
+
+use super::{Scheme, Tiling};
+use crate::kernels::lanes::{Finish, Pixels, lanes_to_planes, planes_to_lanes};
+use crate::kernels::transform::{Lines, Step, Strided, Values, transform};
+use crate::kernels::window::{Buffer, Planes, Window, paste_window};
+use crate::layers::convolution::geometry::{Axis, Geometry};
+use crate::layers::convolution::job::knob;
+use crate::layers::split::{Parts, chunks, unravel};
+use crate::runtime::{Crew, Phase};
+use crate::simd::{Dst, Isa, PANEL, Src};
+use std::ops::Range;
+
+/// The longest running sum over channels. Winograd's error grows with it.
+pub const MAX_DEPTH: usize = 128;
+
+/// A whole transformed kernel is `[group][panel][slice of depth][position][depth][lane]`, on any CPU.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum KernelLayout {
+    Padded,
+    /// The last panel has only the lanes that it needs.
+    Exact,
+}
+
+impl KernelLayout {
+    pub fn floats(self, geometry: &Geometry, scheme: Scheme) -> usize {
+        let tiling = Tiling::new(geometry, scheme, Isa::SCALAR);
+        (geometry.groups * self.lanes(geometry.outputs)).saturating_mul(tiling.depth() * tiling.positions())
+    }
+
+    /// The lanes that this many output channels take.
+    pub(super) fn lanes(self, channels: usize) -> usize {
+        if self == KernelLayout::Exact { channels } else { channels.next_multiple_of(PANEL) }
+    }
+}
+
+/// Part of a kernel: at most one panel of output channels, and input channels with all their phases.
+#[derive(Clone)]
+pub struct KernelBlock {
+    pub group: usize,
+    pub outputs: Range<usize>,
+    pub inputs: Range<usize>,
+}
+
+/// Pixels of temporary memory that one input channel needs at most: a kernel of 16×16, before and after
+/// its first pass, and the spill of a transpose.
+const MAX_TEMPORARY_PIXELS: usize = 2 * 256 + PANEL;
+
+impl Tiling {
+    /// Slices of the input channels whose depth is at most `depth`.
+    pub(super) fn slices(&self, depth: usize) -> Parts {
+        Parts::at_most(self.geometry.inputs, 1, depth / self.geometry.phases())
+    }
+
+    /// Where a block that spans one slice starts in a whole transformed kernel.
+    pub(super) fn kernel_offset(&self, layout: KernelLayout, block: &KernelBlock) -> usize {
+        let panels_before =
+            (block.group * layout.lanes(self.geometry.outputs) + block.outputs.start) * self.depth();
+        let slices_before = block.inputs.start * self.geometry.phases() * layout.lanes(block.outputs.len());
+        (panels_before + slices_before) * self.positions()
+    }
+
+    /// The input channels that go through both passes together, and the floats before and between these.
+    fn kernel_batch(&self) -> (usize, [usize; 2]) {
+        let pixels = [self.geometry.kernel_area(), self.points[0] * self.taps[1]];
+        let channels = (knob("KP", 448) / (pixels[0] + pixels[1])).max(1);
+        let channels = if channels > 8 { channels / 8 * 8 } else { channels };
+        (channels, [(channels * pixels[0] + PANEL) * PANEL, channels * pixels[1] * PANEL])
+    }
+
+    pub(super) fn kernel_temporary_floats(&self) -> usize {
+        self.kernel_batch().1.iter().sum()
+    }
+
+    /// Where the taps of one phase lie among a batch's pixels, and how many there are.
+    fn phase_taps<Data>(&self, phase: usize, data: Data) -> (Strided<Data>, [Values; 2]) {
+        let ([vertical, horizontal], phase) =
+            (self.geometry.axes, unravel(phase, self.geometry.each(Axis::phases)));
+        let origin =
+            (vertical.tap_index(phase[0]) * horizontal.kernel + horizontal.tap_index(phase[1])) * PANEL;
+        let step = self
+            .geometry
+            .each(|axis| if axis.stride < axis.taps { axis.stride as isize * axis.tap_step } else { 0 });
+        let strides = [self.geometry.kernel_area() as isize, step[1], step[0] * horizontal.kernel as isize];
+        let lens = [vertical.taps_in_phase(phase[0]), horizontal.taps_in_phase(phase[1])];
+        let values = [0, 1].map(|i| Values { len: lens[i], padded: lens[i] < self.taps[i] });
+        (Strided { data, origin, strides: strides.map(|stride| stride * PANEL as isize) }, values)
+    }
+
+    /// Writes `[position][depth][PANEL]`, with `position` floats between positions.
+    pub(super) fn transform_kernel(
+        &self,
+        kernel: Src,
+        block: &KernelBlock,
+        to: Dst,
+        position: usize,
+        mut temporary: Dst,
+    ) {
+        let (geometry, channels, (batch, buffers)) =
+            (&self.geometry, block.outputs.len(), self.kernel_batch());
+        let [pixels, halfway] = buffers.map(|len| temporary.take(len));
+        let ([group_stride, input_stride, output_stride], area) =
+            (geometry.kernel_strides(), geometry.kernel_area());
+        let (phases, kernel) = (
+            geometry.phases(),
+            kernel.skip(block.group * group_stride + block.outputs.start * output_stride),
+        );
+        for inputs in chunks(block.inputs.clone(), batch) {
+            let (data, count) = (kernel.skip(inputs.start * input_stride), inputs.len());
+            let size = if geometry.transposed { [count, area] } else { [1, count * area] };
+            let planes = Planes { data, count: channels, stride: output_stride, size, row: input_stride };
+            planes_to_lanes(
+                self.isa,
+                &planes,
+                [0, 0],
+                &Pixels { data: pixels, size, row: area * PANEL, column: PANEL },
+            );
+            for phase in 0..phases {
+                let (from, values) = self.phase_taps(phase, pixels.src());
+                let line = values[1].len * PANEL;
+                let to_halfway = Strided::forwards(halfway, [line, PANEL, count * line]);
+                let vertical = Lines {
+                    counts: [count, values[1].len],
+                    channels,
+                    from,
+                    to: to_halfway,
+                    across_points: false,
+                };
+                transform(self.isa, self.bases[0], Step::Expand(values[0]), &vertical);
+                let first = to.skip(((inputs.start - block.inputs.start) * phases + phase) * PANEL);
+                let horizontal = Lines {
+                    counts: [self.points[0], count],
+                    channels,
+                    from: Strided::forwards(halfway.src(), [count * line, line, PANEL]),
+                    to: Strided::forwards(first, [self.points[1] * position, phases * PANEL, position]),
+                    across_points: true,
+                };
+                transform(self.isa, self.bases[1], Step::Expand(values[1]), &horizontal);
+            }
+        }
+    }
+
+    /// The transpose of [`Self::transform_kernel`]. Returns whether all values were finite.
+    pub(super) fn store_kernel_gradient(
+        &self,
+        from: Src,
+        position: usize,
+        block: &KernelBlock,
+        gradient: Dst,
+        accumulate: bool,
+        mut temporary: Dst,
+    ) -> bool {
+        let (geometry, channels, (batch, buffers)) =
+            (&self.geometry, block.outputs.len(), self.kernel_batch());
+        let [pixels, halfway] = buffers.map(|len| temporary.take(len));
+        let ([group_stride, area, output_stride], phases) = (geometry.kernel_strides(), geometry.phases());
+        let planes = Planes::lines(
+            gradient.skip(block.group * group_stride + block.outputs.start * output_stride),
+            channels,
+            output_stride,
+        );
+        let mut finite = true;
+        for inputs in chunks(block.inputs.clone(), batch) {
+            let count = inputs.len();
+            for phase in 0..phases {
+                let (to, values) = self.phase_taps(phase, pixels);
+                let (line, first) = (
+                    values[1].len * PANEL,
+                    from.skip(((inputs.start - block.inputs.start) * phases + phase) * PANEL),
+                );
+                let horizontal = Lines {
+                    counts: [self.points[0], count],
+                    channels,
+                    from: Strided::forwards(first, [self.points[1] * position, phases * PANEL, position]),
+                    to: Strided::forwards(halfway, [count * line, line, PANEL]),
+                    across_points: true,
+                };
+                transform(self.isa, self.bases[1], Step::Collapse(values[1]), &horizontal);
+                let from = Strided::forwards(halfway.src(), [line, PANEL, count * line]);
+                let vertical =
+                    Lines { counts: [count, values[1].len], channels, from, to, across_points: false };
+                transform(self.isa, self.bases[0], Step::Collapse(values[0]), &vertical);
+            }
+            let taps = Pixels { data: pixels.src(), size: [1, count * area], row: 0, column: PANEL };
+            finite &= lanes_to_planes(
+                self.isa,
+                &taps,
+                [0, inputs.start * area],
+                &planes,
+                &Finish { accumulate, ..Finish::default() },
+            );
+        }
+        finite
+    }
+
+    /// Writes a block whose rows are narrower than a panel, one input channel at a time.
+    fn transform_narrow_kernel(&self, kernel: Src, block: &KernelBlock, to: Dst, temporary: Dst) {
+        let mut padded = [0.0; 256 * PANEL];
+        let (padded, lanes) = (Dst::new(&mut padded), block.outputs.len());
+        let planes = Planes::dense(to, self.positions(), [block.inputs.len(), lanes]);
+        for (row, input) in block.inputs.clone().enumerate() {
+            self.transform_kernel(
+                kernel,
+                &KernelBlock { inputs: input..input + 1, ..block.clone() },
+                padded,
+                PANEL,
+                temporary,
+            );
+            let window = Window { start: [row as isize, 0], step: [1, 1], size: [1, lanes] };
+            paste_window(self.isa, &Buffer { data: padded.src(), plane: PANEL, row: 0 }, &window, &planes);
+        }
+    }
+}
+
+/// Uses only the stack, because `precompute` has no workspace besides its result.
+pub fn transform_whole_kernel(
+    crew: &Crew,
+    geometry: &Geometry,
+    scheme: Scheme,
+    isa: Isa,
+    kernel: Src,
+    layout: KernelLayout,
+    to: Dst,
+) {
+    #[repr(align(64))]
+    struct Aligned([f32; MAX_TEMPORARY_PIXELS * PANEL]);
+    let tiling = Tiling::new(geometry, scheme, isa);
+    let panels = Parts::at_most(geometry.outputs, PANEL, PANEL);
+    crew.run_ranges(geometry.groups * panels.count, 1, &|worker, tasks| {
+        let mut temporary = Aligned([0.0; _]);
+        let temporary = Dst::new(&mut temporary.0);
+        for (task, inputs) in
+            tasks.flat_map(|task| tiling.slices(MAX_DEPTH).iter().map(move |inputs| (task, inputs)))
+        {
+            let block =
+                KernelBlock { group: task / panels.count, outputs: panels.get(task % panels.count), inputs };
+            let to = to.skip(tiling.kernel_offset(layout, &block));
+            worker.timed(Phase::Kernel, || {
+                if layout.lanes(block.outputs.len()) < PANEL {
+                    tiling.transform_narrow_kernel(kernel, &block, to, temporary);
+                } else {
+                    tiling.transform_kernel(
+                        kernel,
+                        &block,
+                        to,
+                        block.inputs.len() * tiling.geometry.phases() * PANEL,
+                        temporary,
+                    );
+                }
+            });
+        }
+    });
+}

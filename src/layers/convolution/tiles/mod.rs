@@ -1,0 +1,141 @@
+//! The pipeline that Winograd and Fourier convolutions share: transform tiles with channels in the lanes,
+//! multiply position by position, and transform back.
+//!
+//! A stride becomes more input channels, one for each phase, with a smaller kernel. A dilation becomes
+//! more images, one for each phase, with a dense kernel.
+
+mod gradient;
+mod image;
+mod kernel;
+mod output;
+
+pub use gradient::TileGradient;
+pub use kernel::{KernelLayout, transform_whole_kernel};
+pub use output::{KernelSupply, TileOutput};
+
+use super::geometry::{Axis, Geometry};
+use super::job::knob;
+use crate::kernels::gemm::Term;
+use crate::kernels::transform::Basis;
+use crate::simd::{Isa, PANEL};
+
+/// The workspace stays within 16 MiB a thread and 64 MiB in all, whatever the image and the batch.
+const MAX_SLOT_FLOATS: usize = (11 << 20) / 4;
+const MAX_FLOATS_IN_SLOTS: usize = (56 << 20) / 4;
+/// The largest transformed kernel that a workspace holds.
+const MAX_SHARED_FLOATS: usize = (9 << 19) / 4;
+
+/// The floats that each of `workers` may have, and the workers that may have `slot` floats each.
+fn slot_budget(workers: usize) -> usize {
+    MAX_SLOT_FLOATS.min(MAX_FLOATS_IN_SLOTS / workers.min(32))
+}
+
+fn affordable_workers(workers: usize, slot: usize) -> usize {
+    workers.min(MAX_FLOATS_IN_SLOTS / slot).max(1)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Scheme {
+    pub basis: Basis,
+    /// A stride is served by dropping outputs, so that the transformed kernel does not depend on it.
+    pub drops_outputs: bool,
+}
+
+impl Scheme {
+    /// What `auto` may choose from. The list does not depend on the image.
+    pub fn candidates(geometry: &Geometry) -> impl Iterator<Item = Scheme> + use<> {
+        let taps = geometry.each(|axis| axis.taps_in_phase(0));
+        let (shortest, longest) = (taps[0].min(taps[1]), taps[0].max(taps[1]));
+        let suits = geometry.splits_into_phases()
+            && longest > 1
+            && geometry.phases() <= 32
+            && geometry.kernel_area() <= 256
+            && geometry.outputs > 2;
+        let bases = [4, 5, 6, 7, 8].map(Basis::Winograd).into_iter().chain([8, 16].map(Basis::Fourier));
+        bases
+            .filter(move |basis| {
+                suits && longest < basis.points() && (matches!(basis, Basis::Winograd(_)) || shortest > 3)
+            })
+            .map(|basis| Scheme { basis, drops_outputs: false })
+    }
+
+    /// Whether the whole transformed kernel may go into a workspace.
+    pub fn fits_workspace(self, geometry: &Geometry) -> bool {
+        KernelLayout::Padded.floats(geometry, self) <= MAX_SHARED_FLOATS
+    }
+}
+
+/// A scheme laid over a geometry.
+#[derive(Clone, Copy)]
+struct Tiling {
+    /// With stride 1, if outputs are dropped.
+    geometry: Geometry,
+    isa: Isa,
+    /// The outputs that count are those whose index is a multiple of this.
+    keep: [usize; 2],
+    bases: [Basis; 2],
+    points: [usize; 2],
+    /// Taps in the longest phase.
+    taps: [usize; 2],
+    /// Outputs of one tile.
+    outputs: [usize; 2],
+    /// The images that a dilation makes of one.
+    lattices: [usize; 2],
+    /// Tiles over one of those.
+    grid: [usize; 2],
+}
+
+impl Tiling {
+    fn new(geometry: &Geometry, scheme: Scheme, isa: Isa) -> Self {
+        let keep = geometry.each(|axis| if scheme.drops_outputs { axis.stride } else { 1 });
+        let undo = |i: usize, axis: Axis| Axis {
+            stride: axis.stride / keep[i],
+            outputs: (axis.outputs - 1) * keep[i] + 1,
+            ..axis
+        };
+        let geometry = Geometry { axes: [undo(0, geometry.axes[0]), undo(1, geometry.axes[1])], ..*geometry };
+        let taps = geometry.each(|axis| axis.taps_in_phase(0));
+        let bases = taps.map(|taps| {
+            if let (1, Basis::Winograd(_)) = (taps, scheme.basis) { Basis::Winograd(1) } else { scheme.basis }
+        });
+        let points = bases.map(Basis::points);
+        let outputs = [0, 1].map(|i| points[i] + 1 - taps[i]);
+        let lattices = geometry.each(|axis| axis.dilation.min(axis.outputs));
+        let grid = [0, 1].map(|i| geometry.axes[i].outputs.div_ceil(geometry.axes[i].dilation * outputs[i]));
+        let isa = isa.fitting(geometry.outputs.max(geometry.inputs * geometry.phases()));
+        Self { geometry, isa, keep, bases, points, taps, outputs, lattices, grid }
+    }
+
+    /// Values in a transformed tile.
+    fn positions(&self) -> usize {
+        self.points[0] * self.points[1]
+    }
+
+    fn terms(&self) -> &'static [Term] {
+        self.bases[0].terms(self.positions())
+    }
+
+    /// In one group of the whole batch.
+    fn tiles(&self) -> usize {
+        self.geometry.batch * self.lattices[0] * self.lattices[1] * self.grid[0] * self.grid[1]
+    }
+
+    /// Input channels of a group, counting each phase of a stride.
+    fn depth(&self) -> usize {
+        self.geometry.inputs * self.geometry.phases()
+    }
+
+    /// Cycles to transform one tile of this many channels, from or to a rectangle of `size`.
+    fn transform_cycles(&self, channels: usize, size: [usize; 2]) -> f64 {
+        let per_value =
+            if matches!(self.bases[0], Basis::Fourier(_)) { 2.6 } else { knob("TC", 19) as f64 / 10.0 };
+        let values = self.positions() + self.points[0] * size[1];
+        let transpose = (size[0] * size[1]) as f64 * (1.5 + self.isa.lanes() as f64 / 8.0);
+        channels.div_ceil(self.isa.lanes()) as f64 * (values as f64 * per_value + transpose)
+    }
+
+    /// Floats of scratch memory that the transforms of images and of the kernel take turns to use.
+    fn temporary_floats(&self) -> usize {
+        self.strip().floats().max(self.kernel_temporary_floats()).next_multiple_of(PANEL)
+    }
+}

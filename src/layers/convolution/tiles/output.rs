@@ -1,0 +1,310 @@
+//! The output by tiles. A task takes one block of tiles through all three stages, so the workspace does
+//! not grow with the image or the batch.
+
+use super::image::{Selection, Spectra};
+use super::kernel::{KernelBlock, KernelLayout, MAX_DEPTH, transform_whole_kernel};
+use super::{Scheme, Tiling, affordable_workers, slot_budget};
+use crate::kernels::Epilogue;
+use crate::kernels::gemm::{Gemm, Operand, TILE_ROWS, gemm};
+use crate::kernels::window::{Buffer, Planes, Window, copy_window};
+use crate::layers::convolution::geometry::Geometry;
+use crate::layers::convolution::job::{CYCLES_PER_FETCH, Plan, Tensors, gemm_cycles, knob};
+use crate::layers::split::{Cut, Parts, balance, chunks, unravel};
+use crate::runtime::{Crew, Need, Phase, Worker, settings};
+use crate::simd::{Dst, Isa, PANEL, Src};
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+/// Where the transformed kernel comes from.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum KernelSupply {
+    /// Each task transforms a slice just before using it, so the whole never passes through memory.
+    JustInTime,
+    /// It is transformed once, into the workspace.
+    UpFront,
+    Precomputed(KernelLayout),
+}
+
+pub struct TileOutput {
+    tiling: Tiling,
+    scheme: Scheme,
+    supply: KernelSupply,
+    workers: usize,
+    slices: Parts,
+    tiles: Parts,
+    channels: Parts,
+}
+
+impl TileOutput {
+    pub fn new(geometry: &Geometry, scheme: Scheme, supply: KernelSupply, isa: Isa, workers: usize) -> Self {
+        let tiling = Tiling::new(geometry, scheme, isa);
+        let (cache, chunk, positions) =
+            (settings().l2_floats, tiling.isa.tile_columns().max(PANEL), tiling.positions());
+        let fresh = supply == KernelSupply::JustInTime;
+        let fresh_depth =
+            (cache * knob("JF", 30) / 100 / (positions * chunk) / PANEL * PANEL).clamp(32, MAX_DEPTH);
+        let slices = tiling.slices(if fresh { fresh_depth } else { MAX_DEPTH });
+        let per_tile = positions
+            * (slices.count * (slices.longest() * tiling.geometry.phases()).next_multiple_of(PANEL) + chunk)
+            + chunk;
+        let fixed = positions * (MAX_DEPTH + 1 + slices.count) * chunk + tiling.temporary_floats();
+        let affordable = slot_budget(workers).saturating_sub(fixed) / per_tile;
+        // A block stays in cache if it can. Otherwise it is long enough to pay for fetching the kernel.
+        let cached = cache * knob("VF", 60) / 100 / per_tile;
+        let wanted = if fresh {
+            knob("JT", 256)
+        } else if cached >= knob("CT", 12) {
+            cached
+        } else {
+            knob("BT", 48)
+        };
+        let limit = wanted.min(affordable).max(1);
+        let tiles = Cut {
+            len: tiling.tiles(),
+            unit: if limit >= TILE_ROWS && !fresh { TILE_ROWS } else { 1 },
+            limit,
+            overhead: if fresh { 6 } else { 3 },
+        };
+        let channels = Cut { len: geometry.outputs, unit: chunk, limit: usize::MAX, overhead: 16 };
+        let [tiles, channels] = balance(geometry.groups, [tiles, channels], workers);
+        Self { tiling, scheme, supply, workers, slices, tiles, channels }
+    }
+
+    fn grid(&self) -> [usize; 3] {
+        [self.tiling.geometry.groups, self.tiles.count, self.channels.count]
+    }
+
+    /// Output channels that are multiplied and transformed back together.
+    fn chunk(&self) -> usize {
+        self.tiling.isa.tile_columns().max(PANEL)
+    }
+
+    fn slice_depth(&self) -> usize {
+        self.slices.longest() * self.tiling.geometry.phases()
+    }
+
+    /// The strides between tiles and between positions of the transformed input, in one slice.
+    fn input_strides(&self) -> (usize, usize) {
+        let tile = self.slice_depth().next_multiple_of(self.tiling.isa.lanes());
+        (tile, ((self.tiles.longest() * tile).div_ceil(PANEL) | 1) * PANEL)
+    }
+
+    /// The stride between the tiles of one panel of products.
+    fn product_stride(&self) -> usize {
+        (self.tiling.positions() | 1) * PANEL
+    }
+
+    /// The stride between the positions of a kernel block in scratch memory.
+    fn kernel_stride(&self) -> usize {
+        (self.slice_depth() | 1) * PANEL
+    }
+
+    /// Floats for the transformed input, the products, a block of the kernel, and the transforms.
+    fn buffers(&self) -> [usize; 4] {
+        let (positions, panels) = (self.tiling.positions(), self.chunk() / PANEL);
+        let stored_whole =
+            matches!(self.supply, KernelSupply::UpFront | KernelSupply::Precomputed(KernelLayout::Padded));
+        [
+            self.slices.count * positions * self.input_strides().1,
+            panels * self.tiles.longest() * self.product_stride(),
+            if stored_whole { 0 } else { panels * positions * self.kernel_stride() },
+            self.tiling.temporary_floats(),
+        ]
+    }
+
+    fn task(&self, worker: &Worker, task: usize, tensors: &Tensors) -> bool {
+        let (tiling, phases, mut slot) = (&self.tiling, self.tiling.geometry.phases(), worker.slot);
+        let [group, block, part] = unravel(task, self.grid());
+        let [inputs, products, kernel_block, temporary] = self.buffers().map(|len| slot.take(len));
+        let (tiles, (tile, position)) = (self.tiles.get(block), self.input_strides());
+        let slice_inputs = |slice: usize| inputs.skip(slice * tiling.positions() * position);
+        worker.timed(Phase::Input, || {
+            for (slice, real) in self.slices.iter().enumerate() {
+                for channels in chunks(real.start * phases..real.end * phases, PANEL) {
+                    let to = Spectra {
+                        data: slice_inputs(slice).skip(channels.start - real.start * phases),
+                        position,
+                        tile,
+                    };
+                    tiling.transform_input(
+                        tensors.input,
+                        &Selection { group, channels, tiles: tiles.clone() },
+                        to,
+                        temporary,
+                    );
+                }
+            }
+        });
+        let (panel_stride, mut finite) = (self.tiles.longest() * self.product_stride(), true);
+        for outputs in chunks(self.channels.get(part), self.chunk()) {
+            for (slice, real) in self.slices.iter().enumerate() {
+                let block = KernelBlock { group, outputs: outputs.clone(), inputs: real };
+                let (b, b_ahead) = worker.timed(Phase::Kernel, || {
+                    self.kernel_operand(tensors.other, &block, kernel_block, temporary)
+                });
+                let product = Gemm {
+                    rows: tiles.len(),
+                    columns: outputs.len().next_multiple_of(tiling.isa.lanes()),
+                    depth: block.inputs.len() * phases,
+                    a: Operand { data: slice_inputs(slice).src(), row: tile, across: 1, matrix: position },
+                    b,
+                    c: Operand {
+                        data: products,
+                        row: self.product_stride(),
+                        across: panel_stride,
+                        matrix: PANEL,
+                    },
+                    terms: tiling.terms(),
+                    accumulate: slice > 0,
+                    epilogue: Epilogue::default(),
+                    b_ahead,
+                };
+                worker.timed(Phase::Multiply, || gemm(tiling.isa, &product));
+            }
+            for (panel, channels) in chunks(outputs, PANEL).enumerate() {
+                let from = Spectra {
+                    data: products.src().skip(panel * panel_stride),
+                    position: PANEL,
+                    tile: self.product_stride(),
+                };
+                let epilogue = tensors.epilogue.skip(group * tiling.geometry.outputs + channels.start);
+                let selection = Selection { group, channels, tiles: tiles.clone() };
+                finite &= worker.timed(Phase::Output, || {
+                    tiling.store_output(from, &selection, tensors.result, epilogue, temporary)
+                });
+            }
+        }
+        finite
+    }
+
+    /// One slice of one chunk of the transformed kernel, and how far ahead of it to prefetch.
+    fn kernel_operand<'a>(
+        &self,
+        kernel: Src<'a>,
+        block: &KernelBlock,
+        scratch: Dst<'a>,
+        temporary: Dst,
+    ) -> (Operand<Src<'a>>, Option<usize>) {
+        let (tiling, positions) = (&self.tiling, self.tiling.positions());
+        let panel = |outputs: Range<usize>| KernelBlock { outputs, ..block.clone() };
+        let mut panels = chunks(block.outputs.clone(), PANEL).map(panel).peekable();
+        let depth = block.inputs.len() * tiling.geometry.phases();
+        let layout = match self.supply {
+            KernelSupply::JustInTime => None,
+            KernelSupply::UpFront => Some(KernelLayout::Padded),
+            KernelSupply::Precomputed(layout) => Some(layout),
+        };
+        if let Some(layout) = layout.filter(|layout| layout.lanes(block.outputs.len()).is_multiple_of(PANEL))
+            && let Some(first) = panels.peek()
+        {
+            let (data, matrix) = (kernel.skip(tiling.kernel_offset(layout, first)), depth * PANEL);
+            return (
+                Operand { data, row: PANEL, across: positions * tiling.depth() * PANEL, matrix },
+                Some(matrix * knob("AH", 1)),
+            );
+        }
+        let (matrix, across) = (self.kernel_stride(), positions * self.kernel_stride());
+        for (index, panel) in panels.enumerate() {
+            let to = scratch.skip(index * across);
+            if let Some(layout) = layout {
+                let size = [depth, panel.outputs.len()];
+                let narrow =
+                    Planes::dense(kernel.skip(tiling.kernel_offset(layout, &panel)), positions, size);
+                copy_window(
+                    tiling.isa,
+                    &narrow,
+                    &Window { start: [0, 0], step: [1, 1], size },
+                    &Buffer { data: to, plane: matrix, row: PANEL },
+                );
+            } else {
+                tiling.transform_kernel(kernel, &panel, to, matrix, temporary);
+            }
+        }
+        (Operand { data: scratch.src(), row: PANEL, across, matrix }, None)
+    }
+
+    fn kernel_floats(&self) -> usize {
+        KernelLayout::Padded.floats(&self.tiling.geometry, self.scheme)
+    }
+}
+
+impl Plan for TileOutput {
+    fn need(&self) -> Need {
+        let slot = self.buffers().iter().sum();
+        let shared = if self.supply == KernelSupply::UpFront { self.kernel_floats() } else { 0 };
+        Need { shared, slot, workers: affordable_workers(self.workers.min(self.tasks()), slot) }
+    }
+
+    fn tasks(&self) -> usize {
+        self.grid().iter().product()
+    }
+
+    fn cycles(&self) -> f64 {
+        let (tiling, geometry, cache) = (&self.tiling, &self.tiling.geometry, settings().l2_floats);
+        let (tiles, blocks) = (tiling.tiles() as f64, self.tiles.count as f64);
+        let product = gemm_cycles(tiling.isa, self.tiles.longest(), geometry.outputs, self.slice_depth());
+        let multiply =
+            tiles / self.tiles.longest() as f64 * (self.slices.count * tiling.terms().len()) as f64 * product;
+        let gapped = |channels: usize, dense: bool| {
+            if dense { 0.0 } else { (channels * tiling.outputs[0] * tiling.outputs[1]) as f64 }
+        };
+        let dilated = geometry.each(|axis| axis.dilation) != [1, 1];
+        let spills = if self.buffers()[0] > cache {
+            CYCLES_PER_FETCH * (tiling.depth() * tiling.positions()) as f64
+        } else {
+            0.0
+        };
+        let input = tiling.transform_cycles(tiling.depth(), [tiling.points[0], tiling.outputs[1]])
+            + 0.6 * gapped(tiling.depth(), geometry.phases() == 1 && !dilated)
+            + spills;
+        let output = tiling.transform_cycles(geometry.outputs, tiling.outputs)
+            + gapped(geometry.outputs, geometry.is_dense() && !dilated);
+        let calls = 500.0
+            * (tiling.depth().div_ceil(PANEL) + geometry.outputs.div_ceil(PANEL)) as f64
+            * (blocks + tiles / tiling.grid[1] as f64)
+            / 2.0;
+        let transform = tiling.depth() as f64
+            * tiling.transform_cycles(geometry.outputs, tiling.taps)
+            * knob("KT", 70) as f64
+            / 100.0;
+        let floats = (self.kernel_floats() / geometry.groups) as f64;
+        // A kernel beyond the last cache level arrives at the speed of memory, however little work it gets.
+        let fetch = blocks
+            * floats
+            * if self.kernel_floats() > 16 * cache {
+                0.6
+            } else if self.kernel_floats() > cache / 2 {
+                0.25
+            } else {
+                0.0
+            };
+        let streamed = multiply.max(fetch) + 0.25 * multiply.min(fetch);
+        let kernel_and_multiply = match self.supply {
+            KernelSupply::JustInTime => blocks * transform + multiply,
+            KernelSupply::UpFront => transform + floats * CYCLES_PER_FETCH + streamed,
+            KernelSupply::Precomputed(_) => streamed,
+        };
+        geometry.groups as f64 * (kernel_and_multiply + tiles * (input + output) + calls)
+    }
+
+    fn run(&self, crew: &Crew, shared: Dst, tensors: &Tensors) -> bool {
+        let mut tensors = *tensors;
+        if self.supply == KernelSupply::UpFront {
+            transform_whole_kernel(
+                crew,
+                &self.tiling.geometry,
+                self.scheme,
+                self.tiling.isa,
+                tensors.other,
+                KernelLayout::Padded,
+                shared,
+            );
+            tensors.other = shared.src();
+        }
+        let finite = AtomicBool::new(true);
+        crew.run(self.tasks(), &|worker, task| {
+            finite.fetch_and(self.task(worker, task, &tensors), Relaxed);
+        });
+        finite.into_inner()
+    }
+}

@@ -1,0 +1,48 @@
+//! Leaky ReLU and its gradient.
+
+use super::shape::require_lens;
+use super::source::Source;
+use crate::error::Error;
+use crate::kernels;
+use crate::runtime::{Context, Subnormals};
+use crate::simd::{Dst, PANEL, Src};
+
+/// Multiplies each element whose sign bit is set by `negative_slope`.
+pub fn relu<'a>(
+    context: &Context,
+    input: impl Into<Source<'a>>,
+    output: &mut [f32],
+    negative_slope: f32,
+) -> Result<(), Error> {
+    let output = Dst::new(output);
+    apply(context, input.into().resolve(output), None, output, negative_slope)
+}
+
+/// Multiplies the gradient by `negative_slope` wherever the sign bit of `input` is set.
+pub fn relu_gradient<'a>(
+    context: &Context,
+    grad_output: impl Into<Source<'a>>,
+    input: impl Into<Source<'a>>,
+    grad_input: &mut [f32],
+    negative_slope: f32,
+) -> Result<(), Error> {
+    let result = Dst::new(grad_input);
+    apply(
+        context,
+        input.into().resolve(result),
+        Some(grad_output.into().resolve(result)),
+        result,
+        negative_slope,
+    )
+}
+
+fn apply(context: &Context, input: Src, values: Option<Src>, result: Dst, slope: f32) -> Result<(), Error> {
+    require_lens([input.len(), values.unwrap_or(input).len()], [result.len(); 2])?;
+    let workers = context.workers_for(result.len() as f64 / 3.0);
+    context.crew(workers, Subnormals::Keep).run_ranges(result.len(), 4 * PANEL, &|_, range| {
+        let (start, len) = (range.start, range.len());
+        let values = values.map(|values| values.part(start, len));
+        kernels::relu::relu(context.isa, input.part(start, len), values, result.part(start, len), slope);
+    });
+    Ok(())
+}

@@ -1,0 +1,137 @@
+//! Spreads a layer's tasks over the caller's threads.
+
+use super::float_mode::with_float_mode;
+use super::{Phase, PhaseClock, Scratch, Subnormals, settings};
+use crate::simd::{Dst, Isa};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::time::Instant;
+
+/// Threads that the library may borrow. It starts none of its own.
+pub trait ThreadPool: Sync {
+    /// How many jobs can run at once.
+    fn threads(&self) -> usize;
+
+    /// Calls `job` with each index below `count`, in parallel, and returns when all have finished.
+    fn run(&self, count: usize, job: &(dyn Fn(usize) + Sync));
+}
+
+/// Where a call runs: by default on the calling thread alone. Results never depend on it.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pool: Option<&'a dyn ThreadPool>,
+    pub(crate) threads: usize,
+    pub(crate) isa: Isa,
+    pub(crate) clock: Option<&'a PhaseClock>,
+}
+
+const MAX_THREADS: usize = 256;
+
+/// A thread must save more time than it takes to hand it work.
+const CYCLES_WORTH_A_THREAD: f64 = 9000.0;
+
+impl Default for Context<'_> {
+    fn default() -> Self {
+        Self { pool: None, threads: 1, isa: settings().isa, clock: None }
+    }
+}
+
+impl<'a> Context<'a> {
+    /// Runs calls on `pool`.
+    pub fn with_pool(pool: &'a dyn ThreadPool) -> Self {
+        Self { pool: Some(pool), threads: pool.threads().clamp(1, MAX_THREADS), ..Self::default() }
+    }
+
+    pub(crate) fn on_one_thread(&self) -> Self {
+        Self { pool: None, threads: 1, ..*self }
+    }
+
+    /// How many threads a job of about this many cycles should wake.
+    pub(crate) fn workers_for(&self, cycles: f64) -> usize {
+        ((cycles / CYCLES_WORTH_A_THREAD) as usize).clamp(1, self.threads)
+    }
+
+    /// Up to `workers` threads, without scratch memory.
+    pub(crate) fn crew(&self, workers: usize, subnormals: Subnormals) -> Crew<'_> {
+        Crew { context: self, workers, subnormals, scratch: None }
+    }
+}
+
+/// The threads that work on one call.
+#[derive(Clone, Copy)]
+pub struct Crew<'a> {
+    context: &'a Context<'a>,
+    workers: usize,
+    subnormals: Subnormals,
+    scratch: Option<&'a Scratch<'a>>,
+}
+
+impl<'a> Crew<'a> {
+    /// Gives each worker a slot of `scratch`, and sends home those that get none.
+    pub fn with_scratch(self, scratch: &'a Scratch<'a>) -> Self {
+        Self { scratch: Some(scratch), workers: self.workers.min(scratch.workers), ..self }
+    }
+
+    /// Calls `task` once with each index below `tasks`.
+    pub fn run(&self, tasks: usize, task: &(dyn Fn(&Worker, usize) + Sync)) {
+        let workers = self.workers.min(tasks).max(1);
+        // A worker starts on the task with its own number, so a repeated call finds its data in cache.
+        let next = AtomicUsize::new(workers);
+        let work = |number: usize| {
+            let slot = self.scratch.map_or(Dst::new(&mut []), |scratch| scratch.slot(number));
+            let worker = Worker { slot, clock: self.context.clock, workers };
+            with_float_mode(self.subnormals, &|| {
+                let mut index = number;
+                while index < tasks {
+                    task(&worker, index);
+                    index = if workers == 1 { index + 1 } else { next.fetch_add(1, Relaxed) };
+                }
+            });
+        };
+        let Some(pool) = self.context.pool.filter(|_| workers > 1) else { return work(0) };
+        // `ThreadPool` is a safe trait, so a pool that repeats or drops an index must do no harm.
+        let started = [const { AtomicBool::new(false) }; MAX_THREADS];
+        let work_once = |number: usize| {
+            if number < workers && !started[number].swap(true, Relaxed) {
+                work(number);
+            }
+        };
+        pool.run(workers, &work_once);
+        (0..workers).for_each(work_once);
+    }
+
+    /// Calls `task` on ranges that partition `0..len`, and start at multiples of `unit`.
+    pub fn run_ranges(
+        &self,
+        len: usize,
+        unit: usize,
+        task: &(dyn Fn(&Worker, std::ops::Range<usize>) + Sync),
+    ) {
+        if self.workers == 1 {
+            return self.run(1, &|worker, _| task(worker, 0..len));
+        }
+        let step = len.div_ceil(self.workers).next_multiple_of(unit).max(unit);
+        self.run(len.div_ceil(step), &|worker, index| {
+            task(worker, index * step..len.min((index + 1) * step))
+        });
+    }
+}
+
+/// One thread's share of a [`Crew`].
+pub struct Worker<'a> {
+    /// Scratch memory that no other thread touches. It starts on a cache line and holds anything.
+    pub slot: Dst<'a>,
+    clock: Option<&'a PhaseClock>,
+    workers: usize,
+}
+
+impl Worker<'_> {
+    /// Runs `work`, and charges its time to `phase` if the caller asked for a profile.
+    pub fn timed<R>(&self, phase: Phase, work: impl FnOnce() -> R) -> R {
+        let start = self.clock.map(|clock| (clock, Instant::now()));
+        let result = work();
+        if let Some((clock, start)) = start {
+            clock.add(phase, start.elapsed(), self.workers);
+        }
+        result
+    }
+}

@@ -1,0 +1,189 @@
+//! Scratch memory: the caller's workspace first, and a process-wide cache for whatever does not fit.
+//!
+//! The cache is a few atomic pointers. A thread-local would keep the library from unloading, and a lock
+//! held during `fork` would hang the child.
+
+use crate::Error;
+use crate::simd::{Dst, PANEL};
+use std::alloc::{Layout, alloc_zeroed, dealloc};
+use std::ptr::{NonNull, null_mut};
+use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
+
+/// The scratch memory of a call, in floats.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Need {
+    /// Seen by all workers.
+    pub shared: usize,
+    /// Private to each worker.
+    pub slot: usize,
+    pub workers: usize,
+}
+
+impl Need {
+    /// Enough for either of two jobs.
+    pub fn max(self, other: Need) -> Need {
+        Need {
+            shared: self.shared.max(other.shared),
+            slot: self.slot.max(other.slot),
+            workers: self.workers.max(other.workers),
+        }
+    }
+
+    /// The length of a workspace that holds all of it at any alignment. Never zero.
+    pub fn floats(self) -> usize {
+        lines(self.slot).saturating_mul(self.workers).saturating_add(lines(self.shared)).saturating_add(PANEL)
+    }
+}
+
+fn lines(floats: usize) -> usize {
+    floats.saturating_add(PANEL - 1) / PANEL * PANEL
+}
+
+pub struct Scratch<'a> {
+    shared: Dst<'a>,
+    slot: usize,
+    pub(super) workers: usize,
+    /// The slots in the caller's workspace, and the others.
+    slots: [Dst<'a>; 2],
+    lease: Option<Block>,
+}
+
+impl<'a> Scratch<'a> {
+    pub fn new(need: Need, workspace: Option<&'a mut [f32]>) -> Result<Self, Error> {
+        let (shared, slot) = (lines(need.shared), lines(need.slot));
+        let workspace = workspace.unwrap_or_default();
+        let misalignment = workspace.as_ptr().align_offset(4 * PANEL).min(workspace.len());
+        let mut given = Dst::new(&mut workspace[misalignment..]);
+        let given_shared = (given.len() >= shared).then(|| given.take(shared));
+        let given_slots = given.len().checked_div(slot).unwrap_or(usize::MAX).min(need.workers);
+        let missing = (slot.saturating_mul(need.workers - given_slots))
+            .saturating_add(if given_shared.is_some() { 0 } else { shared });
+        let lease = if missing == 0 { None } else { Some(Block::lease(missing)?) };
+        let mut own = Dst::new(match &lease {
+            // SAFETY: the block is ours until `drop`, and spans of it are only lent for as long as `self`.
+            Some(block) => unsafe { std::slice::from_raw_parts_mut(block.floats(), missing) },
+            None => &mut [],
+        });
+        let shared = given_shared.unwrap_or_else(|| own.take(shared));
+        Ok(Self {
+            shared,
+            slot,
+            workers: need.workers,
+            slots: [given.part(0, given_slots * slot), own],
+            lease,
+        })
+    }
+
+    pub fn shared(&self) -> Dst<'_> {
+        self.shared
+    }
+
+    pub(super) fn slot(&self, worker: usize) -> Dst<'_> {
+        let ([given, own], offset) = (self.slots, worker * self.slot);
+        if offset < given.len() {
+            given.part(offset, self.slot)
+        } else {
+            own.part(offset - given.len(), self.slot)
+        }
+    }
+}
+
+impl Drop for Scratch<'_> {
+    fn drop(&mut self) {
+        if let Some(block) = self.lease.take() {
+            block.give_back();
+        }
+    }
+}
+
+static CACHE: [AtomicPtr<usize>; 16] = [const { AtomicPtr::new(null_mut()) }; 16];
+static CACHED_FLOATS: AtomicUsize = AtomicUsize::new(0);
+const MAX_CACHED_FLOATS: usize = (256 << 20) / 4;
+
+/// An allocation whose first cache line holds the number of floats that follow.
+struct Block(NonNull<usize>);
+
+// SAFETY: a shared `Block` only gives out its address and its capacity, which never change.
+unsafe impl Sync for Block {}
+
+impl Block {
+    fn layout(floats: usize) -> Option<Layout> {
+        Layout::from_size_align(floats.checked_add(PANEL)?.checked_mul(4)?, 4 * PANEL).ok()
+    }
+
+    fn lease(floats: usize) -> Result<Block, Error> {
+        // A block that is too small is freed, so the cache grows towards the largest need.
+        if let Some(block) = CACHE.iter().find_map(Block::take).filter(|block| block.capacity() >= floats) {
+            return Ok(block);
+        }
+        let layout = Block::layout(floats).ok_or(Error::OutOfMemory)?;
+        // SAFETY: the layout is at least a cache line long, and aligned for the capacity.
+        unsafe {
+            let start = NonNull::new(alloc_zeroed(layout)).ok_or(Error::OutOfMemory)?.cast();
+            start.write(floats);
+            Ok(Block(start))
+        }
+    }
+
+    fn take(entry: &AtomicPtr<usize>) -> Option<Block> {
+        let block = Block(NonNull::new(entry.swap(null_mut(), Ordering::Acquire))?);
+        CACHED_FLOATS.fetch_sub(block.capacity(), Ordering::Relaxed);
+        Some(block)
+    }
+
+    fn give_back(self) {
+        let capacity = self.capacity();
+        let store = |entry: &AtomicPtr<usize>| {
+            entry.compare_exchange(null_mut(), self.0.as_ptr(), Ordering::Release, Ordering::Relaxed).is_ok()
+        };
+        let cached = CACHED_FLOATS.fetch_add(capacity, Ordering::Relaxed) + capacity;
+        if cached <= MAX_CACHED_FLOATS && CACHE.iter().any(store) {
+            std::mem::forget(self);
+        } else {
+            CACHED_FLOATS.fetch_sub(capacity, Ordering::Relaxed);
+        }
+    }
+
+    fn capacity(&self) -> usize {
+        // SAFETY: `lease` wrote it.
+        unsafe { self.0.read() }
+    }
+
+    fn floats(&self) -> *mut f32 {
+        self.0.as_ptr().cast::<f32>().wrapping_add(PANEL)
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        if let Some(layout) = Block::layout(self.capacity()) {
+            // SAFETY: `lease` allocated it with this layout.
+            unsafe { dealloc(self.0.as_ptr().cast(), layout) }
+        }
+    }
+}
+
+/// Frees the blocks that no call is using.
+pub extern "C" fn release_cached_scratch() {
+    CACHE.iter().filter_map(Block::take).for_each(drop);
+}
+
+#[cfg(elf)]
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static RELEASE_ON_UNLOAD: extern "C" fn() = release_cached_scratch;
+
+#[test]
+fn slots_are_disjoint_wherever_they_come_from() {
+    let need = Need { shared: 40, slot: 20, workers: 3 };
+    for len in 0..=need.floats() {
+        let mut workspace = vec![0.0; len];
+        let scratch = Scratch::new(need, Some(&mut workspace)).unwrap();
+        assert!(len < need.floats() || scratch.lease.is_none());
+        let parts = [scratch.shared(), scratch.slot(0), scratch.slot(1), scratch.slot(2)];
+        parts.iter().enumerate().for_each(|(index, part)| part.fill(index as f32));
+        for (index, part) in parts.iter().enumerate() {
+            assert!(part.len() >= 20 && (0..part.len()).all(|at| part.get(at) == index as f32));
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! AVX2 with FMA and F16C: 16 registers of 8 floats.
+
+use super::Simd;
+use std::arch::x86_64::*;
+use std::ops::Range;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Avx2(());
+
+impl Avx2 {
+    pub fn detect() -> Option<Self> {
+        let present = is_x86_feature_detected!("avx2")
+            && is_x86_feature_detected!("fma")
+            && is_x86_feature_detected!("f16c");
+        present.then_some(Self(()))
+    }
+}
+
+/// The 8 values from `8 - n` on select the lanes from `n` on.
+static RAMP: [i32; 16] = [0, 0, 0, 0, 0, 0, 0, 0, -1, -1, -1, -1, -1, -1, -1, -1];
+
+impl Simd for Avx2 {
+    const LANES: usize = 8;
+    const TILE_VECTORS: usize = 2;
+    type Vector = __m256;
+    type Mask = __m256;
+    type Square = [__m256; 8];
+
+    #[inline(always)]
+    fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx2,fma,f16c")]
+        fn avx2<R>(kernel: impl FnOnce() -> R) -> R {
+            kernel()
+        }
+        // SAFETY: the token proves that the CPU has these features.
+        unsafe { avx2(kernel) }
+    }
+
+    intrinsics! {
+        fn splat(value: f32) -> __m256 { _mm256_set1_ps(value) }
+        fn add(a: __m256, b: __m256) -> __m256 { _mm256_add_ps(a, b) }
+        fn sub(a: __m256, b: __m256) -> __m256 { _mm256_sub_ps(a, b) }
+        fn mul(a: __m256, b: __m256) -> __m256 { _mm256_mul_ps(a, b) }
+        fn div(a: __m256, b: __m256) -> __m256 { _mm256_div_ps(a, b) }
+        fn mul_add(a: __m256, b: __m256, c: __m256) -> __m256 { _mm256_fmadd_ps(a, b, c) }
+        fn max(a: __m256, b: __m256) -> __m256 { _mm256_max_ps(a, b) }
+        fn max_or_nan(a: __m256, b: __m256) -> __m256 {
+            _mm256_or_ps(_mm256_max_ps(a, b), _mm256_cmp_ps::<_CMP_UNORD_Q>(a, b))
+        }
+        fn shift_into_exponent(a: __m256) -> __m256 {
+            _mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_castps_si256(a)))
+        }
+        fn greater(a: __m256, b: __m256) -> __m256 { _mm256_cmp_ps::<_CMP_GT_OQ>(a, b) }
+        fn equal(a: __m256, b: __m256) -> __m256 { _mm256_cmp_ps::<_CMP_EQ_OQ>(a, b) }
+        fn select(mask: __m256, set: __m256, clear: __m256) -> __m256 { _mm256_blendv_ps(clear, set, mask) }
+        fn evens(a: __m256, b: __m256) -> __m256 {
+            let pairs = _mm256_castps_pd(_mm256_shuffle_ps::<0b10_00_10_00>(a, b));
+            _mm256_castpd_ps(_mm256_permute4x64_pd::<0b11_01_10_00>(pairs))
+        }
+        fn odds(a: __m256, b: __m256) -> __m256 {
+            let pairs = _mm256_castps_pd(_mm256_shuffle_ps::<0b11_01_11_01>(a, b));
+            _mm256_castpd_ps(_mm256_permute4x64_pd::<0b11_01_10_00>(pairs))
+        }
+        fn sum(a: __m256) -> f32 {
+            let four = _mm_add_ps(_mm256_castps256_ps128(a), _mm256_extractf128_ps::<1>(a));
+            let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
+            _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
+        }
+        fn transpose(rows: [__m256; 8]) -> [__m256; 8] {
+            // Transpose the 4×4 blocks, then exchange the two off the diagonal.
+            let mut blocks = rows;
+            for i in [0, 4] {
+                let low = [_mm256_unpacklo_ps(rows[i], rows[i + 1]), _mm256_unpacklo_ps(rows[i + 2], rows[i + 3])];
+                let high = [_mm256_unpackhi_ps(rows[i], rows[i + 1]), _mm256_unpackhi_ps(rows[i + 2], rows[i + 3])];
+                blocks[i] = _mm256_shuffle_ps::<0x44>(low[0], low[1]);
+                blocks[i + 1] = _mm256_shuffle_ps::<0xEE>(low[0], low[1]);
+                blocks[i + 2] = _mm256_shuffle_ps::<0x44>(high[0], high[1]);
+                blocks[i + 3] = _mm256_shuffle_ps::<0xEE>(high[0], high[1]);
+            }
+            let mut columns = blocks;
+            for i in 0..4 {
+                columns[i] = _mm256_permute2f128_ps::<0x20>(blocks[i], blocks[i + 4]);
+                columns[i + 4] = _mm256_permute2f128_ps::<0x31>(blocks[i], blocks[i + 4]);
+            }
+            columns
+        }
+    }
+
+    /// A blend reads only the sign bit of its mask.
+    #[inline(always)]
+    fn sign_bit(self, a: __m256) -> __m256 {
+        a
+    }
+
+    #[inline(always)]
+    fn square(self, fill: __m256) -> [__m256; 8] {
+        [fill; 8]
+    }
+
+    #[inline(always)]
+    unsafe fn read(self, from: *const f32) -> __m256 {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { _mm256_loadu_ps(from) }
+    }
+
+    #[inline(always)]
+    unsafe fn read_halves(self, from: *const u16) -> __m256 {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { _mm256_cvtph_ps(_mm_loadu_si128(from.cast())) }
+    }
+
+    #[inline(always)]
+    unsafe fn write(self, to: *mut f32, value: __m256) {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { _mm256_storeu_ps(to, value) }
+    }
+
+    #[inline(always)]
+    unsafe fn read_lanes(self, from: *const f32, lanes: Range<usize>, fill: __m256) -> __m256 {
+        // SAFETY: both ends are at most 8, so the masks lie in `RAMP`. Masked lanes are not read.
+        unsafe {
+            let started = _mm256_loadu_si256(RAMP.as_ptr().add(8 - lanes.start).cast());
+            let ended = _mm256_loadu_si256(RAMP.as_ptr().add(8 - lanes.end).cast());
+            let mask = _mm256_andnot_si256(ended, started);
+            _mm256_or_ps(_mm256_maskload_ps(from, mask), _mm256_andnot_ps(_mm256_castsi256_ps(mask), fill))
+        }
+    }
+
+    /// In pieces of 4, 2 and 1, because a masked store is microcoded on AMD before Zen 4.
+    #[inline(always)]
+    unsafe fn write_first(self, mut to: *mut f32, count: usize, value: __m256) {
+        // SAFETY: the pieces add up to `count` floats.
+        unsafe {
+            let mut rest = _mm256_castps256_ps128(value);
+            if count & 4 != 0 {
+                _mm_storeu_ps(to, rest);
+                (to, rest) = (to.add(4), _mm256_extractf128_ps::<1>(value));
+            }
+            if count & 2 != 0 {
+                to.cast::<f64>().write_unaligned(_mm_cvtsd_f64(_mm_castps_pd(rest)));
+                (to, rest) = (to.add(2), _mm_movehl_ps(rest, rest));
+            }
+            if count & 1 != 0 {
+                _mm_store_ss(to, rest);
+            }
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! AVX-512F: 32 registers of 16 floats.
+
+use super::{Simd, avx2::Avx2};
+use std::arch::x86_64::*;
+use std::ops::Range;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Avx512(Avx2);
+
+impl Avx512 {
+    pub fn detect() -> Option<Self> {
+        let present = is_x86_feature_detected!("avx512f")
+            && is_x86_feature_detected!("avx512vl")
+            && is_x86_feature_detected!("avx512bw")
+            && is_x86_feature_detected!("avx512dq");
+        Avx2::detect().filter(|_| present).map(Self)
+    }
+
+    pub fn narrow(self) -> Avx2 {
+        self.0
+    }
+}
+
+#[inline(always)]
+fn first_lanes(count: usize) -> __mmask16 {
+    ((1u32 << count) - 1) as __mmask16
+}
+
+impl Simd for Avx512 {
+    const LANES: usize = 16;
+    const TILE_VECTORS: usize = 4;
+    type Vector = __m512;
+    type Mask = __mmask16;
+    type Square = [__m512; 16];
+
+    #[inline(always)]
+    fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx512f,avx512vl,avx512bw,avx512dq")]
+        fn avx512<R>(kernel: impl FnOnce() -> R) -> R {
+            kernel()
+        }
+        // SAFETY: the token proves that the CPU has these features.
+        unsafe { avx512(kernel) }
+    }
+
+    intrinsics! {
+        fn splat(value: f32) -> __m512 { _mm512_set1_ps(value) }
+        fn add(a: __m512, b: __m512) -> __m512 { _mm512_add_ps(a, b) }
+        fn sub(a: __m512, b: __m512) -> __m512 { _mm512_sub_ps(a, b) }
+        fn mul(a: __m512, b: __m512) -> __m512 { _mm512_mul_ps(a, b) }
+        fn div(a: __m512, b: __m512) -> __m512 { _mm512_div_ps(a, b) }
+        fn mul_add(a: __m512, b: __m512, c: __m512) -> __m512 { _mm512_fmadd_ps(a, b, c) }
+        fn max(a: __m512, b: __m512) -> __m512 { _mm512_max_ps(a, b) }
+        fn max_or_nan(a: __m512, b: __m512) -> __m512 {
+            _mm512_mask_max_ps(a, _mm512_cmp_ps_mask::<_CMP_ORD_Q>(a, a), a, b)
+        }
+        fn shift_into_exponent(a: __m512) -> __m512 {
+            _mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(a)))
+        }
+        fn greater(a: __m512, b: __m512) -> __mmask16 { _mm512_cmp_ps_mask::<_CMP_GT_OQ>(a, b) }
+        fn equal(a: __m512, b: __m512) -> __mmask16 { _mm512_cmp_ps_mask::<_CMP_EQ_OQ>(a, b) }
+        fn sign_bit(a: __m512) -> __mmask16 { _mm512_movepi32_mask(_mm512_castps_si512(a)) }
+        fn select(mask: __mmask16, set: __m512, clear: __m512) -> __m512 { _mm512_mask_blend_ps(mask, clear, set) }
+        fn evens(a: __m512, b: __m512) -> __m512 {
+            let lanes = _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30);
+            _mm512_permutex2var_ps(a, lanes, b)
+        }
+        fn odds(a: __m512, b: __m512) -> __m512 {
+            let lanes = _mm512_setr_epi32(1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31);
+            _mm512_permutex2var_ps(a, lanes, b)
+        }
+        fn sum(a: __m512) -> f32 { _mm512_reduce_add_ps(a) }
+        fn transpose(rows: [__m512; 16]) -> [__m512; 16] {
+            // Transpose the 4×4 blocks, then the 4×4 arrangement of blocks.
+            let mut blocks = rows;
+            for i in [0, 4, 8, 12] {
+                let low = [_mm512_unpacklo_ps(rows[i], rows[i + 1]), _mm512_unpacklo_ps(rows[i + 2], rows[i + 3])];
+                let high = [_mm512_unpackhi_ps(rows[i], rows[i + 1]), _mm512_unpackhi_ps(rows[i + 2], rows[i + 3])];
+                blocks[i] = _mm512_shuffle_ps::<0x44>(low[0], low[1]);
+                blocks[i + 1] = _mm512_shuffle_ps::<0xEE>(low[0], low[1]);
+                blocks[i + 2] = _mm512_shuffle_ps::<0x44>(high[0], high[1]);
+                blocks[i + 3] = _mm512_shuffle_ps::<0xEE>(high[0], high[1]);
+            }
+            let mut columns = blocks;
+            for i in 0..4 {
+                let (a, b, c, d) = (blocks[i], blocks[i + 4], blocks[i + 8], blocks[i + 12]);
+                let even = [_mm512_shuffle_f32x4::<0x88>(a, b), _mm512_shuffle_f32x4::<0x88>(c, d)];
+                let odd = [_mm512_shuffle_f32x4::<0xDD>(a, b), _mm512_shuffle_f32x4::<0xDD>(c, d)];
+                columns[i] = _mm512_shuffle_f32x4::<0x88>(even[0], even[1]);
+                columns[i + 4] = _mm512_shuffle_f32x4::<0x88>(odd[0], odd[1]);
+                columns[i + 8] = _mm512_shuffle_f32x4::<0xDD>(even[0], even[1]);
+                columns[i + 12] = _mm512_shuffle_f32x4::<0xDD>(odd[0], odd[1]);
+            }
+            columns
+        }
+    }
+
+    #[inline(always)]
+    fn square(self, fill: __m512) -> [__m512; 16] {
+        [fill; 16]
+    }
+
+    #[inline(always)]
+    unsafe fn read(self, from: *const f32) -> __m512 {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { _mm512_loadu_ps(from) }
+    }
+
+    #[inline(always)]
+    unsafe fn read_halves(self, from: *const u16) -> __m512 {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { _mm512_cvtph_ps(_mm256_loadu_si256(from.cast())) }
+    }
+
+    #[inline(always)]
+    unsafe fn write(self, to: *mut f32, value: __m512) {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { _mm512_storeu_ps(to, value) }
+    }
+
+    #[inline(always)]
+    unsafe fn read_lanes(self, from: *const f32, lanes: Range<usize>, fill: __m512) -> __m512 {
+        // SAFETY: masked lanes are not read.
+        unsafe { _mm512_mask_loadu_ps(fill, first_lanes(lanes.end) & !first_lanes(lanes.start), from) }
+    }
+
+    #[inline(always)]
+    unsafe fn write_first(self, to: *mut f32, count: usize, value: __m512) {
+        // SAFETY: masked lanes are not written.
+        unsafe { _mm512_mask_storeu_ps(to, first_lanes(count), value) }
+    }
+}

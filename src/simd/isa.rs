@@ -1,0 +1,113 @@
+//! Detects instruction sets and dispatches to them.
+
+use super::Simd;
+#[cfg(target_arch = "aarch64")]
+use super::neon::Neon;
+use super::portable::Portable;
+#[cfg(target_arch = "x86_64")]
+use super::{avx2::Avx2, avx512::Avx512, sse2::Sse2};
+use std::ffi::CStr;
+
+/// An instruction set that this CPU has.
+#[derive(Clone, Copy, Debug)]
+pub enum Isa {
+    #[cfg(target_arch = "x86_64")]
+    Avx512(Avx512),
+    #[cfg(target_arch = "x86_64")]
+    Avx2(Avx2),
+    #[cfg(target_arch = "x86_64")]
+    Sse2(Sse2),
+    #[cfg(target_arch = "aarch64")]
+    Neon(Neon),
+    Scalar(Portable<4>),
+    /// Exercises AVX-512's blocking and tails on any CPU.
+    #[cfg(test)]
+    Wide(Portable<16>),
+}
+
+/// Evaluates `$body` with `$simd` bound to the token of `$isa`, in a function compiled for it.
+macro_rules! dispatch {
+    ($isa:expr, $simd:ident => $body:expr) => {
+        match $isa {
+            #[cfg(target_arch = "x86_64")]
+            $crate::simd::Isa::Avx512($simd) => dispatch!(@enter $simd, $body),
+            #[cfg(target_arch = "x86_64")]
+            $crate::simd::Isa::Avx2($simd) => dispatch!(@enter $simd, $body),
+            #[cfg(target_arch = "x86_64")]
+            $crate::simd::Isa::Sse2($simd) => dispatch!(@enter $simd, $body),
+            #[cfg(target_arch = "aarch64")]
+            $crate::simd::Isa::Neon($simd) => dispatch!(@enter $simd, $body),
+            $crate::simd::Isa::Scalar($simd) => dispatch!(@enter $simd, $body),
+            #[cfg(test)]
+            $crate::simd::Isa::Wide($simd) => dispatch!(@enter $simd, $body),
+        }
+    };
+    (@enter $simd:ident, $body:expr) => {
+        $crate::simd::Simd::enter($simd, #[inline(always)] move || $body)
+    };
+}
+pub(crate) use dispatch;
+
+impl Isa {
+    pub const SCALAR: Isa = Isa::Scalar(Portable);
+
+    /// Every instruction set of this architecture by name, widest first; `None` where the CPU lacks it.
+    pub fn known() -> impl Iterator<Item = (&'static CStr, Option<Isa>)> {
+        [
+            #[cfg(target_arch = "x86_64")]
+            (c"avx512", Avx512::detect().map(Isa::Avx512)),
+            #[cfg(target_arch = "x86_64")]
+            (c"avx2", Avx2::detect().map(Isa::Avx2)),
+            #[cfg(target_arch = "x86_64")]
+            (c"sse2", Some(Isa::Sse2(Sse2))),
+            #[cfg(target_arch = "aarch64")]
+            (c"neon", Some(Isa::Neon(Neon))),
+            (c"scalar", Some(Isa::SCALAR)),
+        ]
+        .into_iter()
+    }
+
+    /// Everything that can run here.
+    #[cfg(test)]
+    pub fn testable() -> Vec<Isa> {
+        Isa::known().filter_map(|(_, isa)| isa).chain([Isa::Wide(Portable)]).collect()
+    }
+
+    /// An instruction set that wastes fewer lanes on rows of only `len` floats, or else this one.
+    pub fn fitting(self, len: usize) -> Isa {
+        match (self, len) {
+            #[cfg(target_arch = "x86_64")]
+            (Isa::Avx512(wide), ..=Avx2::LANES) => Isa::Avx2(wide.narrow()),
+            _ => self,
+        }
+    }
+
+    /// Floats in a vector.
+    pub fn lanes(self) -> usize {
+        self.shape().0
+    }
+
+    /// Floats across a GEMM register tile.
+    pub fn tile_columns(self) -> usize {
+        self.shape().0 * self.shape().1
+    }
+
+    fn shape(self) -> (usize, usize) {
+        fn of<S: Simd>(_: S) -> (usize, usize) {
+            (S::LANES, S::TILE_VECTORS)
+        }
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512(simd) => of(simd),
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx2(simd) => of(simd),
+            #[cfg(target_arch = "x86_64")]
+            Isa::Sse2(simd) => of(simd),
+            #[cfg(target_arch = "aarch64")]
+            Isa::Neon(simd) => of(simd),
+            Isa::Scalar(simd) => of(simd),
+            #[cfg(test)]
+            Isa::Wide(simd) => of(simd),
+        }
+    }
+}

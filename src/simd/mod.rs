@@ -1,0 +1,149 @@
+//! The vector operations that kernels are written over, and the instruction sets that supply them.
+//!
+//! Each instruction set is a zero-sized token that only detection creates, so holding one makes its
+//! intrinsics safe to call.
+
+/// Defines trait methods whose bodies are intrinsics of the token's instruction set.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+macro_rules! intrinsics {
+    ($(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty $body:block)*) => {$(
+        #[inline(always)]
+        fn $name(self, $($argument: $type),*) -> $result {
+            // SAFETY: the token proves that the CPU has these instructions, and none touches memory.
+            unsafe { $body }
+        }
+    )*};
+}
+
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
+mod isa;
+#[cfg(target_arch = "aarch64")]
+mod neon;
+mod portable;
+mod span;
+#[cfg(target_arch = "x86_64")]
+mod sse2;
+#[cfg(test)]
+mod tests;
+
+pub use isa::Isa;
+pub(crate) use isa::dispatch;
+pub use span::{Dst, Span, Src};
+
+use std::ops::{IndexMut, Range};
+
+/// Floats in the widest vector, and in a cache line. Packed operands come in panels this wide.
+pub const PANEL: usize = 16;
+
+/// One instruction set. Whatever calls these must inline into [`Simd::enter`], or each becomes a call.
+pub trait Simd: Copy {
+    /// Floats in a vector.
+    const LANES: usize;
+    /// Vectors across a GEMM register tile.
+    const TILE_VECTORS: usize;
+    type Vector: Copy;
+    type Mask: Copy;
+    /// `LANES` vectors.
+    type Square: IndexMut<usize, Output = Self::Vector>;
+
+    /// Runs `kernel`, which must be `#[inline(always)]`, in a function compiled for this instruction set.
+    fn enter<R>(self, kernel: impl FnOnce() -> R) -> R;
+
+    fn splat(self, value: f32) -> Self::Vector;
+    fn add(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn sub(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn mul(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn div(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// `a * b + c`, fused where the CPU can.
+    fn mul_add(self, a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector;
+    /// NaN where `b` is. A NaN in `a` may be lost.
+    fn max(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// NaN where either is.
+    fn max_or_nan(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// Shifts each lane's bits left by 23, which turns a biased exponent into a power of two.
+    fn shift_into_exponent(self, a: Self::Vector) -> Self::Vector;
+
+    fn greater(self, a: Self::Vector, b: Self::Vector) -> Self::Mask;
+    fn equal(self, a: Self::Vector, b: Self::Vector) -> Self::Mask;
+    fn sign_bit(self, a: Self::Vector) -> Self::Mask;
+    fn select(self, mask: Self::Mask, set: Self::Vector, clear: Self::Vector) -> Self::Vector;
+
+    /// Lanes 0, 2, 4, … of `a` followed by those of `b`.
+    fn evens(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// Lanes 1, 3, 5, … of `a` followed by those of `b`.
+    fn odds(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn sum(self, a: Self::Vector) -> f32;
+    fn square(self, fill: Self::Vector) -> Self::Square;
+    fn transpose(self, rows: Self::Square) -> Self::Square;
+
+    /// # Safety
+    /// `LANES` floats at `from` are readable.
+    unsafe fn read(self, from: *const f32) -> Self::Vector;
+    /// Converts IEEE halves. The result for exponent 31 is some value that is not finite.
+    ///
+    /// # Safety
+    /// `LANES` halves at `from` are readable.
+    unsafe fn read_halves(self, from: *const u16) -> Self::Vector;
+    /// # Safety
+    /// `LANES` floats at `to` are writable.
+    unsafe fn write(self, to: *mut f32, value: Self::Vector);
+
+    /// Reads the given lanes, and takes the others from `fill`.
+    ///
+    /// # Safety
+    /// Both ends of `lanes` are at most `LANES`, and `from + i` is readable for each `i` in it.
+    #[inline(always)]
+    unsafe fn read_lanes(self, from: *const f32, lanes: Range<usize>, fill: Self::Vector) -> Self::Vector {
+        let mut values = self.to_array(fill);
+        for lane in 0..Self::LANES {
+            if lanes.contains(&lane) {
+                // SAFETY: the caller vouches for this lane.
+                values[lane] = unsafe { from.wrapping_add(lane).read() };
+            }
+        }
+        self.vector_of(&values)
+    }
+
+    /// # Safety
+    /// `count` is below `LANES`, and that many floats at `to` are writable.
+    #[inline(always)]
+    unsafe fn write_first(self, to: *mut f32, count: usize, value: Self::Vector) {
+        let values = self.to_array(value);
+        for lane in 0..Self::LANES - 1 {
+            if lane < count {
+                // SAFETY: the caller vouches for this lane.
+                unsafe { to.add(lane).write(values[lane]) };
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn zero(self) -> Self::Vector {
+        self.splat(0.0)
+    }
+
+    /// `a * factor + c`.
+    #[inline(always)]
+    fn scale_add(self, a: Self::Vector, factor: f32, c: Self::Vector) -> Self::Vector {
+        self.mul_add(a, self.splat(factor), c)
+    }
+
+    /// The lanes, followed by zeros.
+    #[inline(always)]
+    fn to_array(self, a: Self::Vector) -> [f32; PANEL] {
+        let mut values = [0.0; PANEL];
+        // SAFETY: no vector is wider than a panel.
+        unsafe { self.write(values.as_mut_ptr(), a) };
+        values
+    }
+
+    /// The first `LANES` values.
+    #[inline(always)]
+    fn vector_of(self, values: &[f32; PANEL]) -> Self::Vector {
+        // SAFETY: no vector is wider than a panel.
+        unsafe { self.read(values.as_ptr()) }
+    }
+}

@@ -1,0 +1,70 @@
+//! NEON, which every AArch64 CPU has: 32 registers of 4 floats.
+
+use super::Simd;
+use std::arch::aarch64::*;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Neon;
+
+type V = float32x4_t;
+
+impl Simd for Neon {
+    const LANES: usize = 4;
+    const TILE_VECTORS: usize = 4;
+    type Vector = V;
+    type Mask = uint32x4_t;
+    type Square = [V; 4];
+
+    #[inline(never)]
+    fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
+        kernel()
+    }
+
+    intrinsics! {
+        fn splat(value: f32) -> V { vdupq_n_f32(value) }
+        fn add(a: V, b: V) -> V { vaddq_f32(a, b) }
+        fn sub(a: V, b: V) -> V { vsubq_f32(a, b) }
+        fn mul(a: V, b: V) -> V { vmulq_f32(a, b) }
+        fn div(a: V, b: V) -> V { vdivq_f32(a, b) }
+        fn mul_add(a: V, b: V, c: V) -> V { vfmaq_f32(c, a, b) }
+        fn scale_add(a: V, factor: f32, c: V) -> V { vfmaq_n_f32(c, a, factor) }
+        fn max(a: V, b: V) -> V { vmaxq_f32(a, b) }
+        fn max_or_nan(a: V, b: V) -> V { vmaxq_f32(a, b) }
+        fn shift_into_exponent(a: V) -> V { vreinterpretq_f32_u32(vshlq_n_u32::<23>(vreinterpretq_u32_f32(a))) }
+        fn greater(a: V, b: V) -> uint32x4_t { vcgtq_f32(a, b) }
+        fn equal(a: V, b: V) -> uint32x4_t { vceqq_f32(a, b) }
+        fn sign_bit(a: V) -> uint32x4_t { vcltzq_s32(vreinterpretq_s32_f32(a)) }
+        fn select(mask: uint32x4_t, set: V, clear: V) -> V { vbslq_f32(mask, set, clear) }
+        fn evens(a: V, b: V) -> V { vuzp1q_f32(a, b) }
+        fn odds(a: V, b: V) -> V { vuzp2q_f32(a, b) }
+        fn sum(a: V) -> f32 { vaddvq_f32(a) }
+        fn transpose(rows: [V; 4]) -> [V; 4] {
+            let [a, b, c, d] = rows;
+            let [e, f, g, h] = [vzip1q_f32(a, c), vzip1q_f32(b, d), vzip2q_f32(a, c), vzip2q_f32(b, d)];
+            [vzip1q_f32(e, f), vzip2q_f32(e, f), vzip1q_f32(g, h), vzip2q_f32(g, h)]
+        }
+    }
+
+    #[inline(always)]
+    fn square(self, fill: V) -> [V; 4] {
+        [fill; 4]
+    }
+
+    #[inline(always)]
+    unsafe fn read(self, from: *const f32) -> V {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { vld1q_f32(from) }
+    }
+
+    #[inline(always)]
+    unsafe fn read_halves(self, from: *const u16) -> V {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from))) }
+    }
+
+    #[inline(always)]
+    unsafe fn write(self, to: *mut f32, value: V) {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { vst1q_f32(to, value) }
+    }
+}

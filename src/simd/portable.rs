@@ -1,0 +1,100 @@
+//! Vectors as plain arrays, for any CPU.
+
+use super::Simd;
+use std::array::from_fn;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Portable<const N: usize>;
+
+/// Defines trait methods by what they compute in one lane.
+macro_rules! lanewise {
+    ($(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty $body:block)*) => {$(
+        // Inlining 16 scalar lanes into every kernel would triple the tests' build time.
+        #[cfg_attr(test, inline(never))]
+        #[cfg_attr(not(test), inline(always))]
+        fn $name(self, $($argument: [$type; N]),*) -> [$result; N] {
+            let mut result = [Default::default(); N];
+            for lane in 0..N {
+                $(let $argument = $argument[lane];)*
+                result[lane] = $body;
+            }
+            result
+        }
+    )*};
+}
+
+impl<const N: usize> Simd for Portable<N> {
+    const LANES: usize = N;
+    const TILE_VECTORS: usize = if N == 16 { 4 } else { 2 };
+    type Vector = [f32; N];
+    type Mask = [bool; N];
+    type Square = [[f32; N]; N];
+
+    #[inline(never)]
+    fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
+        kernel()
+    }
+
+    lanewise! {
+        fn add(a: f32, b: f32) -> f32 { a + b }
+        fn sub(a: f32, b: f32) -> f32 { a - b }
+        fn mul(a: f32, b: f32) -> f32 { a * b }
+        fn div(a: f32, b: f32) -> f32 { a / b }
+        fn mul_add(a: f32, b: f32, c: f32) -> f32 { a * b + c }
+        fn max(a: f32, b: f32) -> f32 { if a > b { a } else { b } }
+        fn max_or_nan(a: f32, b: f32) -> f32 { if a > b || a.is_nan() { a } else { b } }
+        fn shift_into_exponent(a: f32) -> f32 { f32::from_bits(a.to_bits() << 23) }
+        fn greater(a: f32, b: f32) -> bool { a > b }
+        fn equal(a: f32, b: f32) -> bool { a == b }
+        fn sign_bit(a: f32) -> bool { a.is_sign_negative() }
+        fn select(mask: bool, set: f32, clear: f32) -> f32 { if mask { set } else { clear } }
+    }
+
+    #[inline(always)]
+    fn splat(self, value: f32) -> [f32; N] {
+        [value; N]
+    }
+
+    #[inline]
+    fn evens(self, a: [f32; N], b: [f32; N]) -> [f32; N] {
+        from_fn(|lane| [a, b].as_flattened()[2 * lane])
+    }
+
+    #[inline]
+    fn odds(self, a: [f32; N], b: [f32; N]) -> [f32; N] {
+        from_fn(|lane| [a, b].as_flattened()[2 * lane + 1])
+    }
+
+    #[inline]
+    fn sum(self, a: [f32; N]) -> f32 {
+        a.iter().sum()
+    }
+
+    #[inline(always)]
+    fn square(self, fill: [f32; N]) -> Self::Square {
+        [fill; N]
+    }
+
+    #[inline]
+    fn transpose(self, rows: Self::Square) -> Self::Square {
+        from_fn(|column| from_fn(|row| rows[row][column]))
+    }
+
+    #[inline(always)]
+    unsafe fn read(self, from: *const f32) -> [f32; N] {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { from.cast::<[f32; N]>().read() }
+    }
+
+    #[inline]
+    unsafe fn read_halves(self, from: *const u16) -> [f32; N] {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { from.cast::<[u16; N]>().read() }.map(|bits| half::f16::from_bits(bits).to_f32_const())
+    }
+
+    #[inline(always)]
+    unsafe fn write(self, to: *mut f32, value: [f32; N]) {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { to.cast::<[f32; N]>().write(value) }
+    }
+}

@@ -1,0 +1,217 @@
+//! Bounds-checked views of memory for vector loads and stores.
+//!
+//! A [`Dst`] behaves like a slice of cells: it is `Copy`, and may alias a [`Src`]. So one kernel serves
+//! calls in place and out of place, and tasks can write interleaved parts of one tensor. No access can
+//! leave the borrowed slice. What the types cannot check is that parallel tasks write different
+//! elements: each layer derives its tasks from a partition of its output.
+
+use super::Simd;
+use std::marker::PhantomData;
+
+pub struct Span<'a, T, const WRITABLE: bool> {
+    start: *mut T,
+    len: usize,
+    borrow: PhantomData<&'a [T]>,
+}
+
+pub type Src<'a, T = f32> = Span<'a, T, false>;
+pub type Dst<'a, T = f32> = Span<'a, T, true>;
+
+impl<T, const W: bool> Clone for Span<'_, T, W> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+impl<T, const W: bool> Copy for Span<'_, T, W> {}
+
+// SAFETY: tasks that share a span write disjoint elements, and read none that another task writes.
+unsafe impl<T: Send + Sync, const W: bool> Sync for Span<'_, T, W> {}
+
+impl<'a, T> Src<'a, T> {
+    pub fn new(slice: &'a [T]) -> Self {
+        Self { start: slice.as_ptr().cast_mut(), len: slice.len(), borrow: PhantomData }
+    }
+}
+
+impl<'a, T: Copy> Dst<'a, T> {
+    pub fn new(slice: &'a mut [T]) -> Self {
+        Self { start: slice.as_mut_ptr(), len: slice.len(), borrow: PhantomData }
+    }
+
+    #[inline(always)]
+    pub fn src(self) -> Src<'a, T> {
+        Span { start: self.start, len: self.len, borrow: PhantomData }
+    }
+
+    #[inline(always)]
+    pub fn set(self, index: usize, value: T) {
+        // SAFETY: `part` checks the element.
+        unsafe { self.part(index, 1).start.write(value) }
+    }
+
+    #[inline(always)]
+    pub fn fill(self, value: T) {
+        for index in 0..self.len {
+            self.set(index, value);
+        }
+    }
+
+    /// Overwrites the first `from.len()` elements.
+    #[inline(always)]
+    pub fn copy_from(self, from: Src<T>) {
+        // SAFETY: `part` checks the length, and the copy allows overlap.
+        unsafe { self.part(0, from.len).start.copy_from(from.start, from.len) }
+    }
+}
+
+impl<'a, T: Copy, const W: bool> Span<'a, T, W> {
+    #[inline(always)]
+    pub fn len(self) -> usize {
+        self.len
+    }
+
+    #[inline(always)]
+    pub fn part(self, offset: usize, len: usize) -> Self {
+        assert!(offset <= self.len && len <= self.len - offset);
+        Self { start: self.start.wrapping_add(offset), len, ..self }
+    }
+
+    #[inline(always)]
+    pub fn skip(self, offset: usize) -> Self {
+        self.part(offset, self.len.wrapping_sub(offset))
+    }
+
+    /// Cuts `len` elements off the front, and returns them.
+    pub fn take(&mut self, len: usize) -> Self {
+        let front = self.part(0, len);
+        *self = self.skip(len);
+        front
+    }
+
+    #[inline(always)]
+    pub fn get(self, index: usize) -> T {
+        // SAFETY: `part` checks the element.
+        unsafe { self.part(index, 1).start.read() }
+    }
+
+    /// Hints that the element will be read soon. Any index is allowed.
+    #[inline(always)]
+    pub fn prefetch(self, index: usize) {
+        let _address = self.start.wrapping_add(index);
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch never faults.
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_address.cast());
+        }
+    }
+
+    /// Rows of `width` elements at `origin + Σ index · stride`, for axes given as `(count, stride)`.
+    /// The extremes are checked here, so that loops over the grid need no further checks.
+    #[inline(always)]
+    pub fn grid<const D: usize>(
+        self,
+        origin: usize,
+        axes: [(usize, isize); D],
+        width: usize,
+    ) -> Grid<'a, T, W, D> {
+        let (mut before, mut after, mut empty) = (0u128, width as u128, false);
+        for axis in 0..D {
+            let (count, stride) = axes[axis];
+            let reach = count.wrapping_sub(1) as u128 * stride.unsigned_abs() as u128;
+            let reach = if reach >> 64 == 0 { reach } else { u64::MAX.into() };
+            *(if stride < 0 { &mut before } else { &mut after }) += reach;
+            empty |= count == 0;
+        }
+        assert!(empty || (before <= origin as u128 && origin as u128 + after <= self.len as u128));
+        Grid { first: Self { start: self.start.wrapping_add(origin), len: width, ..self }, axes }
+    }
+
+    /// A [`grid`](Self::grid) that starts at the first element and runs forwards.
+    #[inline(always)]
+    pub fn rows<const D: usize>(self, axes: [(usize, usize); D], width: usize) -> Grid<'a, T, W, D> {
+        let (mut signed, mut end, mut overflow, mut empty) = ([(0, 0); D], width, false, false);
+        for axis in 0..D {
+            let (count, stride) = axes[axis];
+            let (reach, wrapped) = count.wrapping_sub(1).overflowing_mul(stride);
+            (end, overflow, empty) = (end.saturating_add(reach), overflow | wrapped, empty | (count == 0));
+            signed[axis] = (count, stride as isize);
+        }
+        assert!(empty || (!overflow && end <= self.len));
+        Grid { first: Self { len: width, ..self }, axes: signed }
+    }
+}
+
+/// See [`Span::grid`].
+#[derive(Clone, Copy)]
+pub struct Grid<'a, T, const W: bool, const D: usize> {
+    first: Span<'a, T, W>,
+    axes: [(usize, isize); D],
+}
+
+impl<'a, T, const W: bool, const D: usize> Grid<'a, T, W, D> {
+    #[inline(always)]
+    pub fn at(&self, index: [usize; D]) -> Span<'a, T, W> {
+        let mut start = self.first.start;
+        for axis in 0..D {
+            assert!(index[axis] < self.axes[axis].0);
+            start = start.wrapping_offset((index[axis] as isize).wrapping_mul(self.axes[axis].1));
+        }
+        Span { start, ..self.first }
+    }
+}
+
+impl<const W: bool> Span<'_, f32, W> {
+    #[inline(always)]
+    pub fn load<S: Simd>(self, simd: S, index: usize) -> S::Vector {
+        // SAFETY: `part` checks the vector.
+        unsafe { simd.read(self.part(index, S::LANES).start) }
+    }
+
+    /// The vector at `index`, with `fill` in the lanes that fall outside the span on either side.
+    #[inline(always)]
+    pub fn load_clipped<S: Simd>(self, simd: S, index: isize, fill: S::Vector) -> S::Vector {
+        let first = index.saturating_neg().clamp(0, S::LANES as isize) as usize;
+        let end = (self.len as isize).saturating_sub(index).clamp(0, S::LANES as isize) as usize;
+        // SAFETY: `index + lane` is in `0..len` for exactly these lanes.
+        unsafe { simd.read_lanes(self.start.wrapping_offset(index), first..end, fill) }
+    }
+
+    /// As [`load_clipped`](Self::load_clipped), but faster where most vectors lie inside.
+    #[inline(always)]
+    pub fn load_or<S: Simd>(self, simd: S, index: isize, fill: S::Vector) -> S::Vector {
+        if (index as usize) < self.len.saturating_sub(S::LANES - 1) {
+            // SAFETY: the whole vector lies inside.
+            unsafe { simd.read(self.start.offset(index)) }
+        } else {
+            self.load_clipped(simd, index, fill)
+        }
+    }
+}
+
+impl Dst<'_> {
+    #[inline(always)]
+    pub fn store<S: Simd>(self, simd: S, index: usize, value: S::Vector) {
+        // SAFETY: `part` checks the vector.
+        unsafe { simd.write(self.part(index, S::LANES).start, value) }
+    }
+
+    /// Stores the lanes that fall inside the span.
+    #[inline(always)]
+    pub fn store_clipped<S: Simd>(self, simd: S, index: usize, value: S::Vector) {
+        let rest = self.skip(index);
+        if rest.len >= S::LANES {
+            rest.store(simd, 0, value);
+        } else {
+            // SAFETY: exactly the rest of the span is written.
+            unsafe { simd.write_first(rest.start, rest.len, value) }
+        }
+    }
+}
+
+impl Src<'_, u16> {
+    #[inline(always)]
+    pub fn load_halves<S: Simd>(self, simd: S, index: usize) -> S::Vector {
+        // SAFETY: `part` checks the vector.
+        unsafe { simd.read_halves(self.part(index, S::LANES).start) }
+    }
+}

@@ -1,0 +1,143 @@
+use super::*;
+use crate::{Padding, Pooling, Pooling2d, PoolingKind, Size};
+
+/// The output and the input's gradient, by the definition.
+fn exact(layer: &Pooling2d, size: Size, input: &[f32], grads: &[f32]) -> (Vec<f64>, Vec<f64>) {
+    let Pooling2d { input_size: image, input_padding: padding, pooling_size: window, stride, kind, .. } =
+        *layer;
+    let (mut output, mut gradient) = (Vec::new(), vec![0.0; input.len()]);
+    for (index, &grad) in grads.iter().enumerate() {
+        let (plane, y, x) =
+            (index / (size.height * size.width), index / size.width % size.height, index % size.width);
+        let inside = |first: usize, len: usize, before: usize, side: usize| {
+            (first..first + len).map(move |at| at.wrapping_sub(before)).filter(move |&at| at < side)
+        };
+        let members: Vec<usize> = inside(y * stride.height, window.height, padding.top, image.height)
+            .flat_map(|row| {
+                inside(x * stride.width, window.width, padding.left, image.width)
+                    .map(move |column| (plane * image.height + row) * image.width + column)
+            })
+            .collect();
+        if kind == PoolingKind::Max {
+            let beats = |next: f32, best: f32| !best.is_nan() && (next.is_nan() || next > best);
+            let winner = members
+                .into_iter()
+                .reduce(|best, next| if beats(input[next], input[best]) { next } else { best });
+            output.push(winner.map_or(f64::NEG_INFINITY, |at| input[at].into()));
+            winner.into_iter().for_each(|at| gradient[at] += f64::from(grad));
+        } else {
+            let divisor = if kind == PoolingKind::Average {
+                members.len().max(1)
+            } else {
+                window.width * window.height
+            } as f64;
+            output.push(members.iter().map(|&at| f64::from(input[at])).sum::<f64>() / divisor);
+            members.into_iter().for_each(|at| gradient[at] += f64::from(grad) / divisor);
+        }
+    }
+    (output, gradient)
+}
+
+fn check(layer: &Pooling2d, pooling: &Pooling, size: Size) {
+    assert_eq!(pooling.output_size(), size);
+    let (planes, is_max) = (layer.batch_size * layer.channels, layer.kind == PoolingKind::Max);
+    let (mut input, grads) = (
+        uniform(planes * layer.input_size.width * layer.input_size.height, 1),
+        uniform(planes * size.width * size.height, 2),
+    );
+    if is_max {
+        // Ties, NaN and −∞.
+        input.iter_mut().for_each(|x| {
+            *x = if *x > 0.98 {
+                f32::NAN
+            } else if *x < -0.8 {
+                f32::NEG_INFINITY
+            } else {
+                (*x * 8.0).round() + 0.5
+            }
+        });
+    }
+    let (output, gradient) = exact(layer, size, &input, &grads);
+    for context in contexts() {
+        let y = on_any_threads(&context, |context| {
+            filled(grads.len(), |result| pooling.output(context, &input, result))
+        });
+        let dx = on_any_threads(&context, |context| {
+            filled(input.len(), |result| {
+                pooling.input_gradient(context, &grads, is_max.then_some(&input), result)
+            })
+        });
+        assert!(error(&y, &output) <= 1e-6 && error(&dx, &gradient) <= 3e-6, "{:?}", context.isa);
+        if is_max {
+            assert!(same_bits(&y, &output.iter().map(|&value| value as f32).collect::<Vec<_>>()));
+        } else {
+            assert_adjoint(&y, &grads, &input, &dx);
+        }
+    }
+}
+
+fn layers() -> impl Strategy<Value = Pooling2d> {
+    let size = |largest: usize| (1..=largest, 1..=largest).prop_map(|(width, height)| Size { width, height });
+    let kind =
+        prop::sample::select(vec![PoolingKind::Max, PoolingKind::Average, PoolingKind::AverageWithPadding]);
+    let steps = prop_oneof![(size(3), size(2)), (size(9), size(6))];
+    (1..3usize, 1..20usize, size(70), [0..4usize, 0..4, 0..4, 0..4], steps, kind).prop_map(
+        |(batch_size, channels, input_size, [top, right, bottom, left], (pooling_size, stride), kind)| {
+            Pooling2d {
+                batch_size,
+                channels,
+                input_size,
+                input_padding: Padding { top, right, bottom, left },
+                pooling_size,
+                stride,
+                kind,
+            }
+        },
+    )
+}
+
+fn output_size(layer: &Pooling2d, divide: fn(usize, usize) -> usize) -> Size {
+    let Pooling2d { input_size: image, input_padding: padding, pooling_size: window, stride, .. } = *layer;
+    Size {
+        width: divide(
+            (padding.left + image.width + padding.right).saturating_sub(window.width),
+            stride.width,
+        ) + 1,
+        height: divide(
+            (padding.top + image.height + padding.bottom).saturating_sub(window.height),
+            stride.height,
+        ) + 1,
+    }
+}
+
+#[test]
+fn any_window_matches_the_reference() {
+    for_random(150, layers(), |layer| {
+        let (Pooling2d { input_size: image, pooling_size: window, .. }, none) = (layer, Padding::uniform(0));
+        let fitting = Pooling2d {
+            pooling_size: Size {
+                width: window.width.min(image.width),
+                height: window.height.min(image.height),
+            },
+            ..layer
+        };
+        for layer in [fitting, Pooling2d { pooling_size: image, input_padding: none, ..layer }] {
+            check(&layer, &Pooling::new(&layer).unwrap(), output_size(&layer, |room, stride| room / stride));
+        }
+    });
+}
+
+#[test]
+fn rounding_up_matches_the_reference() {
+    for_random(150, layers(), |layer| {
+        let (
+            Pooling2d { pooling_size: Size { width, height }, stride, .. },
+            Padding { top, right, bottom, left },
+        ) = (layer, layer.input_padding);
+        let input_padding =
+            Padding { top: top % height, right: right % width, bottom: bottom % height, left: left % width };
+        let stride = Size { width: stride.width.min(width), height: stride.height.min(height) };
+        let layer = Pooling2d { stride, input_padding, kind: PoolingKind::Max, ..layer };
+        check(&layer, &Pooling::rounding_up(&layer).unwrap(), output_size(&layer, usize::div_ceil));
+    });
+}
