@@ -13,6 +13,7 @@ pub struct Candidate {
     /// Runs that method.
     pub convolution: Convolution,
     /// The planner's estimate.
+    #[cfg_attr(not(feature = "internals"), expect(dead_code))]
     pub cycles: f64,
 }
 
@@ -63,4 +64,14 @@ pub fn plan_summary(
     let job = first_job(convolution, context, pass)?;
     let (tasks, workers) = job.tasks(context);
     Some((job.method.to_string(), tasks, workers))
+}
+
+/// The seconds that `call` spends on the input, the kernel, the output and the multiplication.
+#[cfg(feature = "internals")]
+pub fn phases(context: &Context, call: impl FnOnce(&Context)) -> [f64; 4] {
+    use crate::runtime::{Phase, PhaseClock};
+    let (clock, mut context) = (PhaseClock::default(), *context);
+    context.clock = Some(&clock);
+    call(&context);
+    [Phase::Input, Phase::Kernel, Phase::Output, Phase::Multiply].map(|phase| clock.seconds(phase))
 }

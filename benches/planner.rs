@@ -1,0 +1,122 @@
+//! Times every candidate of `auto` beside the planner's choice, on the convolutions of the race.
+//!
+//! `cargo bench --features internals --bench planner -- [LABEL] [METHOD]` keeps the layers and the methods
+//! whose names contain those words. `LAYERS=file` reads other layers.
+
+mod timing;
+
+use nnpack::internals::{all_candidates, phases, plan_summary};
+use nnpack::{Activation, Algorithm, Context, Conv2d, Convolution, Kernel, Padding, Pass, Size, ThreadPool};
+use timing::{Aligned, best_seconds};
+
+/// Only ever planned for, never run.
+struct SixteenThreads;
+
+impl ThreadPool for SixteenThreads {
+    fn threads(&self) -> usize {
+        16
+    }
+
+    fn run(&self, count: usize, job: &(dyn Fn(usize) + Sync)) {
+        (0..count).for_each(job);
+    }
+}
+
+/// A number, or `HEIGHTxWIDTH`.
+fn size(word: &str) -> Option<Size> {
+    let (height, width) = word.split_once('x').unwrap_or((word, word));
+    Some(Size { width: width.parse().ok()?, height: height.parse().ok()? })
+}
+
+fn parse_layer(words: &[&str]) -> Option<Conv2d> {
+    let number = |index: usize| words.get(index).map_or(Some(1), |word| word.parse().ok());
+    let padding = size(words.get(7)?)?;
+    Some(Conv2d {
+        batch_size: number(0)?,
+        input_channels: number(1)?,
+        output_channels: number(2)?,
+        groups: number(8)?,
+        input_size: Size { height: number(3)?, width: number(4)? },
+        input_padding: Padding { top: padding.height, bottom: padding.height, left: padding.width, right: padding.width },
+        kernel_size: size(words[5])?,
+        stride: size(words[6])?,
+        dilation: Size::square(number(9)?),
+    })
+}
+
+/// The best time of a pass, and the share of each phase in one more call.
+fn measure(layer: &Conv2d, convolution: &Convolution, pass: Pass) -> (f64, [f64; 4]) {
+    let (context, area) = (Context::default(), |size: Size| size.width * size.height);
+    let mut input = Aligned::random(layer.batch_size * layer.input_channels * area(layer.input_size));
+    let mut kernel = Aligned::random(layer.output_channels * layer.input_channels / layer.groups * area(layer.kernel_size));
+    let mut output = Aligned::random(layer.batch_size * layer.output_channels * area(convolution.output_size()));
+    let mut workspace = Aligned::random(convolution.workspace_len(&context, pass).unwrap());
+    let mut precomputed = Aligned::random(convolution.precomputed_len(&context).unwrap());
+    convolution.precompute(&context, &kernel, &mut precomputed).unwrap();
+    let mut call = |context: &Context| {
+        let workspace = Some(&mut workspace[..]);
+        match pass {
+            Pass::InputGradient => convolution.input_gradient(context, &output, &kernel, &mut input, workspace),
+            Pass::KernelGradient => convolution.kernel_gradient(context, &input, &output, &mut kernel, None, workspace),
+            Pass::PrecomputedOutput => convolution.output(context, &input, Kernel::Precomputed(&precomputed), None, &mut output, workspace),
+            _ => convolution.output(context, &input, Kernel::Raw(&kernel), None, &mut output, workspace),
+        }
+        .unwrap();
+    };
+    (best_seconds(|| call(&context)), phases(&context, call))
+}
+
+/// Prints one layer, and returns the choice's time over the best candidate's.
+fn report(label: &str, layer: &Conv2d, pass: Pass, method: &str) -> f64 {
+    let (context, convolution) = (Context::default(), Convolution::new(layer, Algorithm::Auto, Activation::Identity).unwrap());
+    let (chosen, ..) = plan_summary(&convolution, &context, pass).unwrap();
+    let (_, tasks, workers) = plan_summary(&convolution, &Context::with_pool(&SixteenThreads), pass).unwrap();
+    println!("{label}: {tasks} tasks for {workers} of 16 threads");
+    let candidates = all_candidates(&convolution, &context, pass);
+    let lowest = candidates.iter().map(|candidate| candidate.cycles).fold(f64::INFINITY, f64::min);
+    let (mut best, mut ours) = (f64::INFINITY, f64::NAN);
+    for candidate in candidates {
+        let is_chosen = candidate.name == chosen;
+        // Some would take seconds.
+        if !is_chosen && (!candidate.name.contains(method) || candidate.cycles > 4.0 * lowest) {
+            continue;
+        }
+        let (seconds, shares) = measure(layer, &candidate.convolution, pass);
+        let [input, kernel, output, multiply] = shares.map(|share| 100.0 * share / shares.iter().sum::<f64>());
+        println!(
+            "  {} {:22} {:9.1} us {:9.0} kcycles estimated | input {input:2.0}% kernel {kernel:2.0}% output {output:2.0}% multiply {multiply:2.0}%",
+            if is_chosen { '*' } else { ' ' },
+            candidate.name,
+            seconds * 1e6,
+            candidate.cycles / 1e3,
+        );
+        (best, ours) = (best.min(seconds), if is_chosen { seconds } else { ours });
+    }
+    ours / best
+}
+
+fn main() {
+    let mut filters = std::env::args().skip(1).filter(|argument| !argument.starts_with("--"));
+    let (wanted, method) = (filters.next().unwrap_or_default(), filters.next().unwrap_or_default());
+    let path = std::env::var("LAYERS").unwrap_or(concat!(env!("CARGO_MANIFEST_DIR"), "/benches/race/layers.txt").into());
+    let mut ratios = Vec::new();
+    for line in std::fs::read_to_string(path).unwrap().lines().filter(|line| !line.starts_with('#')) {
+        let words: Vec<&str> = line.split_whitespace().collect();
+        for operation in words.get(1).into_iter().flat_map(|list| list.split(',')) {
+            let pass = match operation {
+                "compute" | "forward" => Pass::Output,
+                "reuse" => Pass::PrecomputedOutput,
+                "dgrad" => Pass::InputGradient,
+                "wgrad" => Pass::KernelGradient,
+                _ => continue,
+            };
+            let label = format!("{operation}/{}", words[0]);
+            if wanted.split('|').any(|part| label.contains(part)) {
+                ratios.push(report(&label, &parse_layer(&words[2..]).expect("a line is malformed"), pass, &method));
+            }
+        }
+    }
+    let close = ratios.iter().filter(|&&ratio| ratio <= 1.1).count();
+    let worst = ratios.iter().copied().fold(1.0, f64::max);
+    println!("the choice is within 10% of the best on {close} of {} layers, and at worst takes {worst:.2} times as long", ratios.len());
+}

@@ -1,0 +1,60 @@
+/* Usage: allocation SCENARIO. When the library may allocate, and what happens if it cannot. */
+#include "convolution_case.h"
+#include <errno.h>
+#include <sys/resource.h>
+
+/* These replace glibc's, to count the calls. */
+static size_t allocations;
+void *__libc_malloc(size_t), *__libc_calloc(size_t, size_t), *__libc_memalign(size_t, size_t);
+static void* counted(void* memory) {
+    __atomic_add_fetch(&allocations, 1, __ATOMIC_SEQ_CST);
+    return memory;
+}
+void* malloc(size_t size) { return counted(__libc_malloc(size)); }
+void* calloc(size_t count, size_t size) { return counted(__libc_calloc(count, size)); }
+int posix_memalign(void** memory, size_t alignment, size_t size) {
+    return (*memory = counted(__libc_memalign(alignment, size))) ? 0 : ENOMEM;
+}
+
+static struct convolution_case c;
+static float* result;
+static pthreadpool_t pool;
+
+static enum nnp_status run(int pass, void* workspace, size_t* size) {
+    if (pass == 0) return nnp_conv2d_output(&c.layer, COMPUTE, c.input, c.kernel, c.bias, result, workspace, size, IDENTITY, NULL, pool);
+    if (pass == 1) return nnp_conv2d_input_gradient(&c.layer, c.grad_output, c.kernel, result, workspace, size, pool);
+    return nnp_conv2d_kernel_gradient(&c.layer, c.input, c.grad_output, result, NULL, workspace, size, pool);
+}
+
+static void start_worker(void* unused, size_t index) { (void)unused, (void)index; }
+
+int main(int argc, char** argv) {
+    CHECK(argc == 2);
+    c = make_case(square_layer(2, 64, 64, 28, 3, 1));
+    result = result_array(c.output_count);
+    OK(nnp_initialize());
+    if (!strcmp(argv[1], "exhausted")) {
+        struct rlimit limit, none;
+        CHECK(getrlimit(RLIMIT_AS, &limit) == 0);
+        none = limit, none.rlim_cur = 0;
+        CHECK(setrlimit(RLIMIT_AS, &none) == 0);
+        for (int pass = 0; pass < 3; pass++) CHECK(run(pass, NULL, NULL) == nnp_status_out_of_memory && is_untouched(result, c.output_count));
+        CHECK(setrlimit(RLIMIT_AS, &limit) == 0);
+        OK(run(0, NULL, NULL));
+        CHECK(is_close(result, c.output, c.output_count, 3e-5));
+        return 0;
+    }
+    pool = pthreadpool_create(3);
+    pthreadpool_compute_1d(pool, start_worker, NULL, 3);
+    for (int pass = 0; pass < 3; pass++) {
+        size_t size, before = allocations;
+        bool own = !strcmp(argv[1], "none-with-workspace");
+        OK(run(pass, NULL, own ? &size : NULL));
+        CHECK(own || allocations > before);
+        before = allocations;
+        OK(own ? run(pass, guarded(size), &size) : run(pass, NULL, NULL));
+        CHECK(allocations == before);
+        OK(nnp_deinitialize());
+    }
+    return 0;
+}

@@ -1,0 +1,1 @@
+../../src/runtime/float_mode.rs
