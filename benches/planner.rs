@@ -7,7 +7,7 @@ mod timing;
 
 use nnpack::internals::{all_candidates, phases, plan_summary};
 use nnpack::{Activation, Algorithm, Context, Conv2d, Convolution, Kernel, Padding, Pass, Size, ThreadPool};
-use timing::{Aligned, best_seconds};
+use timing::{Aligned, compare};
 
 /// Only ever planned for, never run.
 struct SixteenThreads;
@@ -37,68 +37,96 @@ fn parse_layer(words: &[&str]) -> Option<Conv2d> {
         output_channels: number(2)?,
         groups: number(8)?,
         input_size: Size { height: number(3)?, width: number(4)? },
-        input_padding: Padding { top: padding.height, bottom: padding.height, left: padding.width, right: padding.width },
+        input_padding: Padding {
+            top: padding.height,
+            bottom: padding.height,
+            left: padding.width,
+            right: padding.width,
+        },
         kernel_size: size(words[5])?,
         stride: size(words[6])?,
         dilation: Size::square(number(9)?),
     })
 }
 
-/// The best time of a pass, and the share of each phase in one more call.
-fn measure(layer: &Conv2d, convolution: &Convolution, pass: Pass) -> (f64, [f64; 4]) {
-    let (context, area) = (Context::default(), |size: Size| size.width * size.height);
-    let mut input = Aligned::random(layer.batch_size * layer.input_channels * area(layer.input_size));
-    let mut kernel = Aligned::random(layer.output_channels * layer.input_channels / layer.groups * area(layer.kernel_size));
-    let mut output = Aligned::random(layer.batch_size * layer.output_channels * area(convolution.output_size()));
+struct Tensors {
+    input: Aligned,
+    kernel: Aligned,
+    output: Aligned,
+}
+
+/// Prepares a pass. The result runs it.
+fn prepare(
+    convolution: Convolution,
+    pass: Pass,
+    kernel: &[f32],
+) -> impl FnMut(&Context, &mut Tensors) + use<> {
+    let context = Context::default();
     let mut workspace = Aligned::random(convolution.workspace_len(&context, pass).unwrap());
     let mut precomputed = Aligned::random(convolution.precomputed_len(&context).unwrap());
-    convolution.precompute(&context, &kernel, &mut precomputed).unwrap();
-    let mut call = |context: &Context| {
+    convolution.precompute(&context, kernel, &mut precomputed).unwrap();
+    move |context, Tensors { input, kernel, output }| {
         let workspace = Some(&mut workspace[..]);
         match pass {
-            Pass::InputGradient => convolution.input_gradient(context, &output, &kernel, &mut input, workspace),
-            Pass::KernelGradient => convolution.kernel_gradient(context, &input, &output, &mut kernel, None, workspace),
-            Pass::PrecomputedOutput => convolution.output(context, &input, Kernel::Precomputed(&precomputed), None, &mut output, workspace),
-            _ => convolution.output(context, &input, Kernel::Raw(&kernel), None, &mut output, workspace),
+            Pass::InputGradient => convolution.input_gradient(context, output, kernel, input, workspace),
+            Pass::KernelGradient => {
+                convolution.kernel_gradient(context, input, output, kernel, None, workspace)
+            }
+            Pass::PrecomputedOutput => {
+                convolution.output(context, input, Kernel::Precomputed(&precomputed), None, output, workspace)
+            }
+            _ => convolution.output(context, input, Kernel::Raw(kernel), None, output, workspace),
         }
         .unwrap();
-    };
-    (best_seconds(|| call(&context)), phases(&context, call))
+    }
 }
 
 /// Prints one layer, and returns the choice's time over the best candidate's.
 fn report(label: &str, layer: &Conv2d, pass: Pass, method: &str) -> f64 {
-    let (context, convolution) = (Context::default(), Convolution::new(layer, Algorithm::Auto, Activation::Identity).unwrap());
+    let (context, convolution) =
+        (Context::default(), Convolution::new(layer, Algorithm::Auto, Activation::Identity).unwrap());
     let (chosen, ..) = plan_summary(&convolution, &context, pass).unwrap();
     let (_, tasks, workers) = plan_summary(&convolution, &Context::with_pool(&SixteenThreads), pass).unwrap();
     println!("{label}: {tasks} tasks for {workers} of 16 threads");
-    let candidates = all_candidates(&convolution, &context, pass);
+    let area = |size: Size| size.width * size.height;
+    let mut tensors = Tensors {
+        input: Aligned::random(layer.batch_size * layer.input_channels * area(layer.input_size)),
+        kernel: Aligned::random(
+            layer.output_channels * layer.input_channels / layer.groups * area(layer.kernel_size),
+        ),
+        output: Aligned::random(layer.batch_size * layer.output_channels * area(convolution.output_size())),
+    };
+    let mut candidates = all_candidates(&convolution, &context, pass);
     let lowest = candidates.iter().map(|candidate| candidate.cycles).fold(f64::INFINITY, f64::min);
-    let (mut best, mut ours) = (f64::INFINITY, f64::NAN);
-    for candidate in candidates {
-        let is_chosen = candidate.name == chosen;
-        // Some would take seconds.
-        if !is_chosen && (!candidate.name.contains(method) || candidate.cycles > 4.0 * lowest) {
-            continue;
-        }
-        let (seconds, shares) = measure(layer, &candidate.convolution, pass);
-        let [input, kernel, output, multiply] = shares.map(|share| 100.0 * share / shares.iter().sum::<f64>());
-        println!(
-            "  {} {:22} {:9.1} us {:9.0} kcycles estimated | input {input:2.0}% kernel {kernel:2.0}% output {output:2.0}% multiply {multiply:2.0}%",
-            if is_chosen { '*' } else { ' ' },
-            candidate.name,
+    // Some would take seconds.
+    candidates.retain(|candidate| {
+        candidate.name == chosen || (candidate.name.contains(method) && candidate.cycles < 4.0 * lowest)
+    });
+    let mut calls: Vec<_> =
+        candidates.iter().map(|candidate| prepare(candidate.convolution, pass, &tensors.kernel)).collect();
+    let times = compare(calls.len(), |index| calls[index](&context, &mut tensors));
+    let mut ours = f64::NAN;
+    for ((candidate, call), &seconds) in candidates.iter().zip(&mut calls).zip(&times) {
+        let shares = phases(&context, |context| call(context, &mut tensors));
+        let [input, kernel, output, multiply] =
+            shares.map(|share| 100.0 * share / shares.iter().sum::<f64>());
+        let (name, mark) = (&candidate.name, if candidate.name == chosen { '*' } else { ' ' });
+        print!(
+            "  {mark} {name:22} {:9.1} us {:9.0} kcycles estimated",
             seconds * 1e6,
-            candidate.cycles / 1e3,
+            candidate.cycles / 1e3
         );
-        (best, ours) = (best.min(seconds), if is_chosen { seconds } else { ours });
+        println!(" | input {input:2.0}% kernel {kernel:2.0}% output {output:2.0}% multiply {multiply:2.0}%");
+        ours = if mark == '*' { seconds } else { ours };
     }
-    ours / best
+    ours / times.into_iter().fold(f64::INFINITY, f64::min)
 }
 
 fn main() {
     let mut filters = std::env::args().skip(1).filter(|argument| !argument.starts_with("--"));
     let (wanted, method) = (filters.next().unwrap_or_default(), filters.next().unwrap_or_default());
-    let path = std::env::var("LAYERS").unwrap_or(concat!(env!("CARGO_MANIFEST_DIR"), "/benches/race/layers.txt").into());
+    let path = std::env::var("LAYERS")
+        .unwrap_or(concat!(env!("CARGO_MANIFEST_DIR"), "/benches/race/layers.txt").into());
     let mut ratios = Vec::new();
     for line in std::fs::read_to_string(path).unwrap().lines().filter(|line| !line.starts_with('#')) {
         let words: Vec<&str> = line.split_whitespace().collect();
@@ -112,11 +140,19 @@ fn main() {
             };
             let label = format!("{operation}/{}", words[0]);
             if wanted.split('|').any(|part| label.contains(part)) {
-                ratios.push(report(&label, &parse_layer(&words[2..]).expect("a line is malformed"), pass, &method));
+                ratios.push(report(
+                    &label,
+                    &parse_layer(&words[2..]).expect("a line is malformed"),
+                    pass,
+                    &method,
+                ));
             }
         }
     }
     let close = ratios.iter().filter(|&&ratio| ratio <= 1.1).count();
     let worst = ratios.iter().copied().fold(1.0, f64::max);
-    println!("the choice is within 10% of the best on {close} of {} layers, and at worst takes {worst:.2} times as long", ratios.len());
+    println!(
+        "the choice is within 10% of the best on {close} of {} layers, and at worst takes {worst:.2} times as long",
+        ratios.len()
+    );
 }

@@ -9,8 +9,10 @@ use std::process::Command;
 #[test]
 fn header_is_current() {
     let config = cbindgen::Config::from_file(format!("{ROOT}/cbindgen.toml")).unwrap();
-    let wrappers = config.export.rename.keys().filter(|name| name.ends_with("Value") || name.ends_with("Handle"));
-    let mut builder = cbindgen::Builder::new().with_config(config.clone()).with_src(format!("{ROOT}/src/lib.rs"));
+    let wrappers =
+        config.export.rename.keys().filter(|name| name.ends_with("Value") || name.ends_with("Handle"));
+    let mut builder =
+        cbindgen::Builder::new().with_config(config.clone()).with_src(format!("{ROOT}/src/lib.rs"));
     for wrapper in wrappers {
         builder = builder.exclude_item(wrapper);
     }
@@ -43,7 +45,10 @@ fn cpp_overloads_work() {
 fn declared(header: &str, prefix: &str) -> BTreeSet<String> {
     let text = std::fs::read_to_string(header).unwrap();
     let before_parenthesis = text.split('(').filter_map(|code| code.rsplit([' ', '*', '\n']).next());
-    before_parenthesis.filter(|name| name.starts_with(prefix) && !name.contains(['#', ')'])).map(String::from).collect()
+    before_parenthesis
+        .filter(|name| name.starts_with(prefix) && !name.contains(['#', ')']))
+        .map(String::from)
+        .collect()
 }
 
 fn exported(library: &str) -> BTreeSet<String> {
@@ -74,11 +79,16 @@ fn the_environment_chooses_the_instruction_set_and_the_log() {
     assert_eq!(with("NNPACK_ISA", "scalar"), ("scalar\n".into(), String::new()));
     let ((widest, silence), (chosen, warning)) = (with("NNPACK_ISA", ""), with("NNPACK_ISA", "mmx"));
     assert!(chosen == widest && silence.is_empty());
-    assert!(warning.lines().count() == 1 && warning.contains("mmx") && warning.contains("scalar"), "{warning}");
+    assert!(
+        warning.lines().count() == 1 && warning.contains("mmx") && warning.contains("scalar"),
+        "{warning}"
+    );
     let log = with("NNPACK_VERBOSE", "1").1;
     let lines: Vec<&str> = log.lines().collect();
     assert!(lines.len() == 3 && lines[0].starts_with("nnpack: nnp_initialize"), "{log}");
-    for part in ["nnpack: nnp_convolution_output ", "input=3x3", "algorithm=winograd8", "isa=", "threads=1", "time="] {
+    for part in
+        ["nnpack: nnp_convolution_output ", "input=3x3", "algorithm=winograd8", "isa=", "threads=1", "time="]
+    {
         assert!(lines[1].contains(part), "{log}");
     }
     assert_eq!(lines[2], "nnpack: nnp_relu_output batch=0 channels=1 refused: the batch is empty");

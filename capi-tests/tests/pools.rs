@@ -38,7 +38,10 @@ fn a_pool_with_only_compute_1d() {
 
 #[test]
 fn functions_of_different_pools_are_not_mixed() {
-    assert_eq!(search(&["-DLINKED", &old_pool(&[]), "-Wl,--no-as-needed", &built("libpthreadpool.so")], &[], "3"), "");
+    assert_eq!(
+        search(&["-DLINKED", &old_pool(&[]), "-Wl,--no-as-needed", &built("libpthreadpool.so")], &[], "3"),
+        ""
+    );
 }
 
 #[test]
@@ -50,7 +53,8 @@ fn one_pool_seen_through_a_dependent_is_still_one() {
 
 #[test]
 fn with_no_pool_or_two_the_caller_works_and_is_warned_once() {
-    let (none, two) = (search(&[], &[], "1"), search(&[], &[&built("libpthreadpool.so"), &old_pool(&[])], "1"));
+    let (none, two) =
+        (search(&[], &[], "1"), search(&[], &[&built("libpthreadpool.so"), &old_pool(&[])], "1"));
     assert!(none.lines().count() == 1 && none.contains("no pthreadpool library"), "{none}");
     assert!(two.lines().count() == 1 && two.contains("several pthreadpool libraries"), "{two}");
 }

@@ -40,7 +40,8 @@ fn for_each_tile<const AXES: usize, const TILED: usize>(
     tiles: [usize; TILED],
     task: impl Fn([usize; AXES], [usize; TILED]) + Sync,
 ) {
-    let steps: [usize; AXES] = std::array::from_fn(|axis| (axis + TILED).checked_sub(AXES).map_or(1, |tiled| tiles[tiled].max(1)));
+    let steps: [usize; AXES] =
+        std::array::from_fn(|axis| (axis + TILED).checked_sub(AXES).map_or(1, |tiled| tiles[tiled].max(1)));
     let counts: [usize; AXES] = std::array::from_fn(|axis| ranges[axis].div_ceil(steps[axis]));
     pool::run(pool, flags, counts.iter().product(), &|mut index| {
         let mut starts = [0; AXES];

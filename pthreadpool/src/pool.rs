@@ -112,7 +112,12 @@ pub struct Pool {
 impl Pool {
     pub fn new(threads: usize) -> Option<Pool> {
         let shares = (threads <= MAX_THREADS).then(|| (0..threads).map(|_| Share::default()).collect())?;
-        let shared = Shared { current: AtomicPtr::default(), shares, started: Signal::default(), finished: Signal::default() };
+        let shared = Shared {
+            current: AtomicPtr::default(),
+            shares,
+            started: Signal::default(),
+            finished: Signal::default(),
+        };
         let mut pool = Pool { shared: Arc::new(shared), workers: Vec::new(), turn: Mutex::new(0) };
         for thread in 1..threads {
             let shared = Arc::clone(&pool.shared);

@@ -1,5 +1,6 @@
 //! Dot products of a few vectors with the rows of a matrix, which is read once and never packed.
 
+use super::gemm::Gemm;
 use crate::simd::{Dst, Isa, Simd, Src, dispatch};
 
 /// A weight as it is stored.
@@ -47,6 +48,7 @@ pub struct Dots<'a, W> {
     pub rows: usize,
     pub vectors: usize,
     pub weights: Src<'a, W>,
+    pub weight_stride: usize,
     pub inputs: Src<'a>,
     pub output: Dst<'a>,
     pub output_stride: usize,
@@ -67,6 +69,34 @@ pub fn dots_with_halves(isa: Isa, dots: &Dots<u16>) {
     dispatch!(isa, simd => sweep::<_, _, 8, 1>(simd, dots));
 }
 
+/// Gives `product` `count` more columns, whose B is the rows of `vectors`. `sums` is scratch memory for them.
+/// A and C are row-major.
+pub fn append_columns(isa: Isa, product: &Gemm, vectors: Src, count: usize, sums: Dst) {
+    let Gemm { rows, columns, depth, a, c, epilogue, .. } = *product;
+    if count > 0 {
+        let job = Dots {
+            len: depth,
+            rows,
+            vectors: count,
+            weights: a.data,
+            weight_stride: a.row,
+            inputs: vectors,
+            output: sums,
+            output_stride: rows,
+        };
+        dots(isa, &job);
+    }
+    for column in 0..count {
+        for row in 0..rows {
+            let at = row * c.row + columns + column;
+            let sum = sums.get(column * rows + row) + epilogue.bias.map_or(0.0, |bias| bias.get(row));
+            let sum = if product.accumulate { sum + c.data.get(at) } else { sum };
+            c.data
+                .set(at, epilogue.slope.filter(|_| sum.is_sign_negative()).map_or(sum, |slope| sum * slope));
+        }
+    }
+}
+
 /// Spare rows and vectors of a register block repeat the last one.
 #[inline(always)]
 fn sweep<S: Simd, W: Weight, const ROWS: usize, const VECTORS: usize>(simd: S, dots: &Dots<W>) {
@@ -74,7 +104,7 @@ fn sweep<S: Simd, W: Weight, const ROWS: usize, const VECTORS: usize>(simd: S, d
     for row in (0..dots.rows).step_by(ROWS) {
         let mut weights = [dots.weights; ROWS];
         for index in 0..ROWS {
-            weights[index] = dots.weights.part((row + index).min(dots.rows - 1) * len, len);
+            weights[index] = dots.weights.part((row + index).min(dots.rows - 1) * dots.weight_stride, len);
         }
         for vector in (0..dots.vectors).step_by(VECTORS) {
             let mut inputs = [dots.inputs; VECTORS];
@@ -97,6 +127,7 @@ fn sweep<S: Simd, W: Weight, const ROWS: usize, const VECTORS: usize>(simd: S, d
 fn block<S: Simd, W: Weight, const ROWS: usize, const VECTORS: usize>(
     simd: S,
     len: usize,
+
     weights: [Src<W>; ROWS],
     inputs: [Src; VECTORS],
 ) -> [[f32; ROWS]; VECTORS] {

@@ -2,7 +2,7 @@
 
 use super::window::Planes;
 use super::{Epilogue, relu::leaky};
-use crate::simd::{Dst, Isa, Simd, Src, dispatch};
+use crate::simd::{Dst, Isa, PANEL, Shape, Simd, Src, dispatch};
 
 /// A rectangle of pixels. A pixel holds its planes side by side, rounded up to whole vectors.
 #[derive(Clone, Copy)]
@@ -11,49 +11,61 @@ pub struct Pixels<Data> {
     pub size: [usize; 2],
     pub row: usize,
     pub column: usize,
+    /// How far beyond each element of the planes lies one that a later call will want.
+    pub ahead: usize,
+}
+
+impl<Data> Pixels<Data> {
+    /// One row, which later calls continue.
+    pub fn line(data: Data, len: usize, column: usize) -> Self {
+        Self { data, size: [1, len], row: 0, column, ahead: len.min(4 * PANEL) }
+    }
 }
 
 /// Fills `to` from the rectangle at `start`, with zeros wherever that leaves the plane.
 ///
-/// Spare lanes repeat the last plane. Each row is written up to a whole number of vectors' worth of pixels.
+/// Spare lanes are zero. Each row is written up to a whole number of vectors' worth of pixels.
 pub fn planes_to_lanes(isa: Isa, from: &Planes<Src>, start: [isize; 2], to: &Pixels<Dst>) {
     dispatch!(isa, simd => gather(simd, from, start, to));
 }
 
 #[inline(always)]
 fn gather<S: Simd>(simd: S, from: &Planes<Src>, start: [isize; 2], to: &Pixels<Dst>) {
-    let [height, width] = from.size;
-    let (rows, squares) = (to.size[0], to.size[1].div_ceil(S::LANES));
+    let (Planes { size: [height, width], .. }, Pixels { size: [rows, columns], ahead, .. }, zero) =
+        (*from, *to, simd.zero());
+    let (from, to) = (*from, *to);
+    let pixels = Shape::new([(S::LANES, to.column)], S::LANES);
     for first in (0..from.count).step_by(S::LANES) {
         let planes = S::LANES.min(from.count - first);
-        let source =
-            from.data.skip(first * from.stride).rows([(planes, from.stride), (height, from.row)], width);
-        let axes = [(rows, to.row), (squares, S::LANES * to.column), (S::LANES, to.column)];
-        let target = to.data.skip(first).rows(axes, S::LANES);
+        let lines = Shape::new([(planes, from.stride)], width);
         for row in 0..rows {
             let y = (start[0] + row as isize) as usize;
-            for index in 0..squares {
-                let x = start[1] + (index * S::LANES) as isize;
-                let mut square = simd.square(simd.zero());
+            for column in (0..columns).step_by(S::LANES) {
+                let (x, mut square) = (start[1] + column as isize, simd.square(zero));
                 if y < height {
+                    let mut lines = from.data.walk(first * from.stride + y * from.row, &lines);
                     if planes < S::LANES {
                         for lane in 0..S::LANES {
-                            square[lane] =
-                                source.at([lane.min(planes - 1), y]).load_clipped(simd, x, simd.zero());
+                            if lane < planes {
+                                square[lane] = lines.step().load_clipped(simd, x, zero);
+                            }
                         }
-                    } else if x >= 0 && x as usize + S::LANES <= width {
+                    } else if width >= S::LANES && x as usize <= width - S::LANES {
                         for lane in 0..S::LANES {
-                            square[lane] = source.at([lane, y]).load(simd, x as usize);
+                            let line = lines.step();
+                            line.prefetch(x as usize + ahead);
+                            square[lane] = line.load(simd, x as usize);
                         }
                     } else {
                         for lane in 0..S::LANES {
-                            square[lane] = source.at([lane, y]).load_clipped(simd, x, simd.zero());
+                            square[lane] = lines.step().load_clipped(simd, x, zero);
                         }
                     }
                     square = simd.transpose(square);
                 }
+                let mut pixels = to.data.walk(first + row * to.row + column * to.column, &pixels);
                 for column in 0..S::LANES {
-                    target.at([row, index, column]).store(simd, 0, square[column]);
+                    pixels.step().store(simd, 0, square[column]);
                 }
             }
         }
@@ -87,49 +99,47 @@ fn scatter<S: Simd>(
     to: &Planes<Dst>,
     finish: &Finish,
 ) -> bool {
-    let ([rows, columns], zero) = (from.size, simd.zero());
-    let Finish { epilogue: Epilogue { bias, slope }, accumulate } = *finish;
-    // Zero times each square's sum: NaN from the first value that is not finite.
+    let (from, to, zero) = (*from, *to, simd.zero());
+    let (
+        Pixels { size: [rows, columns], ahead, .. },
+        Finish { epilogue: Epilogue { bias, slope }, accumulate },
+    ) = (from, *finish);
+    let taken = columns.min(S::LANES);
+    let pixels = Shape::new([(taken, from.column)], S::LANES);
+    // Zero times the sum of everything: NaN from the first value that is not finite.
     let mut probe = zero;
     for first in (0..to.count).step_by(S::LANES) {
         let planes = S::LANES.min(to.count - first);
-        let source = from.data.skip(first).rows([(rows, from.row), (columns, from.column)], S::LANES);
-        let corner = first * to.stride + start[0] * to.row + start[1];
-        let target = to.data.skip(corner).rows([(planes, to.stride), (rows, to.row)], columns);
+        let (lines, corner) =
+            (Shape::new([(planes, to.stride)], taken), first * to.stride + start[0] * to.row + start[1]);
         let bias =
             if let Some(bias) = bias { bias.load_or(simd, first as isize, zero) } else { simd.splat(-0.0) };
         for row in 0..rows {
-            for x in (0..columns).step_by(S::LANES) {
+            for column in (0..columns).step_by(S::LANES) {
                 // The last square overlaps its neighbour rather than storing part of a vector.
-                let x = if accumulate { x } else { x.min(columns.saturating_sub(S::LANES)) };
-                let whole = x + S::LANES <= columns;
-                let mut square = simd.square(zero);
-                if whole {
-                    let pixels = from.data.skip(first + row * from.row + x * from.column);
-                    let pixels = pixels.rows([(S::LANES, from.column)], S::LANES);
-                    for column in 0..S::LANES {
-                        square[column] = pixels.at([column]).load(simd, 0);
-                    }
-                } else {
-                    for column in 0..S::LANES {
-                        square[column] = source.at([row, (x + column).min(columns - 1)]).load(simd, 0);
+                let x = column.min(columns - taken);
+                let (mut pixels, mut square) =
+                    (from.data.walk(first + row * from.row + x * from.column, &pixels), simd.square(zero));
+                let mut sum = simd.splat(-0.0);
+                for index in 0..S::LANES {
+                    if taken == S::LANES || index < taken {
+                        square[index] = simd.add(pixels.step().load(simd, 0), bias);
+                        sum = simd.add(sum, square[index]);
                     }
                 }
-                let mut poison = zero;
-                for column in 0..S::LANES {
-                    poison = simd.mul_add(square[column], zero, poison);
-                    square[column] = simd.add(square[column], bias);
-                }
-                probe = simd.add(probe, poison);
+                probe = simd.mul_add(sum, zero, probe);
                 if let Some(slope) = slope {
-                    for column in 0..S::LANES {
-                        square[column] = leaky(simd, square[column], square[column], simd.splat(slope));
+                    for index in 0..S::LANES {
+                        square[index] = leaky(simd, square[index], square[index], simd.splat(slope));
                     }
                 }
-                let square = simd.transpose(square);
-                if whole && planes == S::LANES && !accumulate {
+                let (square, mut lines) =
+                    (simd.transpose(square), to.data.walk(corner + row * to.row + x, &lines));
+                if taken == S::LANES && planes == S::LANES && !accumulate {
                     for lane in 0..S::LANES {
-                        target.at([lane, row]).store(simd, x, square[lane]);
+                        let line = lines.step();
+                        line.prefetch(ahead);
+                        line.store(simd, 0, square[lane]);
                     }
                     continue;
                 }
@@ -137,12 +147,14 @@ fn scatter<S: Simd>(
                 for lane in 0..S::LANES {
                     spilled[lane] = square[lane];
                 }
+                // What the previous square has added must not be added again.
+                let is_new = simd.greater(simd.lane_numbers(), simd.splat((column - x) as f32 - 0.5));
                 for lane in 0..planes {
-                    let (line, mut value) = (target.at([lane, row]), spilled[lane]);
+                    let (line, mut value) = (lines.step(), spilled[lane]);
                     if accumulate {
-                        value = simd.add(value, line.load_or(simd, x as isize, zero));
+                        value = simd.add(simd.select(is_new, value, zero), line.load_or(simd, 0, zero));
                     }
-                    line.store_clipped(simd, x, value);
+                    line.store_clipped(simd, 0, value);
                 }
             }
         }

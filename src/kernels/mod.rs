@@ -4,6 +4,21 @@
 //! dispatching on it, so the layers above are not generic.
 #![forbid(unsafe_code)]
 
+/// A loop of up to 8 turns that is unrolled for certain. The compiler gives up on bodies that are long
+/// before it has simplified them.
+macro_rules! unrolled {
+    ($index:ident in 0..$limit:ident, $body:block) => {
+        unrolled!($index, $limit, $body, 0 1 2 3 4 5 6 7)
+    };
+    ($index:ident, $limit:ident, $body:block, $($value:literal)+) => {{
+        $(if const { $value < $limit } {
+            let $index: usize = $value;
+            $body
+        })+
+    }};
+}
+
+pub mod depthwise;
 pub mod dot;
 pub mod gemm;
 pub mod lanes;

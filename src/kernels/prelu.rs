@@ -3,7 +3,7 @@
 //! The conversions are plain loops without branches, which the compiler vectorises for each instruction set.
 
 use super::sum::sum;
-use crate::simd::{Dst, Isa, Simd, Src, dispatch};
+use crate::simd::{Dst, Isa, PANEL, Simd, Src, dispatch};
 use half::{bf16, f16, slice::HalfFloatSliceExt};
 
 /// The most elements in a block.
@@ -40,6 +40,17 @@ pub trait Convert: Copy + Send + Sync {
         output: Dst<Self>,
         halves: &mut [f16; BLOCK],
     );
+
+    /// The input itself, if it needs no conversion.
+    fn as_float_input(_input: Src<Self>) -> Option<Src> {
+        None
+    }
+
+    /// The output itself, if it needs no conversion.
+    #[inline(always)]
+    fn as_floats(_output: Dst<Self>) -> Option<Dst> {
+        None
+    }
 }
 
 impl Convert for f32 {
@@ -49,45 +60,79 @@ impl Convert for f32 {
     }
 
     #[inline(always)]
-    fn scale<S: Simd>(
-        simd: S,
-        [input, values]: [Src; 2],
-        _: Src,
-        slopes: Src,
-        output: Dst,
-        _: &mut [f16; BLOCK],
-    ) {
-        let (len, zero) = (output.len(), simd.zero());
-        let (axes, end) = ([(len / S::LANES, S::LANES)], len / S::LANES * S::LANES);
-        let (inputs, factors, weights) =
-            (input.rows(axes, S::LANES), values.rows(axes, S::LANES), slopes.rows(axes, S::LANES));
-        let outputs = output.rows(axes, S::LANES);
-        for index in 0..len / S::LANES {
-            let (x, value, slope) = (
-                inputs.at([index]).load(simd, 0),
-                factors.at([index]).load(simd, 0),
-                weights.at([index]).load(simd, 0),
-            );
-            outputs.at([index]).store(
-                simd,
-                0,
-                simd.select(simd.greater(x, zero), value, simd.mul(value, slope)),
-            );
+    fn scale<S: Simd>(simd: S, wide: [Src; 2], _: Src, slopes: Src, output: Dst, _: &mut [f16; BLOCK]) {
+        sweep::<S, false, true>(simd, wide, slopes, output, output, 0);
+    }
+
+    fn as_float_input(input: Src) -> Option<Src> {
+        Some(input)
+    }
+
+    #[inline(always)]
+    fn as_floats(output: Dst) -> Option<Dst> {
+        Some(output)
+    }
+}
+
+/// One pass that adds to the `sums`, scales the values into the `output`, or both.
+#[inline(always)]
+fn sweep<S: Simd, const SUMS: bool, const SCALES: bool>(
+    simd: S,
+    [input, values]: [Src; 2],
+    slopes: Src,
+    sums: Dst,
+    output: Dst,
+    ahead: usize,
+) {
+    let (len, zero) = (input.len(), simd.zero());
+    let axes = [(len / PANEL, PANEL)];
+    let (inputs, factors, weights) =
+        (input.rows(axes, PANEL), values.rows(axes, PANEL), slopes.rows(axes, PANEL));
+    let (totals, outputs) = (sums.rows(axes, PANEL), output.rows(axes, PANEL));
+    for line in 0..len / PANEL {
+        let (input, values, sums, output) =
+            (inputs.at([line]), factors.at([line]), totals.at([line]), outputs.at([line]));
+
+        if SUMS {
+            input.prefetch(ahead);
+            values.prefetch(ahead);
+            output.prefetch(ahead);
         }
-        if end < len {
-            let at = end as isize;
-            let (x, value, slope) = (
-                input.load_or(simd, at, zero),
-                values.load_or(simd, at, zero),
-                slopes.load_or(simd, at, zero),
-            );
-            output.store_clipped(
-                simd,
-                end,
-                simd.select(simd.greater(x, zero), value, simd.mul(value, slope)),
-            );
+        for at in (0..PANEL).step_by(S::LANES) {
+            let (term, scaled) =
+                parts(simd, input.load(simd, at), values.load(simd, at), weights.at([line]).load(simd, at));
+            if SUMS {
+                sums.store(simd, at, simd.add(sums.load(simd, at), term));
+            }
+            if SCALES {
+                output.store(simd, at, scaled);
+            }
         }
     }
+    for at in (len / PANEL * PANEL..len).step_by(S::LANES) {
+        let (term, scaled) = parts(
+            simd,
+            input.load_or(simd, at as isize, zero),
+            values.load_or(simd, at as isize, zero),
+            slopes.load(simd, at),
+        );
+        if SUMS {
+            sums.store(simd, at, simd.add(sums.load(simd, at), term));
+        }
+        if SCALES {
+            output.store_clipped(simd, at, scaled);
+        }
+    }
+}
+
+/// The term of the slope's gradient, and the scaled value.
+#[inline(always)]
+fn parts<S: Simd>(simd: S, x: S::Vector, value: S::Vector, slope: S::Vector) -> (S::Vector, S::Vector) {
+    let is_positive = simd.greater(x, simd.zero());
+    (
+        simd.select(is_positive, simd.zero(), simd.mul(x, value)),
+        simd.select(is_positive, value, simd.mul(value, slope)),
+    )
 }
 
 impl Convert for f16 {
@@ -197,6 +242,8 @@ pub struct Block<'a, T> {
     pub result: Option<Dst<'a, T>>,
     /// Each element's `min(x, 0) · grad` is added to these.
     pub slope_sums: Option<Dst<'a>>,
+    /// How far on the next block starts. The gradient jumps about, so it prefetches that.
+    pub ahead: usize,
 }
 
 pub fn prelu<T: Convert>(isa: Isa, block: &Block<T>, staging: &mut Staging) {
@@ -206,18 +253,20 @@ pub fn prelu<T: Convert>(isa: Isa, block: &Block<T>, staging: &mut Staging) {
 #[inline(always)]
 fn apply<S: Simd, T: Convert>(simd: S, block: &Block<T>, staging: &mut Staging) {
     let Staging { floats: [first, second], halves } = staging;
-    let (input, zero) = (T::widen(block.input, first, halves), simd.zero());
+    let input = T::widen(block.input, first, halves);
     let values = if let Some(grads) = block.grads { T::widen(grads, second, halves) } else { input };
-    // The sums come first, because the result may overwrite either operand.
-    if let Some(sums) = block.slope_sums {
-        for at in (0..input.len()).step_by(S::LANES) {
-            let (x, grad) = (input.load_or(simd, at as isize, zero), values.load_or(simd, at as isize, zero));
-            let term = simd.select(simd.greater(x, zero), zero, simd.mul(x, grad));
-            sums.store(simd, at, simd.add(sums.load(simd, at), term));
+    let (wide, slopes) = ([input, values], block.slopes);
+    match (block.slope_sums, block.result.and_then(T::as_floats)) {
+        (Some(sums), Some(output)) => {
+            return sweep::<S, true, true>(simd, wide, slopes, sums, output, block.ahead);
         }
+        (None, Some(output)) => return sweep::<S, false, true>(simd, wide, slopes, output, output, 0),
+        // Before the result, which may overwrite either operand.
+        (Some(sums), None) => sweep::<S, true, false>(simd, wide, slopes, sums, sums, block.ahead),
+        (None, None) => {}
     }
     if let Some(result) = block.result {
-        T::scale(simd, [input, values], block.grads.unwrap_or(block.input), block.slopes, result, halves);
+        T::scale(simd, wide, block.grads.unwrap_or(block.input), slopes, result, halves);
     }
 }
 

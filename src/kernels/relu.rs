@@ -1,6 +1,6 @@
 //! Leaky ReLU, which is also its own gradient.
 
-use crate::simd::{Dst, Isa, Simd, Src, dispatch};
+use crate::simd::{Dst, Isa, PANEL, Simd, Src, dispatch};
 
 /// `value · slope` where `sign_of` has its sign bit set, and `value` elsewhere.
 #[inline(always)]
@@ -11,13 +11,46 @@ pub fn leaky<S: Simd>(simd: S, sign_of: S::Vector, value: S::Vector, slope: S::V
 /// [`leaky`] over whole arrays. Without `values` the input stands for both operands.
 pub fn relu(isa: Isa, input: Src, values: Option<Src>, output: Dst, slope: f32) {
     dispatch!(isa, simd => match values {
-        Some(values) => apply(simd, input, values, output, slope),
-        None => apply(simd, input, input, output, slope),
+        Some(values) => apply::<_, true>(simd, input, values, output, slope),
+        None => apply::<_, true>(simd, input, input, output, slope),
     });
 }
 
+/// As [`relu`], for an output that is far larger than the caches and is no operand. Writing past the caches
+/// saves reading it.
+pub fn relu_streaming(isa: Isa, input: Src, values: Src, output: Dst, slope: f32) {
+    let (first, len) = (output.misalignment(), output.len());
+    let body = (len - first) / PANEL * PANEL;
+    for (start, len) in [(0, first), (first + body, len - first - body)] {
+        relu(isa, input.part(start, len), Some(values.part(start, len)), output.part(start, len), slope);
+    }
+    let (input, values) = (input.part(first, body), values.part(first, body));
+    dispatch!(isa, simd => output.part(first, body).stream(simd, #[inline(always)] |at| {
+        leaky(simd, input.load(simd, at), values.load(simd, at), simd.splat(slope))
+    }));
+}
+
+/// PReLU with one slope. It differs from [`relu`] at +0.0.
+pub fn prelu_run(isa: Isa, input: Src, output: Dst, slope: f32) {
+    dispatch!(isa, simd => apply::<_, false>(simd, input, input, output, slope));
+}
+
 #[inline(always)]
-fn apply<S: Simd>(simd: S, input: Src, values: Src, output: Dst, slope: f32) {
+fn scale<S: Simd, const BY_SIGN_BIT: bool>(
+    simd: S,
+    x: S::Vector,
+    value: S::Vector,
+    slope: S::Vector,
+) -> S::Vector {
+    if BY_SIGN_BIT {
+        leaky(simd, x, value, slope)
+    } else {
+        simd.select(simd.greater(x, simd.zero()), value, simd.mul(value, slope))
+    }
+}
+
+#[inline(always)]
+fn apply<S: Simd, const BY_SIGN_BIT: bool>(simd: S, input: Src, values: Src, output: Dst, slope: f32) {
     const UNROLL: usize = 4;
     let (slope, step) = (simd.splat(slope), UNROLL * S::LANES);
     let steps = [(output.len() / step, step)];
@@ -28,7 +61,7 @@ fn apply<S: Simd>(simd: S, input: Src, values: Src, output: Dst, slope: f32) {
         for vector in 0..UNROLL {
             let at = vector * S::LANES;
             let (sign_of, value) = (inputs.at([index]).load(simd, at), factors.at([index]).load(simd, at));
-            results[vector] = leaky(simd, sign_of, value, slope);
+            results[vector] = scale::<S, BY_SIGN_BIT>(simd, sign_of, value, slope);
         }
         for vector in 0..UNROLL {
             outputs.at([index]).store(simd, vector * S::LANES, results[vector]);
@@ -37,6 +70,6 @@ fn apply<S: Simd>(simd: S, input: Src, values: Src, output: Dst, slope: f32) {
     for at in (steps[0].0 * step..output.len()).step_by(S::LANES) {
         let sign_of = input.load_or(simd, at as isize, simd.zero());
         let value = values.load_or(simd, at as isize, simd.zero());
-        output.store_clipped(simd, at, leaky(simd, sign_of, value, slope));
+        output.store_clipped(simd, at, scale::<S, BY_SIGN_BIT>(simd, sign_of, value, slope));
     }
 }

@@ -5,7 +5,7 @@
 
 use super::window::Buffer;
 use super::{Epilogue, relu::leaky};
-use crate::simd::{Dst, Isa, Simd, Src, dispatch};
+use crate::simd::{Dst, Isa, Shape, Simd, Src, dispatch};
 
 pub const MAX_RUN: usize = 4;
 pub const MAX_ROWS: usize = 8;
@@ -67,14 +67,14 @@ fn correlate<S: Simd, const ROWS: usize>(
     let Stencil { input, runs, channels: [inputs, outputs], size: [height, width], .. } = *stencil;
     let (Weights { data: kernel, strides }, output, Epilogue { bias, slope }) =
         (*weights, *output, *epilogue);
+    let column = Shape::new([(ROWS, output.row)], width.min(S::LANES));
     for group in 0..stencil.groups {
         for member in 0..outputs {
             let plane = group * outputs + member;
             let bias = simd.splat(if let Some(bias) = bias { bias.get(plane) } else { 0.0 });
             for y in (0..height).step_by(ROWS) {
                 let y = y.min(height - ROWS);
-                let target =
-                    output.data.skip(plane * output.plane + y * output.row).rows([(ROWS, output.row)], width);
+
                 for x in (0..width).step_by(S::LANES) {
                     let x = x.min(width.saturating_sub(S::LANES));
                     let mut sums = [bias; ROWS];
@@ -97,8 +97,15 @@ fn correlate<S: Simd, const ROWS: usize>(
                             sums[row] = leaky(simd, sums[row], sums[row], simd.splat(slope));
                         }
                     }
-                    for row in 0..ROWS {
-                        target.at([row]).store_clipped(simd, x, sums[row]);
+                    let mut rows = output.data.walk(plane * output.plane + y * output.row + x, &column);
+                    if width >= S::LANES {
+                        for row in 0..ROWS {
+                            rows.step().store(simd, 0, sums[row]);
+                        }
+                    } else {
+                        for row in 0..ROWS {
+                            rows.step().store_clipped(simd, 0, sums[row]);
+                        }
                     }
                 }
             }
@@ -115,13 +122,13 @@ fn add_run<S: Simd, const ROWS: usize, const LEN: usize>(
     taps: Src,
     sums: &mut [S::Vector; ROWS],
 ) {
-    let rows = corner.skip(run.offset as usize).rows([(ROWS + LEN - 1, pitch)], S::LANES);
+    let mut rows = corner.walk(run.offset as usize, &Shape::new([(ROWS + LEN - 1, pitch)], S::LANES));
     let mut weights = [simd.zero(); LEN];
     for tap in 0..LEN {
         weights[tap] = simd.splat(taps.get(run.taps[tap].into()));
     }
     for row in 0..ROWS + LEN - 1 {
-        let value = rows.at([row]).load(simd, 0);
+        let value = rows.step().load(simd, 0);
         for tap in 0..LEN {
             if row >= tap && row - tap < ROWS {
                 sums[row - tap] = simd.mul_add(value, weights[tap], sums[row - tap]);
@@ -199,13 +206,13 @@ impl Block<'_> {
     fn add_products<S: Simd, const ROWS: usize>(&self, simd: S, runs: &[Run], partial: Dst) -> usize {
         let rows = self.grads.rows([(ROWS, self.grad_pitch)], self.width);
         for x in (0..self.width).step_by(S::LANES) {
-            let mut grads = [simd.zero(); ROWS];
+            let (mut grads, mut rows) = ([simd.zero(); ROWS], rows.walk([0]));
             for row in 0..ROWS {
-                grads[row] = rows.at([row]).load_or(simd, x as isize, simd.zero());
+                grads[row] = rows.step().load_clipped(simd, x as isize, simd.zero());
             }
             // Lanes past the last output may see a NaN, which a zero gradient would not hide.
-            let ones = Src::new(&[1.0; crate::simd::PANEL]).part(0, S::LANES.min(self.width - x));
-            let live = simd.greater(ones.load_or(simd, 0, simd.zero()), simd.zero());
+
+            let live = simd.greater(simd.splat((self.width - x) as f32), simd.lane_numbers());
             for run in runs {
                 match run.len {
                     3 => self.add_run::<S, ROWS, 3>(simd, x, run, &grads, live, partial),
@@ -228,10 +235,11 @@ impl Block<'_> {
         live: S::Mask,
         partial: Dst,
     ) {
-        let rows = self.source.skip(x + run.offset as usize).rows([(ROWS + LEN - 1, self.pitch)], S::LANES);
+        let mut rows =
+            self.source.walk(x + run.offset as usize, &Shape::new([(ROWS + LEN - 1, self.pitch)], S::LANES));
         let mut sums = [simd.splat(-0.0); LEN];
         for row in 0..ROWS + LEN - 1 {
-            let value = rows.at([row]).load(simd, 0);
+            let value = rows.step().load(simd, 0);
             for tap in 0..LEN {
                 if row >= tap && row - tap < ROWS {
                     sums[tap] = simd.mul_add(value, grads[row - tap], sums[tap]);

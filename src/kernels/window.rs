@@ -2,7 +2,8 @@
 //!
 //! Pairs are `[vertical, horizontal]` throughout.
 
-use crate::simd::{Dst, Isa, PANEL, Simd, Src, dispatch};
+use crate::simd::{Dst, Grid, Isa, PANEL, Simd, Src, dispatch};
+use std::ops::Range;
 
 /// Planes of one size, evenly spaced.
 #[derive(Clone, Copy)]
@@ -107,49 +108,116 @@ pub fn copy_window(isa: Isa, from: &Planes<Src>, window: &Window, to: &Buffer<Ds
 
 #[inline(always)]
 fn copy_stepped<S: Simd, const STEP: usize>(simd: S, from: &Planes<Src>, window: &Window, to: &Buffer<Dst>) {
-    let (Planes { count, size: [height, width], .. }, Window { start, step, size }) = (*from, *window);
-    let vectors = size[1].div_ceil(S::LANES);
+    let (from, to, Window { start, step, size }) = (*from, *to, *window);
+    let ([height, width], vectors) = (from.size, size[1].div_ceil(S::LANES));
     let reach = if STEP == 0 { step[1] } else { STEP } * S::LANES;
-    let source = from.data.rows([(count, from.stride), (height, from.row)], width);
-    let target = to.data.rows([(count, to.plane), (size[0], to.row), (vectors, S::LANES)], S::LANES);
+    let within = |start: isize, step: usize, side: usize, len: usize| {
+        let steps = |distance: isize| {
+            if step == 1 { distance.max(0) as usize } else { (distance.max(0) as usize).div_ceil(step) }
+                .min(len)
+        };
+        steps(-start)..steps(side as isize - start).max(steps(-start))
+    };
+    let rows = within(start[0], step[0], height, size[0]);
     // The last vector always counts as an edge, so that it spills before its victims are written.
-    let first_inside = (start[1].min(0).unsigned_abs().div_ceil(reach)).min(vectors);
-    let end_inside = ((width as isize - start[1]).max(0) as usize / reach).min(vectors - 1).max(first_inside);
-    let inside = if end_inside - first_inside < 3 { 0..0 } else { first_inside..end_inside };
-    let mut vector = vectors;
-    while vector > 0 {
-        if vector == inside.end {
-            for plane in 0..count {
-                for row in 0..size[0] {
-                    let y = (start[0] + (row * step[0]) as isize) as usize;
-                    for vector in inside.start..inside.end.min(vectors) {
-                        let x = start[1] + (vector * reach) as isize;
-                        let value = if y < height {
-                            load_stepped::<S, STEP, true>(simd, source.at([plane, y]), x, step[1], 0.0)
-                        } else {
-                            simd.zero()
-                        };
-                        target.at([plane, row, vector]).store(simd, 0, value);
+    let inside = within(start[1], reach, (width + 1).saturating_sub(reach), vectors - 1);
+    let first_row =
+        if rows.is_empty() { 0 } else { (start[0] + (rows.start * step[0]) as isize) as usize * from.row };
+    let source = from
+        .data
+        .skip(first_row)
+        .rows([(from.count, from.stride), (rows.len(), step[0].saturating_mul(from.row))], width);
+    // Wide rows are copied one by one. Elsewhere a column of vectors at a time keeps the same masks.
+    let wide = if inside.len() < 4 { 0..0 } else { inside.clone() };
+    let mut end = vectors;
+    while end > 0 {
+        let first = if end == wide.end { wide.start } else { end - 1 };
+        let target = to
+            .data
+            .skip(first * S::LANES)
+            .rows([(from.count, to.plane), (size[0], to.row)], (end - first) * S::LANES);
+        let (x, count) = (start[1] + (first * reach) as isize, end - first);
+        if count > 1 {
+            copy_rows(
+                simd,
+                &source,
+                &target,
+                [from.count, size[0]],
+                &rows,
+                #[inline(always)]
+                |from, to| {
+                    let (from, to) = (
+                        from.skip(x as usize).rows([(count, reach)], reach),
+                        to.rows([(count, S::LANES)], S::LANES),
+                    );
+                    for vector in 0..count {
+                        to.at([vector]).store(
+                            simd,
+                            0,
+                            load_stepped::<S, STEP, true>(simd, from.at([vector]), 0, step[1], 0.0),
+                        );
                     }
-                }
-            }
-            vector = inside.start;
-            continue;
+                },
+            );
+        } else if x >= 0 && x as usize + reach <= width {
+            copy_rows(
+                simd,
+                &source,
+                &target,
+                [from.count, size[0]],
+                &rows,
+                #[inline(always)]
+                |from, to| {
+                    to.store(simd, 0, load_stepped::<S, STEP, true>(simd, from, x, step[1], 0.0));
+                },
+            );
+        } else {
+            copy_rows(
+                simd,
+                &source,
+                &target,
+                [from.count, size[0]],
+                &rows,
+                #[inline(always)]
+                |from, to| {
+                    to.store(simd, 0, load_stepped::<S, STEP, false>(simd, from, x, step[1], 0.0));
+                },
+            );
         }
-        vector -= 1;
-        // Down a column of vectors the masks stay the same.
-        let x = start[1] + (vector * reach) as isize;
-        for plane in 0..count {
-            for row in 0..size[0] {
-                let y = (start[0] + (row * step[0]) as isize) as usize;
-                let value = if y < height {
-                    load_stepped::<S, STEP, false>(simd, source.at([plane, y]), x, step[1], 0.0)
-                } else {
-                    simd.zero()
-                };
-                target.at([plane, row, vector]).store(simd, 0, value);
+        end = first;
+    }
+}
+
+/// Calls `copy` for the `inside` rows of each plane, and clears the others.
+#[inline(always)]
+fn copy_rows<S: Simd>(
+    simd: S,
+    source: &Grid<f32, false, 2>,
+    target: &Grid<f32, true, 2>,
+    [planes, rows]: [usize; 2],
+    inside: &Range<usize>,
+    copy: impl Fn(Src, Dst),
+) {
+    for plane in 0..planes {
+        for row in 0..inside.start {
+            clear(simd, target.at([plane, row]));
+        }
+        if !inside.is_empty() {
+            let (mut from, mut to) = (source.walk([plane, 0]), target.walk([plane, inside.start]));
+            for _ in 0..inside.len() {
+                copy(from.step(), to.step());
             }
         }
+        for row in inside.end..rows {
+            clear(simd, target.at([plane, row]));
+        }
+    }
+}
+
+#[inline(always)]
+fn clear<S: Simd>(simd: S, vectors: Dst) {
+    for at in (0..vectors.len()).step_by(S::LANES) {
+        vectors.store(simd, at, simd.zero());
     }
 }
 
@@ -188,6 +256,44 @@ fn paste<S: Simd>(simd: S, from: &Buffer<Src>, window: &Window, to: &Planes<Dst>
                     target.at([plane, row, column]).set(0, source.at([plane, row]).get(column));
                 }
             }
+        }
+    }
+}
+
+/// Copies a row-major matrix of `size` to panels of [`PANEL`] columns, padding the last with zeros.
+pub fn pack_panels(isa: Isa, from: Src, row_stride: usize, size: [usize; 2], to: Dst, panel_stride: usize) {
+    dispatch!(isa, simd => pack(simd, from, row_stride, size, to, panel_stride));
+}
+
+#[inline(always)]
+fn pack<S: Simd>(
+    simd: S,
+    from: Src,
+    row_stride: usize,
+    [rows, columns]: [usize; 2],
+    to: Dst,
+    panel_stride: usize,
+) {
+    const ROWS_AHEAD: usize = 4;
+    let (whole, rest) = (columns / PANEL, columns % PANEL);
+    let (source, target) = (
+        from.rows([(rows, row_stride), (whole, PANEL)], PANEL),
+        to.rows([(rows, PANEL), (whole, panel_stride)], PANEL),
+    );
+    for row in 0..rows {
+        for panel in 0..whole {
+            from.prefetch((row + ROWS_AHEAD) * row_stride + panel * PANEL);
+            for lane in (0..PANEL).step_by(S::LANES) {
+                target.at([row, panel]).store(simd, lane, source.at([row, panel]).load(simd, lane));
+            }
+        }
+        for lane in (0..rest).step_by(S::LANES) {
+            let value = from.part(row * row_stride, columns).load_or(
+                simd,
+                (whole * PANEL + lane) as isize,
+                simd.zero(),
+            );
+            to.store(simd, whole * panel_stride + row * PANEL + lane, value);
         }
     }
 }

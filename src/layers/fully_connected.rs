@@ -91,6 +91,7 @@ impl FullyConnected {
                     rows: rows.len(),
                     vectors: self.batch_size,
                     weights: Src::new(&kernel[rows.start * len..]),
+                    weight_stride: len,
                     inputs: Src::new(input),
                     output: output.skip(rows.start),
                     output_stride: self.output_channels,

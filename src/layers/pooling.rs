@@ -251,6 +251,7 @@ impl GradientBands {
                 size: [rows.len(), width],
                 row: self.row_floats(width),
                 column: self.lanes,
+                ahead: 0,
             },
             rows,
         }

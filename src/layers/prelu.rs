@@ -8,6 +8,7 @@ use super::source::Source;
 use super::split::{Parts, chunks};
 use crate::error::{Error, require};
 use crate::kernels::prelu::{BLOCK, Block, Convert, Staging, add_runs, prelu, repeat_each};
+use crate::kernels::relu::prelu_run;
 use crate::kernels::sum::sum_rows;
 use crate::runtime::{Context, Need, Scratch, Subnormals};
 use crate::simd::{Dst, Isa, PANEL, Src};
@@ -107,17 +108,52 @@ impl Prelu {
         slope: &[f32],
         output: &mut [T],
     ) -> Result<(), Error> {
-        let result = Dst::new(output);
+        let (result, last) = (Dst::new(output), self.axes[self.rank - 1]);
+        let input = input.into().resolve(result);
+        if last.shared
+            && last.len >= BLOCK / 2
+            && let (Some(input), Some(result)) = (T::as_float_input(input), T::as_floats(result))
+        {
+            return self.output_in_runs(context, input, slope, result);
+        }
         self.run(
             context,
-            Operands {
-                input: input.into().resolve(result),
-                grads: None,
-                slope: Src::new(slope),
-                result: Some(result),
-                grad_slope: None,
-            },
+            Operands { input, grads: None, slope: Src::new(slope), result: Some(result), grad_slope: None },
         )
+    }
+
+    /// Long runs of floats with one slope each need no table, and are taken as they lie in memory.
+    fn output_in_runs(&self, context: &Context, input: Src, slope: &[f32], output: Dst) -> Result<(), Error> {
+        require_lens(
+            [input.len(), slope.len(), output.len()],
+            [self.lens()[0], self.lens()[1], self.lens()[0]],
+        )?;
+        let (run, outer) = (self.axes[self.rank - 1].len, &self.axes[..self.rank - 1]);
+        context.crew(context.workers_for(input.len() as f64 / 3.0), Subnormals::Keep).run_ranges(
+            input.len(),
+            PANEL,
+            &|_, range| {
+                for index in range.start / run..range.end.div_ceil(run) {
+                    let (start, end) = (range.start.max(index * run), range.end.min((index + 1) * run));
+                    let (owner, ..) =
+                        outer.iter().rev().fold((0, 1, index), |(owner, stride, rest), axis| {
+                            match axis.shared {
+                                true => (owner, stride, rest / axis.len),
+                                false => {
+                                    (owner + rest % axis.len * stride, stride * axis.len, rest / axis.len)
+                                }
+                            }
+                        });
+                    prelu_run(
+                        context.isa,
+                        input.part(start, end - start),
+                        output.part(start, end - start),
+                        slope[owner],
+                    );
+                }
+            },
+        );
+        Ok(())
     }
 
     /// Computes either gradient or both in one pass. That of the slope is `Σ min(x, 0) · grad_output` over
@@ -143,6 +179,7 @@ impl Prelu {
     /// The axes that number the blocks, as how many steps each has.
     fn steps(&self, shared: bool) -> impl DoubleEndedIterator<Item = (usize, usize)> {
         let steps = move |axis: usize| if axis == self.cut { self.pieces.count } else { self.axes[axis].len };
+
         (0..=self.cut)
             .filter(move |&axis| self.axes[axis].shared == shared)
             .map(move |axis| (axis, steps(axis)))
@@ -197,7 +234,8 @@ impl Prelu {
                     (self.pieces.get(position).start, Some(self.pieces.get(position).len()));
             }
             let later = &self.axes[axis + 1..self.rank];
-            (element, slope) = (element + position * elements(later), slope + position * slopes(later));
+            element += position * elements(later);
+            slope += position * slopes(later);
         }
         (element, slope, piece_len)
     }
@@ -218,8 +256,11 @@ impl Prelu {
         let (table, sums) = (Dst::new(&mut tables.slopes), Dst::new(&mut tables.sums));
         spell_out(isa, axes, operands.slope.skip(first_slope), table);
         totals.fill(0.0);
+        let mut next = self.locate(true, repeats.start);
+
         for batch in chunks(repeats, BLOCKS_PER_FLUSH) {
-            for (offset, _, piece_len) in batch.map(|repeat| self.locate(true, repeat)) {
+            for repeat in batch {
+                let (offset, _, piece_len) = std::mem::replace(&mut next, self.locate(true, repeat + 1));
                 let (start, len) = (first + offset, piece_len.unwrap_or(axes[0].len) * inner);
                 let block = Block {
                     input: operands.input.part(start, len),
@@ -227,6 +268,7 @@ impl Prelu {
                     slopes: table.src(),
                     result: operands.result.map(|result| result.part(start, len)),
                     slope_sums: operands.grad_slope.map(|_| sums),
+                    ahead: if next.0 > offset { next.0 - offset } else { len },
                 };
                 prelu(isa, &block, staging);
             }

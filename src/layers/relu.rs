@@ -3,9 +3,12 @@
 use super::shape::require_lens;
 use super::source::Source;
 use crate::error::Error;
-use crate::kernels;
+use crate::kernels::{self, relu::relu_streaming};
 use crate::runtime::{Context, Subnormals};
 use crate::simd::{Dst, PANEL, Src};
+
+/// An output this large would be gone from the caches before anyone reads it.
+const MIN_STREAMED_FLOATS: usize = 1 << 23;
 
 /// Multiplies each element whose sign bit is set by `negative_slope`.
 pub fn relu<'a>(
@@ -38,11 +41,19 @@ pub fn relu_gradient<'a>(
 
 fn apply(context: &Context, input: Src, values: Option<Src>, result: Dst, slope: f32) -> Result<(), Error> {
     require_lens([input.len(), values.unwrap_or(input).len()], [result.len(); 2])?;
+    let streams = result.len() >= MIN_STREAMED_FLOATS
+        && !result.starts_at(input)
+        && !values.is_some_and(|values| result.starts_at(values));
     let workers = context.workers_for(result.len() as f64 / 3.0);
     context.crew(workers, Subnormals::Keep).run_ranges(result.len(), 4 * PANEL, &|_, range| {
         let (start, len) = (range.start, range.len());
         let values = values.map(|values| values.part(start, len));
-        kernels::relu::relu(context.isa, input.part(start, len), values, result.part(start, len), slope);
+        let (input, result) = (input.part(start, len), result.part(start, len));
+        if streams {
+            relu_streaming(context.isa, input, values.unwrap_or(input), result, slope);
+        } else {
+            kernels::relu::relu(context.isa, input, values, result, slope);
+        }
     });
     Ok(())
 }

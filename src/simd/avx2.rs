@@ -16,9 +16,6 @@ impl Avx2 {
     }
 }
 
-/// The 8 values from `8 - n` on select the lanes from `n` on.
-static RAMP: [i32; 16] = [0, 0, 0, 0, 0, 0, 0, 0, -1, -1, -1, -1, -1, -1, -1, -1];
-
 impl Simd for Avx2 {
     const LANES: usize = 8;
     const TILE_VECTORS: usize = 2;
@@ -26,7 +23,8 @@ impl Simd for Avx2 {
     type Mask = __m256;
     type Square = [__m256; 8];
 
-    #[inline(always)]
+    /// Compiled without the features, so that a nested call stays a call.
+    #[inline(never)]
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
         #[target_feature(enable = "avx2,fma,f16c")]
         fn avx2<R>(kernel: impl FnOnce() -> R) -> R {
@@ -36,7 +34,10 @@ impl Simd for Avx2 {
         unsafe { avx2(kernel) }
     }
 
+    pin_in!(ymm_reg, __m256, "avx", "/* {0} */");
+
     intrinsics! {
+        fn finish_streaming() -> () { _mm_sfence() }
         fn splat(value: f32) -> __m256 { _mm256_set1_ps(value) }
         fn add(a: __m256, b: __m256) -> __m256 { _mm256_add_ps(a, b) }
         fn sub(a: __m256, b: __m256) -> __m256 { _mm256_sub_ps(a, b) }
@@ -116,12 +117,20 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
+    unsafe fn stream(self, to: *mut f32, value: __m256) {
+        // SAFETY: the caller vouches for the memory and its alignment.
+        unsafe { _mm256_stream_ps(to, value) }
+    }
+
+    #[inline(always)]
     unsafe fn read_lanes(self, from: *const f32, lanes: Range<usize>, fill: __m256) -> __m256 {
-        // SAFETY: both ends are at most 8, so the masks lie in `RAMP`. Masked lanes are not read.
+        // SAFETY: masked lanes are not read.
         unsafe {
-            let started = _mm256_loadu_si256(RAMP.as_ptr().add(8 - lanes.start).cast());
-            let ended = _mm256_loadu_si256(RAMP.as_ptr().add(8 - lanes.end).cast());
-            let mask = _mm256_andnot_si256(ended, started);
+            // Computed and not looked up, so that the compiler hoists it out of loops.
+            let numbers = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
+            let before = _mm256_cmpgt_epi32(_mm256_set1_epi32(lanes.start as i32), numbers);
+            let mask =
+                _mm256_andnot_si256(before, _mm256_cmpgt_epi32(_mm256_set1_epi32(lanes.end as i32), numbers));
             _mm256_or_ps(_mm256_maskload_ps(from, mask), _mm256_andnot_ps(_mm256_castsi256_ps(mask), fill))
         }
     }

@@ -33,7 +33,8 @@ impl Simd for Avx512 {
     type Mask = __mmask16;
     type Square = [__m512; 16];
 
-    #[inline(always)]
+    /// Compiled without the features, so that a nested call stays a call.
+    #[inline(never)]
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
         #[target_feature(enable = "avx512f,avx512vl,avx512bw,avx512dq")]
         fn avx512<R>(kernel: impl FnOnce() -> R) -> R {
@@ -43,7 +44,10 @@ impl Simd for Avx512 {
         unsafe { avx512(kernel) }
     }
 
+    pin_in!(zmm_reg, __m512, "avx512f", "/* {0} */");
+
     intrinsics! {
+        fn finish_streaming() -> () { _mm_sfence() }
         fn splat(value: f32) -> __m512 { _mm512_set1_ps(value) }
         fn add(a: __m512, b: __m512) -> __m512 { _mm512_add_ps(a, b) }
         fn sub(a: __m512, b: __m512) -> __m512 { _mm512_sub_ps(a, b) }
@@ -116,6 +120,12 @@ impl Simd for Avx512 {
     unsafe fn write(self, to: *mut f32, value: __m512) {
         // SAFETY: the caller vouches for the memory.
         unsafe { _mm512_storeu_ps(to, value) }
+    }
+
+    #[inline(always)]
+    unsafe fn stream(self, to: *mut f32, value: __m512) {
+        // SAFETY: the caller vouches for the memory and its alignment.
+        unsafe { _mm512_stream_ps(to, value) }
     }
 
     #[inline(always)]

@@ -15,6 +15,25 @@ macro_rules! intrinsics {
     )*};
 }
 
+/// Defines [`Simd::pin`] for a class of registers.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+macro_rules! pin_in {
+    ($class:ident, $vector:ty, $feature:literal, $comment:literal) => {
+        #[inline(always)]
+        fn pin(self, a: $vector) -> $vector {
+            #[inline]
+            #[target_feature(enable = $feature)]
+            fn pinned(mut a: $vector) -> $vector {
+                // SAFETY: the block holds no instruction.
+                unsafe { std::arch::asm!($comment, inout($class) a, options(nomem, nostack, preserves_flags)) };
+                a
+            }
+            // SAFETY: the token proves that the CPU has the feature.
+            unsafe { pinned(a) }
+        }
+    };
+}
+
 #[cfg(target_arch = "x86_64")]
 mod avx2;
 #[cfg(target_arch = "x86_64")]
@@ -31,7 +50,7 @@ mod tests;
 
 pub use isa::Isa;
 pub(crate) use isa::dispatch;
-pub use span::{Dst, Span, Src};
+pub use span::{Dst, Grid, Shape, Span, Src};
 
 use std::ops::{IndexMut, Range};
 
@@ -49,7 +68,8 @@ pub trait Simd: Copy {
     /// `LANES` vectors.
     type Square: IndexMut<usize, Output = Self::Vector>;
 
-    /// Runs `kernel`, which must be `#[inline(always)]`, in a function compiled for this instruction set.
+    /// Runs `kernel`, which must be `#[inline(always)]`, in a function of its own that is compiled for this
+    /// instruction set.
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R;
 
     fn splat(self, value: f32) -> Self::Vector;
@@ -91,6 +111,20 @@ pub trait Simd: Copy {
     /// `LANES` floats at `to` are writable.
     unsafe fn write(self, to: *mut f32, value: Self::Vector);
 
+    /// Writes past the caches, where the CPU can.
+    ///
+    /// # Safety
+    /// As for `write`, and `to` is aligned to the vector. [`Simd::finish_streaming`] must come before any
+    /// other access to that memory.
+    #[inline(always)]
+    unsafe fn stream(self, to: *mut f32, value: Self::Vector) {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { self.write(to, value) }
+    }
+
+    #[inline(always)]
+    fn finish_streaming(self) {}
+
     /// Reads the given lanes, and takes the others from `fill`.
     ///
     /// # Safety
@@ -125,10 +159,23 @@ pub trait Simd: Copy {
         self.splat(0.0)
     }
 
+    /// Returns `a`, in a register and at this point of the program. Without it the scheduler reorders an
+    /// unrolled loop until sums spill, or until two updates of one sum wait for each other.
+    #[inline(always)]
+    fn pin(self, a: Self::Vector) -> Self::Vector {
+        a
+    }
+
     /// `a * factor + c`.
     #[inline(always)]
     fn scale_add(self, a: Self::Vector, factor: f32, c: Self::Vector) -> Self::Vector {
         self.mul_add(a, self.splat(factor), c)
+    }
+
+    /// 0, 1, 2, …
+    #[inline(always)]
+    fn lane_numbers(self) -> Self::Vector {
+        self.vector_of(&std::array::from_fn(|lane| lane as f32))
     }
 
     /// The lanes, followed by zeros.

@@ -20,6 +20,8 @@ impl Simd for Neon {
         kernel()
     }
 
+    pin_in!(vreg, V, "neon", "/* {0:v} */");
+
     intrinsics! {
         fn splat(value: f32) -> V { vdupq_n_f32(value) }
         fn add(a: V, b: V) -> V { vaddq_f32(a, b) }

@@ -5,7 +5,7 @@
 //! leave the borrowed slice. What the types cannot check is that parallel tasks write different
 //! elements: each layer derives its tasks from a partition of its output.
 
-use super::Simd;
+use super::{PANEL, Simd};
 use std::marker::PhantomData;
 
 pub struct Span<'a, T, const WRITABLE: bool> {
@@ -26,6 +26,19 @@ impl<T, const W: bool> Copy for Span<'_, T, W> {}
 
 // SAFETY: tasks that share a span write disjoint elements, and read none that another task writes.
 unsafe impl<T: Send + Sync, const W: bool> Sync for Span<'_, T, W> {}
+
+impl<T, const W: bool> Span<'_, T, W> {
+    /// Keeps the optimiser from relating this address to any other.
+    #[inline(always)]
+    fn hide_address(&mut self) {
+        #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+        #[expect(clippy::pointers_in_nomem_asm_block, reason = "the block is empty")]
+        // SAFETY: the block holds no instruction.
+        unsafe {
+            std::arch::asm!("/* {0} */", inout(reg) self.start, options(nomem, nostack, preserves_flags));
+        }
+    }
+}
 
 impl<'a, T> Src<'a, T> {
     pub fn new(slice: &'a [T]) -> Self {
@@ -81,6 +94,16 @@ impl<'a, T: Copy, const W: bool> Span<'a, T, W> {
         self.part(offset, self.len.wrapping_sub(offset))
     }
 
+    /// The rows of a line  that starts at `offset`.
+    #[inline(always)]
+    pub fn walk(self, offset: usize, line: &Shape<1>) -> Walk<'a, T, W> {
+        Walk { next: self.shaped(offset, line).first, stride: line.axes[0].1, left: line.axes[0].0 }
+    }
+
+    pub fn starts_at<const V: bool>(self, other: Span<T, V>) -> bool {
+        self.start == other.start
+    }
+
     /// Cuts `len` elements off the front, and returns them.
     pub fn take(&mut self, len: usize) -> Self {
         let front = self.part(0, len);
@@ -129,15 +152,35 @@ impl<'a, T: Copy, const W: bool> Span<'a, T, W> {
     /// A [`grid`](Self::grid) that starts at the first element and runs forwards.
     #[inline(always)]
     pub fn rows<const D: usize>(self, axes: [(usize, usize); D], width: usize) -> Grid<'a, T, W, D> {
-        let (mut signed, mut end, mut overflow, mut empty) = ([(0, 0); D], width, false, false);
+        self.shaped(0, &Shape::new(axes, width))
+    }
+
+    /// As [`rows`](Self::rows) from `offset` on, with a shape that has been measured beforehand.
+    #[inline(always)]
+    pub fn shaped<const D: usize>(self, offset: usize, shape: &Shape<D>) -> Grid<'a, T, W, D> {
+        let start = self.part(offset, shape.extent).start;
+        Grid { first: Self { start, len: shape.width, ..self }, axes: shape.axes }
+    }
+}
+
+/// The axes of a grid that runs forwards, and how far it reaches.
+pub struct Shape<const D: usize> {
+    axes: [(usize, isize); D],
+    width: usize,
+    extent: usize,
+}
+
+impl<const D: usize> Shape<D> {
+    #[inline(always)]
+    pub fn new(axes: [(usize, usize); D], width: usize) -> Self {
+        let (mut signed, mut extent, mut empty) = ([(0, 0); D], width, false);
         for axis in 0..D {
             let (count, stride) = axes[axis];
-            let (reach, wrapped) = count.wrapping_sub(1).overflowing_mul(stride);
-            (end, overflow, empty) = (end.saturating_add(reach), overflow | wrapped, empty | (count == 0));
+            (extent, empty) =
+                (extent.saturating_add(count.wrapping_sub(1).saturating_mul(stride)), empty | (count == 0));
             signed[axis] = (count, stride as isize);
         }
-        assert!(empty || (!overflow && end <= self.len));
-        Grid { first: Self { len: width, ..self }, axes: signed }
+        Self { axes: signed, width, extent: if empty { 0 } else { extent } }
     }
 }
 
@@ -157,6 +200,46 @@ impl<'a, T, const W: bool, const D: usize> Grid<'a, T, W, D> {
             start = start.wrapping_offset((index[axis] as isize).wrapping_mul(self.axes[axis].1));
         }
         Span { start, ..self.first }
+    }
+
+    /// The grid with only this index of its last axis. Like a [`Walk`], it has a register of its own.
+    #[inline(always)]
+    pub fn slice_at(mut self, index: usize) -> Self {
+        let (count, stride) = self.axes[D - 1];
+        assert!(index < count);
+        self.first.start = self.first.start.wrapping_offset((index as isize).wrapping_mul(stride));
+        self.first.hide_address();
+        self.axes[D - 1].0 = 1;
+        self
+    }
+
+    /// The rows along the last axis, from the one at `index` on.
+    #[inline(always)]
+    pub fn walk(&self, index: [usize; D]) -> Walk<'a, T, W> {
+        let (count, stride) = self.axes[D - 1];
+        Walk { next: self.at(index), stride, left: count - index[D - 1] }
+    }
+}
+
+/// Rows that are visited in order, at the cost of one addition each.
+///
+/// The pointer is hidden from the optimiser at every step. Left alone, it gives each row of an unrolled
+/// loop a counter of its own and moves loads far ahead of their use, and both overflow the registers.
+#[derive(Clone, Copy)]
+pub struct Walk<'a, T, const W: bool> {
+    next: Span<'a, T, W>,
+    stride: isize,
+    left: usize,
+}
+
+impl<'a, T, const W: bool> Walk<'a, T, W> {
+    #[inline(always)]
+    pub fn step(&mut self) -> Span<'a, T, W> {
+        assert!(self.left > 0);
+        self.next.hide_address();
+        let row = self.next;
+        (self.next.start, self.left) = (row.start.wrapping_offset(self.stride), self.left - 1);
+        row
     }
 }
 
@@ -193,6 +276,25 @@ impl Dst<'_> {
     pub fn store<S: Simd>(self, simd: S, index: usize, value: S::Vector) {
         // SAFETY: `part` checks the vector.
         unsafe { simd.write(self.part(index, S::LANES).start, value) }
+    }
+
+    /// Elements before the first that starts a cache line.
+    pub fn misalignment(self) -> usize {
+        self.start.align_offset(4 * PANEL).min(self.len)
+    }
+
+    /// Fills whole cache lines with `vector_at(index)`, without reading them or keeping them in cache.
+    /// `vector_at` does not read this span.
+    #[inline(always)]
+    pub fn stream<S: Simd>(self, simd: S, vector_at: impl Fn(usize) -> S::Vector) {
+        assert!(self.misalignment() == 0 && self.len.is_multiple_of(PANEL));
+        for line in 0..self.len / PANEL {
+            for lane in (0..PANEL).step_by(S::LANES) {
+                // SAFETY: the vector is inside and aligned, and the fence follows.
+                unsafe { simd.stream(self.start.add(line * PANEL + lane), vector_at(line * PANEL + lane)) };
+            }
+        }
+        simd.finish_streaming();
     }
 
     /// Stores the lanes that fall inside the span.

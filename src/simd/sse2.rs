@@ -18,6 +18,8 @@ impl Simd for Sse2 {
         kernel()
     }
 
+    pin_in!(xmm_reg, __m128, "sse2", "/* {0} */");
+
     intrinsics! {
         fn splat(value: f32) -> __m128 { _mm_set1_ps(value) }
         fn add(a: __m128, b: __m128) -> __m128 { _mm_add_ps(a, b) }

@@ -12,7 +12,10 @@ fn in_place(values: &[f32], layer: impl FnOnce(&mut [f32]) -> Result<(), crate::
 #[test]
 fn relu_and_its_gradient_are_exact() {
     let special = [0.0, -0.0, -1.0, f32::INFINITY, f32::NEG_INFINITY, f32::NAN, -1e-42, 1e-42];
-    for (len, slope) in (0..140).chain([100_003]).flat_map(|len| [(len, 0.0), (len, 0.3)]) {
+    for (len, slope) in (0..140)
+        .chain([100_003, if is_emulated() { 7 } else { (1 << 23) + 5 }])
+        .flat_map(|len| [(len, 0.0), (len, 0.3)])
+    {
         let input: Vec<f32> = special.into_iter().chain(uniform(len, 1)).skip(len % 3).take(len).collect();
         let grads = uniform(len, 2);
         let scaled = |values: &[f32]| -> Vec<f32> {

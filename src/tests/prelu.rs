@@ -99,7 +99,7 @@ fn check<T: Plain>(shape: &[usize], slope_shape: &[usize], input: &[T], grads: &
         });
         for (&got, [sum, magnitude]) in grad_slope.iter().zip(&sums) {
             assert!(
-                !(magnitude < &1e30) || (f64::from(got) - sum).abs() <= 1e-6 * magnitude,
+                !(0.0..1e30).contains(magnitude) || (f64::from(got) - sum).abs() <= 1e-6 * magnitude,
                 "{got} for {sum}"
             );
         }

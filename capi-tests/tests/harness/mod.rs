@@ -27,17 +27,28 @@ pub fn compile(source: &str, arguments: &[&str]) -> PathBuf {
     let output = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{source}-{:x}", hasher.finish()));
     let is_cpp = source.ends_with(".cpp");
     let mut build = cc::Build::new();
-    build.cargo_metadata(false).target(env!("TARGET")).host(env!("HOST")).opt_level(1).debug(true).cpp(is_cpp);
+    build
+        .cargo_metadata(false)
+        .target(env!("TARGET"))
+        .host(env!("HOST"))
+        .opt_level(1)
+        .debug(true)
+        .cpp(is_cpp);
     build.std(if is_cpp { "c++11" } else { "c99" }).include(format!("{ROOT}/include"));
     let mut command = build.get_compiler().to_command();
     command.args(["-Wall", "-Wextra", "-Werror", "-pedantic", "-pthread", "-o"]).arg(&output);
-    succeed(command.arg(format!("{ROOT}/capi-tests/programs/{source}")).args(arguments).args(["-lm", "-ldl"]));
+    succeed(
+        command.arg(format!("{ROOT}/capi-tests/programs/{source}")).args(arguments).args(["-lm", "-ldl"]),
+    );
     output
 }
 
 /// Compiles `source` against `libnnpack.so` and the companion pool.
 pub fn link(source: &str) -> PathBuf {
-    compile(source, &[&format!("-I{ROOT}/pthreadpool/include"), &built("libnnpack.so"), &built("libpthreadpool.so")])
+    compile(
+        source,
+        &[&format!("-I{ROOT}/pthreadpool/include"), &built("libnnpack.so"), &built("libpthreadpool.so")],
+    )
 }
 
 /// The command that runs `program`, under the emulator if cargo has one for the target.

@@ -139,10 +139,14 @@ fn expand_pairs<S: Simd, const N: usize>(simd: S, lines: &Lines, len: usize, sca
         for inner in 0..lines.counts[1] {
             for vector in 0..lines.channels.div_ceil(S::LANES) {
                 let (mut p, mut q) = ([simd.zero(); N], [simd.zero(); N]);
+                let mut from =
+                    [source.walk([line, inner, vector, 0]), source.walk([line + 1, inner, vector, 0])];
+                let mut to =
+                    [target.walk([line, inner, vector, 0]), target.walk([line + 1, inner, vector, 0])];
                 for index in 0..N {
                     if index < len {
-                        p[index] = source.at([line, inner, vector, index]).load(simd, 0);
-                        q[index] = source.at([line + 1, inner, vector, index]).load(simd, 0);
+                        p[index] = from[0].step().load(simd, 0);
+                        q[index] = from[1].step().load(simd, 0);
                     }
                 }
                 let (mut p, mut q) = (forward(simd, p), forward(simd, q));
@@ -159,8 +163,8 @@ fn expand_pairs<S: Simd, const N: usize>(simd: S, lines: &Lines, len: usize, sca
                         let weight = simd.splat(if line == 0 && index < 2 { scale } else { 2.0 * scale });
                         (p[index], q[index]) = (simd.mul(p[index], weight), simd.mul(q[index], weight));
                     }
-                    target.at([line, inner, vector, index]).store(simd, 0, p[index]);
-                    target.at([line + 1, inner, vector, index]).store(simd, 0, q[index]);
+                    to[0].step().store(simd, 0, p[index]);
+                    to[1].step().store(simd, 0, q[index]);
                 }
             }
         }
@@ -176,9 +180,13 @@ fn collapse_pairs<S: Simd, const N: usize>(simd: S, lines: &Lines, len: usize) {
         for inner in 0..lines.counts[1] {
             for vector in 0..lines.channels.div_ceil(S::LANES) {
                 let (mut p, mut q) = ([simd.zero(); N], [simd.zero(); N]);
+                let mut from =
+                    [source.walk([line, inner, vector, 0]), source.walk([line + 1, inner, vector, 0])];
+                let mut to =
+                    [target.walk([line, inner, vector, 0]), target.walk([line + 1, inner, vector, 0])];
                 for index in 0..N {
-                    p[index] = source.at([line, inner, vector, index]).load(simd, 0);
-                    q[index] = source.at([line + 1, inner, vector, index]).load(simd, 0);
+                    p[index] = from[0].step().load(simd, 0);
+                    q[index] = from[1].step().load(simd, 0);
                 }
                 if line > 0 {
                     for k in 1..N / 2 {
@@ -190,8 +198,8 @@ fn collapse_pairs<S: Simd, const N: usize>(simd: S, lines: &Lines, len: usize) {
                 let (p, q) = (transposed(simd, p), transposed(simd, q));
                 for index in 0..N {
                     if index < len {
-                        target.at([line, inner, vector, index]).store(simd, 0, p[index]);
-                        target.at([line + 1, inner, vector, index]).store(simd, 0, q[index]);
+                        to[0].step().store(simd, 0, p[index]);
+                        to[1].step().store(simd, 0, q[index]);
                     }
                 }
             }

@@ -103,16 +103,16 @@ fn map_lines<S: Simd, const FROM: usize, const TO: usize>(
     for outer in 0..counts[0] {
         for inner in 0..counts[1] {
             for vector in 0..vectors {
-                let mut line = [simd.zero(); FROM];
+                let (mut line, mut from) = ([simd.zero(); FROM], source.walk([outer, inner, vector, 0]));
                 for index in 0..FROM {
                     if index < lens[0] {
-                        line[index] = source.at([outer, inner, vector, index]).load(simd, 0);
+                        line[index] = from.step().load(simd, 0);
                     }
                 }
-                let line = map(line);
+                let (line, mut to) = (map(line), target.walk([outer, inner, vector, 0]));
                 for index in 0..TO {
                     if index < lens[1] {
-                        target.at([outer, inner, vector, index]).store(simd, 0, line[index]);
+                        to.step().store(simd, 0, line[index]);
                     }
                 }
             }

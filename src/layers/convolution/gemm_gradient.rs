@@ -1,14 +1,14 @@
 //! The kernel gradient by implicit GEMM: output channels in the lanes, and patches broadcast.
 
 use super::geometry::Geometry;
-use super::job::{CYCLES_PER_FETCH, Plan, Segments, Tensors, gemm_cycles, knob, padded_row};
+use super::job::{CYCLES_PER_FETCH, Plan, Segments, Tensors, gemm_cycles, padded_row, resident_floats};
 use super::patches::Patches;
 use crate::kernels::Epilogue;
 use crate::kernels::gemm::{Gemm, Operand, TILE_ROWS, Term, gemm};
 use crate::kernels::lanes::{Finish, Pixels, lanes_to_planes, planes_to_lanes};
 use crate::kernels::window::Planes;
 use crate::layers::split::{Cut, Parts, balance, chunks, regions, unravel};
-use crate::runtime::{Crew, Need, Phase, Worker, settings};
+use crate::runtime::{Crew, Need, Phase, Worker};
 use crate::simd::{Dst, Isa, PANEL, Src};
 use std::ops::Range;
 
@@ -32,16 +32,11 @@ impl GemmGradient {
         let (geometry, plane) = (geometry.flattened(), geometry.pixels());
         let in_place = geometry.is_pointwise() && (geometry.batch == 1 || plane >= 128);
         let (copies, len) = if in_place { (geometry.batch, plane) } else { (1, geometry.batch * plane) };
-        let pixels = Parts::at_most(len, PANEL, knob("GKC", 400));
+        let pixels = Parts::at_most(len, PANEL, 400);
         let segments = Segments::new(&geometry, copies * pixels.count, 8);
-        let limit = (settings().l2_floats * knob("GBF", 45) / 100 / pixels.longest()).min(256);
+        let limit = (resident_floats() / pixels.longest()).min(256);
         let channels = Cut { len: geometry.outputs, unit: isa.tile_columns().max(PANEL), limit, overhead: 8 };
-        let rows = Cut {
-            len: geometry.inputs * geometry.taps(),
-            unit: TILE_ROWS,
-            limit: knob("GMC", 1024),
-            overhead: 8,
-        };
+        let rows = Cut { len: geometry.inputs * geometry.taps(), unit: TILE_ROWS, limit: 1024, overhead: 8 };
         let [channels, rows] = balance(segments.blocks.count * geometry.groups, [channels, rows], workers);
         Self { geometry, isa, workers, in_place, pixels, segments, channels, rows }
     }
@@ -107,7 +102,7 @@ impl GemmGradient {
                 channels.len(),
                 len,
             );
-            let from = Pixels { data: sums.src(), size: [1, rows.len()], row: 0, column: width };
+            let from = Pixels::line(sums.src(), rows.len(), width);
             let finish = Finish { accumulate: batch.start > blocks.start, ..Finish::default() };
             worker.timed(Phase::Kernel, || lanes_to_planes(isa, &from, [0, rows.start], &to, &finish));
         }
@@ -126,7 +121,7 @@ impl GemmGradient {
             for region in regions(pixels.clone(), [1, plane], [1, plane]) {
                 let planes = self.geometry.output_planes(grad_output, region.image, group, channels.clone());
                 let data = panels.skip(panel * self.panel_stride() + region.offset * PANEL);
-                let to = Pixels { data, size: region.size, row: 0, column: PANEL };
+                let to = Pixels::line(data, region.size[1], PANEL);
                 planes_to_lanes(
                     self.isa,
                     &Planes::lines(planes.data, planes.count, plane),

@@ -1,19 +1,20 @@
 //! The output by implicit GEMM: pixels in the lanes, and weights broadcast from the caller's array.
 
 use super::geometry::Geometry;
-use super::job::{CYCLES_PER_FETCH, Plan, Tensors, gemm_cycles, knob, padded_row};
+use super::job::{CYCLES_PER_FETCH, Plan, Tensors, gemm_cycles, padded_row, resident_floats};
 use super::patches::Patches;
 use crate::kernels::Epilogue;
-use crate::kernels::gemm::{Gemm, Operand, TILE_ROWS, Term, gemm};
+use crate::kernels::dot::append_columns;
+use crate::kernels::gemm::{Gemm, Operand, TILE_ROWS, Term, column_offset, gemm};
 use crate::kernels::lanes::{Pixels, planes_to_lanes};
-use crate::kernels::window::{Buffer, Planes, paste_window};
+use crate::kernels::window::{Buffer, Planes, pack_panels, paste_window};
 use crate::layers::split::{Cut, Parts, balance, chunks, unravel};
-use crate::runtime::{Crew, Need, Phase, Worker, settings};
+use crate::runtime::{Crew, Need, Phase, Worker};
 use crate::simd::{Dst, Isa, PANEL, Src};
 use std::ops::Range;
 
-/// Rows of a transposed kernel that are rearranged at a time.
-const PACKED_ROWS: usize = 48;
+/// Rows of the kernel that are taken at a time, when they are rearranged or read twice.
+const ROW_CHUNK: usize = 48;
 
 pub struct GemmOutput {
     geometry: Geometry,
@@ -22,6 +23,8 @@ pub struct GemmOutput {
     depth: Parts,
     /// Blocks of pixels run across images, and reach the output through scratch memory.
     pooled: bool,
+    /// The last few pixels of a small plane, which would leave most of a vector empty.
+    stragglers: usize,
     pixels: Parts,
     channels: Parts,
 }
@@ -30,11 +33,15 @@ impl GemmOutput {
     pub fn new(geometry: &Geometry, isa: Isa, workers: usize) -> Self {
         let (geometry, width) = (geometry.flattened(), isa.tile_columns());
         let plane = geometry.pixels();
-        let depth = Parts::at_most(geometry.inputs * geometry.taps(), 1, knob("KC", 256));
+        let depth = Parts::at_most(
+            geometry.inputs * geometry.taps(),
+            1,
+            (resident_floats() / (geometry.batch * plane)).clamp(256, 512),
+        );
         let wastes_lanes = plane.next_multiple_of(isa.lanes()) * 16 > plane * 17 || plane < 2 * width;
         let pooled = !geometry.is_dense() || (geometry.batch > 1 && wastes_lanes);
         let (copies, len) = if pooled { (1, geometry.batch * plane) } else { (geometry.batch, plane) };
-        let limit = (settings().l2_floats * knob("BF", 45) / 100 / depth.longest()).min(knob("NC", 768));
+        let limit = (resident_floats() / depth.longest()).min(768);
         let pixels = Cut { len, unit: width, limit, overhead: 8 };
         let channels = Cut {
             len: geometry.outputs,
@@ -43,7 +50,19 @@ impl GemmOutput {
             overhead: 8,
         };
         let [pixels, channels] = balance(copies * geometry.groups, [pixels, channels], workers);
-        Self { geometry, isa, workers, depth, pooled, pixels, channels }
+        let rest = plane % isa.lanes();
+        let straggles =
+            !pooled && 2 * rest <= isa.lanes() && plane < 32 * isa.lanes() && depth.longest() >= 64;
+        Self {
+            geometry,
+            isa,
+            workers,
+            depth,
+            pooled,
+            stragglers: if straggles { rest } else { 0 },
+            pixels,
+            channels,
+        }
     }
 
     fn grid(&self) -> [usize; 4] {
@@ -55,11 +74,16 @@ impl GemmOutput {
         ]
     }
 
-    /// Floats for the patches, the rearranged kernel and the pooled outputs.
-    fn buffers(&self) -> [usize; 3] {
+    /// Floats for the patches, the rearranged kernel, the pooled outputs and the stragglers.
+    fn buffers(&self) -> [usize; 4] {
         let (row, depth) = (padded_row(self.pixels.longest()), self.depth.longest());
-        let kernel = if self.geometry.transposed { PACKED_ROWS * padded_row(depth) } else { 0 };
-        [depth * row, kernel, if self.pooled { self.channels.longest() * row } else { 0 }]
+        let kernel = if self.geometry.transposed { ROW_CHUNK * padded_row(depth) } else { 0 };
+        [
+            (depth + 1) * row,
+            kernel,
+            if self.pooled { self.channels.longest() * row } else { 0 },
+            self.stragglers * (depth + ROW_CHUNK),
+        ]
     }
 
     fn task(&self, worker: &Worker, task: usize, tensors: &Tensors) {
@@ -69,32 +93,36 @@ impl GemmOutput {
         let pixels = image * plane + columns.start..image * plane + columns.end;
         let patches = Patches { geometry, isa, input: tensors.input, group, pixels };
         let (mut slot, row) = (worker.slot, padded_row(self.pixels.longest()));
-        let [block, packed, pooled] = self.buffers().map(|len| slot.take(len));
+        let [block, packed, pooled, mut stragglers] = self.buffers().map(|len| slot.take(len));
+        let straggling = if columns.end == plane { self.stragglers } else { 0 };
         let (output, output_row, width) = if self.pooled {
             (pooled, row, columns.len().next_multiple_of(isa.lanes()))
         } else {
             let planes = geometry.output_planes(tensors.result, image, group, channels.clone());
-            (planes.data.skip(columns.start), plane, columns.len())
+            (planes.data.skip(columns.start), plane, columns.len() - straggling)
         };
+        let vectors = stragglers.take(self.stragglers * self.depth.longest());
         for depth in self.depth.iter() {
-            worker.timed(Phase::Input, || patches.copy(depth.clone(), block, row));
+            let b = worker.timed(Phase::Input, || self.pack(&patches, &depth, block));
+            for (pixel, k) in (0..straggling).flat_map(|pixel| (0..depth.len()).map(move |k| (pixel, k))) {
+                vectors.set(
+                    pixel * depth.len() + k,
+                    b.data.get(k * b.row + column_offset(width + pixel, b.across)),
+                );
+            }
             let is_last = depth.end == geometry.inputs * geometry.taps();
-            for rows in
-                chunks(channels.clone(), if geometry.transposed { PACKED_ROWS } else { channels.len() })
-            {
-                let a =
-                    worker.timed(Phase::Kernel, || self.weights(tensors.other, group, &rows, &depth, packed));
-                let epilogue = if is_last {
-                    tensors.epilogue.skip(group * geometry.outputs + rows.start)
-                } else {
-                    Epilogue::default()
-                };
+            for rows in chunks(
+                channels.clone(),
+                if geometry.transposed || straggling > 0 { ROW_CHUNK } else { channels.len() },
+            ) {
+                let first = group * geometry.outputs + rows.start;
                 let product = Gemm {
                     rows: rows.len(),
                     columns: width,
                     depth: depth.len(),
-                    a,
-                    b: Operand::single(block.src(), row, PANEL),
+                    a: worker
+                        .timed(Phase::Kernel, || self.weights(tensors.other, group, &rows, &depth, packed)),
+                    b,
                     c: Operand::single(
                         output.skip((rows.start - channels.start) * output_row),
                         output_row,
@@ -102,10 +130,13 @@ impl GemmOutput {
                     ),
                     terms: Term::SINGLE,
                     accumulate: depth.start > 0,
-                    epilogue,
+                    epilogue: if is_last { tensors.epilogue.skip(first) } else { Epilogue::default() },
                     b_ahead: None,
                 };
-                worker.timed(Phase::Multiply, || gemm(isa, &product));
+                worker.timed(Phase::Multiply, || {
+                    gemm(isa, &product);
+                    append_columns(isa, &product, vectors.src(), straggling, stragglers);
+                });
             }
         }
         if self.pooled {
@@ -118,6 +149,24 @@ impl GemmOutput {
                 }
             });
         }
+    }
+
+    /// Copies one slice of the patches. Panels are faster to multiply, but only whole rows fill them easily.
+    fn pack<'a>(&self, patches: &Patches, depth: &Range<usize>, block: Dst<'a>) -> Operand<Src<'a>> {
+        let (row, panel) = (padded_row(self.pixels.longest()), (depth.len() | 1) * PANEL);
+        if self.pooled || !self.geometry.is_pointwise() {
+            patches.copy(depth.clone(), block, row);
+            return Operand::single(block.src(), row, PANEL);
+        }
+        pack_panels(
+            self.isa,
+            patches.in_place(depth.start),
+            self.geometry.pixels(),
+            [depth.len(), patches.pixels.len()],
+            block,
+            panel,
+        );
+        Operand::single(block.src(), PANEL, panel)
     }
 
     /// A block of the kernel with a row for each output channel. Only a transposed kernel is copied.
@@ -141,12 +190,7 @@ impl GemmOutput {
                 stride: input_stride,
                 ..Planes::lines(kernel.skip(depth.start * input_stride), depth.len(), rows.len())
             };
-            planes_to_lanes(
-                self.isa,
-                &from,
-                [0, 0],
-                &Pixels { data: packed, size: [1, rows.len()], row: 0, column: row },
-            );
+            planes_to_lanes(self.isa, &from, [0, 0], &Pixels::line(packed, rows.len(), row));
         } else {
             let [vertical, horizontal] = geometry.axes;
             for k in depth.clone() {
@@ -182,7 +226,9 @@ impl Plan for GemmOutput {
             + 150.0 * geometry.taps().min(depth) as f64 * (1.0 + columns as f64 / geometry.pixels() as f64);
         let repack =
             if geometry.transposed && geometry.kernel_area() > 1 { 1.5 } else { CYCLES_PER_FETCH / 2.0 };
-        let slice = gemm_cycles(self.isa, rows, columns, depth) + copy + (rows * depth) as f64 * repack;
+        let slice = gemm_cycles(self.isa, rows, columns - self.stragglers.min(columns - 1), depth)
+            + copy
+            + (rows * depth) as f64 * repack;
         let paste = if geometry.is_dense() { CYCLES_PER_FETCH } else { 1.5 };
         self.tasks() as f64 * (self.depth.count as f64 * slice + (rows * columns) as f64 * paste)
     }

@@ -5,7 +5,7 @@ use crate::kernels::Epilogue;
 use crate::kernels::gemm::TILE_ROWS;
 use crate::kernels::sum::sum_rows;
 use crate::layers::split::Parts;
-use crate::runtime::{Crew, Need, Phase};
+use crate::runtime::{Crew, Need, Phase, settings};
 use crate::simd::{Dst, Isa, PANEL, Src};
 
 /// The tensors of a job. `other` is the kernel when `result` is the output, and the output's gradient when
@@ -52,7 +52,7 @@ pub fn gemm_cycles(isa: Isa, rows: usize, columns: usize, depth: usize) -> f64 {
     let tiles = (rows.div_ceil(TILE_ROWS) * columns.div_ceil(isa.tile_columns())) as f64;
     // Two multiply-adds a cycle, unless a tile has too few sums to hide their latency of four.
     let step = (rows as f64 * columns.div_ceil(isa.lanes()) as f64 / 2.0).max(4.0 * tiles);
-    step * depth as f64 + 45.0 * tiles
+    step * depth as f64 + 60.0 * tiles
 }
 
 /// The segments of a kernel gradient's sum over the batch. Each is summed on its own, so small kernels
@@ -103,13 +103,7 @@ pub fn padded_row(len: usize) -> usize {
     ((len.div_ceil(PANEL) + 1) | 1) * PANEL
 }
 
-/// For experiments only.
-pub fn knob(name: &str, default: usize) -> usize {
-    static ALL: std::sync::OnceLock<Vec<(String, usize)>> = std::sync::OnceLock::new();
-    let all = ALL.get_or_init(|| {
-        std::env::vars()
-            .filter_map(|(k, v)| Some((k.strip_prefix("K_")?.to_string(), v.parse().ok()?)))
-            .collect()
-    });
-    all.iter().find(|(k, _)| k == name).map_or(default, |(_, v)| *v)
+/// Floats in a packed operand that is read again and again. The rest of the cache is for those that stream.
+pub fn resident_floats() -> usize {
+    settings().l2_floats * 9 / 20
 }

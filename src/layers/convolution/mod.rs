@@ -1,5 +1,6 @@
 //! Convolution: its three passes, by any algorithm, on one engine.
 
+mod depthwise;
 mod gemm_gradient;
 mod gemm_output;
 mod geometry;

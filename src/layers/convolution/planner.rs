@@ -1,5 +1,6 @@
 //! Chooses an algorithm by comparing estimates, which depend only on the shape and the CPU.
 
+use super::depthwise::DepthwisePlan;
 use super::gemm_gradient::GemmGradient;
 use super::gemm_output::GemmOutput;
 use super::geometry::Geometry;
@@ -21,6 +22,7 @@ pub enum Target {
 pub enum Method {
     Gemm,
     Stencil,
+    Depthwise,
     /// A kernel gradient has no kernel to supply, and is listed as `JustInTime`.
     Tiles(Scheme, KernelSupply),
 }
@@ -29,6 +31,7 @@ impl fmt::Display for Method {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match *self {
             Method::Gemm => formatter.write_str("gemm"),
+            Method::Depthwise => formatter.write_str("depthwise"),
             Method::Stencil => formatter.write_str("stencil"),
             Method::Tiles(Scheme { basis, .. }, supply) => {
                 let name = if matches!(basis, Basis::Winograd(_)) { "winograd" } else { "fourier" };
@@ -62,7 +65,7 @@ pub struct Job {
     isa: Isa,
     pub method: Method,
     pub cycles: f64,
-    /// Tiles spread a NaN over themselves. If that must not show, the job is then done again by GEMM.
+    /// Some methods spread a NaN. If that must not show, the job is then done again by GEMM.
     contains_nan: bool,
 }
 
@@ -87,7 +90,7 @@ impl Job {
                 let worth_tiles = geometry.multiply_adds() >= MULTIPLY_ADDS_WORTH_TILES;
                 let others = candidates(geometry, target)
                     .skip(1)
-                    .take_while(|&method| worth_tiles || method == Method::Stencil);
+                    .take_while(|&method| worth_tiles || !matches!(method, Method::Tiles(..)));
                 Self { contains_nan: true, ..others.map(job).fold(job(Method::Gemm), Job::faster) }
             }
             #[cfg(any(test, feature = "internals"))]
@@ -107,6 +110,9 @@ impl Job {
         match (method, self.target) {
             (Method::Gemm, Target::Output) => use_plan(&GemmOutput::new(geometry, isa, workers)),
             (Method::Gemm, Target::KernelGradient) => use_plan(&GemmGradient::new(geometry, isa, workers)),
+            (Method::Depthwise, target) => {
+                use_plan(&DepthwisePlan::new(geometry, isa, workers, target == Target::KernelGradient))
+            }
             (Method::Stencil, target) => {
                 use_plan(&StencilPlan::new(geometry, isa, workers, target == Target::KernelGradient))
             }
@@ -121,7 +127,11 @@ impl Job {
 
     /// The method, and then the one to fall back on if it reports a spread NaN.
     fn methods(&self) -> impl Iterator<Item = Method> {
-        let falls_back = self.contains_nan && matches!(self.method, Method::Tiles(..));
+        let spreads = matches!(
+            (self.method, self.target),
+            (Method::Tiles(..), _) | (Method::Depthwise, Target::KernelGradient)
+        );
+        let falls_back = self.contains_nan && spreads;
         std::iter::once(self.method).chain(falls_back.then_some(Method::Gemm))
     }
 
@@ -155,7 +165,12 @@ impl Job {
 /// Everything that `auto` could run with a raw kernel, GEMM first.
 pub fn candidates(geometry: &Geometry, target: Target) -> impl Iterator<Item = Method> {
     let tiles = Scheme::candidates(geometry).flat_map(move |scheme| tile_methods(geometry, target, scheme));
-    std::iter::once(Method::Gemm).chain(StencilPlan::serves(geometry).then_some(Method::Stencil)).chain(tiles)
+    let direct = [
+        (Method::Gemm, true),
+        (Method::Stencil, StencilPlan::serves(geometry)),
+        (Method::Depthwise, DepthwisePlan::serves(geometry)),
+    ];
+    direct.into_iter().filter_map(|(method, serves)| serves.then_some(method)).chain(tiles)
 }
 
 fn tile_methods(geometry: &Geometry, target: Target, scheme: Scheme) -> impl Iterator<Item = Method> {

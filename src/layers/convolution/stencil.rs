@@ -1,7 +1,7 @@
 //! Depthwise and other thin layers: copy a few planes into a padded block, and slide the kernel over it.
 
 use super::geometry::{Axis, Geometry};
-use super::job::{CYCLES_PER_FETCH, Plan, Segments, Tensors, knob};
+use super::job::{CYCLES_PER_FETCH, Plan, Segments, Tensors};
 use crate::kernels::stencil::{
     MAX_ROWS, MAX_RUN, Run, Stencil, Weights, block_rows, stencil, stencil_gradient,
 };
@@ -13,6 +13,8 @@ use std::ops::Range;
 
 /// Enough for a 31×31 kernel.
 const MAX_RUNS: usize = 256;
+/// A block of this size stays in the level-1 cache.
+const CACHED_FLOATS: usize = 4096;
 const MAX_BLOCK_FLOATS: usize = 1 << 18;
 const MAX_COLUMNS: usize = 256;
 
@@ -66,7 +68,7 @@ impl StencilPlan {
         let columns = Parts::at_most(horizontal.outputs, PANEL, MAX_COLUMNS);
         let pitch = (columns.longest().next_multiple_of(isa.lanes()) + halo(&horizontal))
             .next_multiple_of(isa.lanes());
-        let (planes, budget) = (geometry.inputs * geometry.phases(), knob("SB", 4096));
+        let (planes, budget) = (geometry.inputs * geometry.phases(), CACHED_FLOATS);
         let limit = (budget / (planes * pitch))
             .saturating_sub(halo(&vertical))
             .max(halo(&vertical).min(4 * MAX_ROWS));
@@ -269,9 +271,10 @@ impl Plan for StencilPlan {
         };
         let runs = vertical_runs(vertical).map(run).sum::<f64>()
             * horizontal.taps as f64
-            * if self.segments.is_some() { 1.3 } else { 1.0 };
+            * if self.segments.is_some() { 2.0 } else { 1.0 };
         let store = (height * lanes) as f64 * if geometry.is_dense() { CYCLES_PER_FETCH } else { 1.5 };
-        let multiply = geometry.outputs as f64 * blocks * (geometry.inputs as f64 * (runs + 5.0) + store);
+        let multiply =
+            geometry.outputs as f64 * blocks * (geometry.inputs as f64 * (runs + 5.0) + store + 25.0);
         let copy = (geometry.inputs * geometry.phases() * self.phase_stride() / lanes) as f64
             * (1.0 + 1.5 * horizontal.stride.min(8) as f64);
         let calls = 150.0 * (geometry.phases() + 1) as f64 / self.groups_per_copy as f64;

@@ -7,7 +7,7 @@ use super::{Scheme, Tiling, affordable_workers, slot_budget};
 use crate::kernels::Epilogue;
 use crate::kernels::gemm::{Gemm, Operand, Term, gemm};
 use crate::layers::convolution::geometry::Geometry;
-use crate::layers::convolution::job::{CYCLES_PER_FETCH, Plan, Segments, Tensors, gemm_cycles, knob};
+use crate::layers::convolution::job::{CYCLES_PER_FETCH, Plan, Segments, Tensors, gemm_cycles};
 use crate::layers::split::{Cut, Parts, balance, chunks, unravel};
 use crate::runtime::{Crew, Need, Phase, Worker, settings};
 use crate::simd::{Dst, Isa, PANEL};
@@ -16,6 +16,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// Enough for the largest Fourier tile.
 const MAX_TERMS: usize = 512;
+
+/// The depth of each multiplication.
+const BLOCK_TILES: usize = 64;
+const MAX_BLOCK_CHANNELS: usize = 256;
 
 pub struct TileGradient {
     tiling: Tiling,
@@ -30,12 +34,12 @@ impl TileGradient {
     pub fn new(geometry: &Geometry, scheme: Scheme, isa: Isa, workers: usize) -> Self {
         let tiling = Tiling::new(geometry, scheme, isa);
         let (positions, phases) = (tiling.positions(), geometry.phases());
-        let tiles = Parts::at_most(tiling.tiles(), 1, knob("WT", 64));
+        let tiles = Parts::at_most(tiling.tiles(), 1, BLOCK_TILES);
         let segments = Segments::new(geometry, tiles.count, 2);
         // The largest square block of channels that fits the slot along with its two operands.
         let room = slot_budget(workers).saturating_sub(tiling.temporary_floats()) / positions;
         let side = ((room + tiles.longest().pow(2)).isqrt().saturating_sub(tiles.longest() + PANEL))
-            .min(knob("WS", 256));
+            .min(MAX_BLOCK_CHANNELS);
         let inputs = Cut {
             len: geometry.inputs,
             unit: PANEL.div_ceil(phases),
@@ -191,8 +195,8 @@ impl Plan for TileGradient {
         } else {
             0.6 * (rows * tiling.outputs[0] * tiling.outputs[1]) as f64
         };
-        let transforms = tiling.transform_cycles(rows, [tiling.points[0], tiling.outputs[1]])
-            + tiling.transform_cycles(columns, tiling.outputs)
+        let transforms = tiling.image_cycles(rows, [tiling.points[0], tiling.outputs[1]])
+            + tiling.image_cycles(columns, tiling.outputs)
             + gapped
             + fetch(rows + columns);
         let calls = 250.0 * (rows.div_ceil(PANEL) + columns.div_ceil(PANEL)) as f64 / tiling.grid[1] as f64;

@@ -6,7 +6,7 @@ use crate::kernels::lanes::{Finish, Pixels, lanes_to_planes, planes_to_lanes};
 use crate::kernels::transform::{Lines, Step, Strided, Values, transform};
 use crate::kernels::window::{Buffer, Planes, Window, copy_window, paste_window};
 use crate::layers::convolution::geometry::Axis;
-use crate::layers::convolution::job::knob;
+
 use crate::layers::split::{Region, regions, unravel};
 use crate::simd::{Dst, PANEL, Src};
 use std::ops::Range;
@@ -27,7 +27,10 @@ pub struct Selection {
     pub tiles: Range<usize>,
 }
 
-/// A rectangle of tiles that is small enough for the level-1 cache, with channels in the lanes.
+/// Long rows matter more to the speed of memory than the level-1 cache does.
+const STRIP_PIXELS: usize = 1200;
+
+/// The rectangle of tiles that is transposed at a time, with channels in the lanes.
 #[derive(Clone, Copy)]
 pub struct Strip {
     tiles: [usize; 2],
@@ -50,14 +53,13 @@ impl Strip {
 
 impl Tiling {
     pub(super) fn strip(&self) -> Strip {
-        let pixels = knob("SP", 300);
         let fitting = |i: usize, room: usize| {
             (room.saturating_sub(self.points[i]) / self.outputs[i] + 1).min(self.grid[i])
         };
         let side = |i: usize, tiles: usize| (tiles - 1) * self.outputs[i] + self.points[i];
-        let columns = self.grid[1].div_ceil(self.grid[1].div_ceil(fitting(1, pixels / self.points[0])));
+        let columns = self.grid[1].div_ceil(self.grid[1].div_ceil(fitting(1, STRIP_PIXELS / self.points[0])));
         let pitch = side(1, columns).next_multiple_of(self.isa.lanes()) + 1;
-        let rows = fitting(0, pixels / pitch);
+        let rows = fitting(0, STRIP_PIXELS / pitch);
         Strip { tiles: [rows, columns], rows: side(0, rows), pitch, points: self.points[0] }
     }
 
@@ -68,6 +70,15 @@ impl Tiling {
             lattice + region.start[i] * self.outputs[i] * self.geometry.axes[i].dilation
         };
         (image, [first(0, y), first(1, x)])
+    }
+
+    /// How far beyond a region the next one lies, in a plane of this width.
+    fn ahead(&self, region: &Region, width: usize) -> usize {
+        if region.size[1] < self.grid[1] {
+            region.size[1] * self.outputs[1]
+        } else {
+            region.size[0] * self.outputs[0] * width
+        }
     }
 
     /// Transforms input patches. The selected channels count each phase of a stride.
@@ -147,7 +158,17 @@ impl Tiling {
             let size = [0, 1].map(|i| (region.size[i] - 1) * self.outputs[i] + lens[i]);
             let compacted =
                 Planes::dense(compacted, channels, [size[0], size[1].next_multiple_of(self.isa.lanes())]);
-            fetch(&region, &Pixels { data: pixels, size, row, column: PANEL }, &compacted);
+            fetch(
+                &region,
+                &Pixels {
+                    data: pixels,
+                    size,
+                    row,
+                    column: PANEL,
+                    ahead: self.ahead(&region, self.geometry.axes[1].input),
+                },
+                &compacted,
+            );
             for tile_row in 0..region.size[0] {
                 let vertical = Lines {
                     counts: [1, size[1]],
@@ -220,8 +241,13 @@ impl Tiling {
             }
             let (size, first) =
                 ([0, 1].map(|i| size[i].div_ceil(self.keep[i])), [0, 1].map(|i| first[i] / self.keep[i]));
-            let kept =
-                Pixels { data: pixels.src(), size, row: row * self.keep[0], column: PANEL * self.keep[1] };
+            let kept = Pixels {
+                data: pixels.src(),
+                size,
+                row: row * self.keep[0],
+                column: PANEL * self.keep[1],
+                ahead: self.ahead(&region, geometry.axes[1].target),
+            };
             let planes = geometry.output_planes(output, image, selection.group, selection.channels.clone());
             let window = geometry.output_window(first, dilation, size);
             if window.step == [1, 1] {

@@ -5,7 +5,7 @@ use crate::kernels::lanes::{Finish, Pixels, lanes_to_planes, planes_to_lanes};
 use crate::kernels::transform::{Lines, Step, Strided, Values, transform};
 use crate::kernels::window::{Buffer, Planes, Window, paste_window};
 use crate::layers::convolution::geometry::{Axis, Geometry};
-use crate::layers::convolution::job::knob;
+
 use crate::layers::split::{Parts, chunks, unravel};
 use crate::runtime::{Crew, Phase};
 use crate::simd::{Dst, Isa, PANEL, Src};
@@ -42,9 +42,9 @@ pub struct KernelBlock {
     pub inputs: Range<usize>,
 }
 
-/// Pixels of temporary memory that one input channel needs at most: a kernel of 16×16, before and after
-/// its first pass, and the spill of a transpose.
-const MAX_TEMPORARY_PIXELS: usize = 2 * 256 + PANEL;
+/// The pixels that a batch of input channels may take, before and after its first pass. One kernel of 16×16
+/// just fits.
+const BATCH_PIXELS: usize = 2 * 256;
 
 impl Tiling {
     /// Slices of the input channels whose depth is at most `depth`.
@@ -63,7 +63,7 @@ impl Tiling {
     /// The input channels that go through both passes together, and the floats before and between these.
     fn kernel_batch(&self) -> (usize, [usize; 2]) {
         let pixels = [self.geometry.kernel_area(), self.points[0] * self.taps[1]];
-        let channels = (knob("KP", 448) / (pixels[0] + pixels[1])).max(1);
+        let channels = (BATCH_PIXELS / (pixels[0] + pixels[1])).max(1);
         let channels = if channels > 8 { channels / 8 * 8 } else { channels };
         (channels, [(channels * pixels[0] + PANEL) * PANEL, channels * pixels[1] * PANEL])
     }
@@ -113,7 +113,7 @@ impl Tiling {
                 self.isa,
                 &planes,
                 [0, 0],
-                &Pixels { data: pixels, size, row: area * PANEL, column: PANEL },
+                &Pixels { data: pixels, size, row: area * PANEL, column: PANEL, ahead: count * input_stride },
             );
             for phase in 0..phases {
                 let (from, values) = self.phase_taps(phase, pixels.src());
@@ -181,7 +181,7 @@ impl Tiling {
                     Lines { counts: [count, values[1].len], channels, from, to, across_points: false };
                 transform(self.isa, self.bases[0], Step::Collapse(values[0]), &vertical);
             }
-            let taps = Pixels { data: pixels.src(), size: [1, count * area], row: 0, column: PANEL };
+            let taps = Pixels::line(pixels.src(), count * area, PANEL);
             finite &= lanes_to_planes(
                 self.isa,
                 &taps,
@@ -223,7 +223,7 @@ pub fn transform_whole_kernel(
     to: Dst,
 ) {
     #[repr(align(64))]
-    struct Aligned([f32; MAX_TEMPORARY_PIXELS * PANEL]);
+    struct Aligned([f32; (BATCH_PIXELS + PANEL) * PANEL]);
     let tiling = Tiling::new(geometry, scheme, isa);
     let panels = Parts::at_most(geometry.outputs, PANEL, PANEL);
     crew.run_ranges(geometry.groups * panels.count, 1, &|worker, tasks| {

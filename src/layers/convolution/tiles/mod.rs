@@ -14,9 +14,10 @@ pub use kernel::{KernelLayout, transform_whole_kernel};
 pub use output::{KernelSupply, TileOutput};
 
 use super::geometry::{Axis, Geometry};
-use super::job::knob;
+
 use crate::kernels::gemm::Term;
 use crate::kernels::transform::Basis;
+use crate::runtime::settings;
 use crate::simd::{Isa, PANEL};
 
 /// The workspace stays within 16 MiB a thread and 64 MiB in all, whatever the image and the batch.
@@ -127,11 +128,17 @@ impl Tiling {
 
     /// Cycles to transform one tile of this many channels, from or to a rectangle of `size`.
     fn transform_cycles(&self, channels: usize, size: [usize; 2]) -> f64 {
-        let per_value =
-            if matches!(self.bases[0], Basis::Fourier(_)) { 2.6 } else { knob("TC", 19) as f64 / 10.0 };
+        let per_value = if matches!(self.bases[0], Basis::Fourier(_)) { 2.6 } else { 1.9 };
         let values = self.positions() + self.points[0] * size[1];
         let transpose = (size[0] * size[1]) as f64 * (1.5 + self.isa.lanes() as f64 / 8.0);
         channels.div_ceil(self.isa.lanes()) as f64 * (values as f64 * per_value + transpose)
+    }
+
+    /// As [`Self::transform_cycles`] for a tile of an image, whose planes are far apart in memory.
+    fn image_cycles(&self, channels: usize, size: [usize; 2]) -> f64 {
+        let pixels = self.outputs[0] * self.outputs[1];
+        let is_cached = (channels * pixels).saturating_mul(self.tiles()) < 4 * settings().l2_floats;
+        self.transform_cycles(channels, size) + (channels * pixels) as f64 * if is_cached { 0.3 } else { 0.9 }
     }
 
     /// Floats of scratch memory that the transforms of images and of the kernel take turns to use.

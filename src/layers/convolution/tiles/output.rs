@@ -8,7 +8,7 @@ use crate::kernels::Epilogue;
 use crate::kernels::gemm::{Gemm, Operand, TILE_ROWS, gemm};
 use crate::kernels::window::{Buffer, Planes, Window, copy_window};
 use crate::layers::convolution::geometry::Geometry;
-use crate::layers::convolution::job::{CYCLES_PER_FETCH, Plan, Tensors, gemm_cycles, knob};
+use crate::layers::convolution::job::{CYCLES_PER_FETCH, Plan, Tensors, gemm_cycles};
 use crate::layers::split::{Cut, Parts, balance, chunks, unravel};
 use crate::runtime::{Crew, Need, Phase, Worker, settings};
 use crate::simd::{Dst, Isa, PANEL, Src};
@@ -41,22 +41,22 @@ impl TileOutput {
         let (cache, chunk, positions) =
             (settings().l2_floats, tiling.isa.tile_columns().max(PANEL), tiling.positions());
         let fresh = supply == KernelSupply::JustInTime;
-        let fresh_depth =
-            (cache * knob("JF", 30) / 100 / (positions * chunk) / PANEL * PANEL).clamp(32, MAX_DEPTH);
+        let fresh_depth = (cache * 3 / 5 / (positions * chunk) / PANEL * PANEL).clamp(32, MAX_DEPTH);
         let slices = tiling.slices(if fresh { fresh_depth } else { MAX_DEPTH });
         let per_tile = positions
             * (slices.count * (slices.longest() * tiling.geometry.phases()).next_multiple_of(PANEL) + chunk)
             + chunk;
         let fixed = positions * (MAX_DEPTH + 1 + slices.count) * chunk + tiling.temporary_floats();
         let affordable = slot_budget(workers).saturating_sub(fixed) / per_tile;
-        // A block stays in cache if it can. Otherwise it is long enough to pay for fetching the kernel.
-        let cached = cache * knob("VF", 60) / 100 / per_tile;
+        // A block stays in cache if that leaves it enough tiles. Otherwise it is long enough to pay for
+        // fetching the kernel, or for transforming it.
+        let cached = cache / per_tile;
         let wanted = if fresh {
-            knob("JT", 256)
-        } else if cached >= knob("CT", 12) {
+            256
+        } else if cached >= 24 {
             cached
         } else {
-            knob("BT", 48)
+            72
         };
         let limit = wanted.min(affordable).max(1);
         let tiles = Cut {
@@ -200,7 +200,7 @@ impl TileOutput {
             let (data, matrix) = (kernel.skip(tiling.kernel_offset(layout, first)), depth * PANEL);
             return (
                 Operand { data, row: PANEL, across: positions * tiling.depth() * PANEL, matrix },
-                Some(matrix * knob("AH", 1)),
+                Some(matrix),
             );
         }
         let (matrix, across) = (self.kernel_stride(), positions * self.kernel_stride());
@@ -254,19 +254,16 @@ impl Plan for TileOutput {
         } else {
             0.0
         };
-        let input = tiling.transform_cycles(tiling.depth(), [tiling.points[0], tiling.outputs[1]])
+        let input = tiling.image_cycles(tiling.depth(), [tiling.points[0], tiling.outputs[1]])
             + 0.6 * gapped(tiling.depth(), geometry.phases() == 1 && !dilated)
             + spills;
-        let output = tiling.transform_cycles(geometry.outputs, tiling.outputs)
+        let output = tiling.image_cycles(geometry.outputs, tiling.outputs)
             + gapped(geometry.outputs, geometry.is_dense() && !dilated);
         let calls = 500.0
             * (tiling.depth().div_ceil(PANEL) + geometry.outputs.div_ceil(PANEL)) as f64
             * (blocks + tiles / tiling.grid[1] as f64)
             / 2.0;
-        let transform = tiling.depth() as f64
-            * tiling.transform_cycles(geometry.outputs, tiling.taps)
-            * knob("KT", 70) as f64
-            / 100.0;
+        let transform = tiling.depth() as f64 * tiling.transform_cycles(geometry.outputs, tiling.taps) * 0.7;
         let floats = (self.kernel_floats() / geometry.groups) as f64;
         // A kernel beyond the last cache level arrives at the speed of memory, however little work it gets.
         let fetch = blocks

@@ -1,0 +1,6 @@
+function(add_client library)
+  add_executable(client "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/client.c")
+  target_include_directories(client PRIVATE "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/../programs")
+  target_compile_options(client PRIVATE -Wall -Wextra -Werror)
+  target_link_libraries(client PRIVATE ${library} m)
+endfunction()

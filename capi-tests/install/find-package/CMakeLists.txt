@@ -1,0 +1,5 @@
+cmake_minimum_required(VERSION 3.19)
+project(client C)
+include(../client.cmake)
+find_package(nnpack 0.1 REQUIRED)
+add_client(nnpack::nnpack)

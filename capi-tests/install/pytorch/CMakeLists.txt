@@ -1,0 +1,18 @@
+# Takes the steps by which PyTorch's build finds NNPACK.
+cmake_minimum_required(VERSION 3.19)
+project(Torch C CXX)
+include(../client.cmake)
+
+add_library(pthreadpool STATIC ../../programs/old_pool.c)
+target_sources(pthreadpool PRIVATE destroy.c)
+target_include_directories(pthreadpool INTERFACE "${POOL_INCLUDE_DIR}")
+add_library(cpuinfo INTERFACE)
+set(NNPACK_LIBRARY_TYPE static CACHE STRING "")
+if(NOT TARGET nnpack)
+  add_subdirectory("${NNPACK_SOURCE_DIR}" confu-deps/NNPACK)
+endif()
+set_property(TARGET nnpack PROPERTY POSITION_INDEPENDENT_CODE ON)
+if(DECIDE_ON_INTERNAL_POOL)
+  set(USE_INTERNAL_PTHREADPOOL_IMPL ON CACHE BOOL "" FORCE)
+endif()
+add_client("nnpack;pthreadpool")

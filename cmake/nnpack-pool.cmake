@@ -1,0 +1,20 @@
+# Finds the thread pool that goes with libnnpack. Both the build and the installed package use this.
+
+# libnnpack refers to these weakly, and a weak reference pulls nothing out of a static library.
+set(NNPACK_POOL_LINK_OPTION "-Wl,-u,pthreadpool_get_threads_count,-u,pthreadpool_parallelize_1d")
+
+# Defines the target `pthreadpool`, unless it exists or there is no such library. The arguments are a
+# library folder and an include folder to try first.
+function(nnpack_find_pool)
+  if(TARGET pthreadpool)
+    return()
+  endif()
+  find_library(NNPACK_PTHREADPOOL_LIBRARY pthreadpool HINTS ${ARGN})
+  find_path(NNPACK_PTHREADPOOL_INCLUDE_DIR pthreadpool.h HINTS ${ARGN})
+  if(NNPACK_PTHREADPOOL_LIBRARY AND NNPACK_PTHREADPOOL_INCLUDE_DIR)
+    add_library(pthreadpool UNKNOWN IMPORTED GLOBAL)
+    set_target_properties(pthreadpool PROPERTIES
+      IMPORTED_LOCATION "${NNPACK_PTHREADPOOL_LIBRARY}"
+      INTERFACE_INCLUDE_DIRECTORIES "${NNPACK_PTHREADPOOL_INCLUDE_DIR}")
+  endif()
+endfunction()

@@ -1,0 +1,57 @@
+# Turns Rust packages into ordinary CMake libraries.
+
+find_program(NNPACK_CARGO cargo HINTS "$ENV{HOME}/.cargo/bin" REQUIRED)
+
+# Builds PACKAGE into one object file, NAME.o, whose only global symbols are the functions of HEADER.
+# That keeps its Rust runtime from clashing with another, and drops what is not used.
+function(nnpack_rust_object name)
+  cmake_parse_arguments(arg "" "PACKAGE;HEADER;PREFIX" "" ${ARGN})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${arg_HEADER}")
+  file(READ "${PROJECT_SOURCE_DIR}/${arg_HEADER}" header)
+  string(REGEX MATCHALL "${arg_PREFIX}[a-z0-9_]+\\(" functions "${header}")
+  list(TRANSFORM functions REPLACE "(.+)\\(" "--require-defined=\\1")
+
+  set(archive "${NNPACK_CARGO_TARGET_DIR}/${NNPACK_CARGO_TARGET}/release/lib${name}.a")
+  set(object "${PROJECT_BINARY_DIR}/${name}.o")
+  if(NNPACK_CARGO_TARGET)
+    set(target_option --target "${NNPACK_CARGO_TARGET}")
+  endif()
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/src/*.rs" "${PROJECT_SOURCE_DIR}/pthreadpool/src/*.rs")
+  add_custom_command(
+    OUTPUT "${object}"
+    COMMAND "${NNPACK_CARGO}" build --release --locked --lib --package ${arg_PACKAGE} ${target_option}
+            --target-dir "${NNPACK_CARGO_TARGET_DIR}"
+    COMMAND "${CMAKE_LINKER}" -r --gc-sections --force-group-allocation ${functions} "${archive}" -o "${object}.whole"
+    COMMAND "${CMAKE_OBJCOPY}" --wildcard "--keep-global-symbol=${arg_PREFIX}*" --strip-debug
+            --remove-section=.llvmbc --remove-section=.llvmcmd "${object}.whole" "${object}"
+    DEPENDS ${sources} "${arg_HEADER}" Cargo.toml Cargo.lock build.rs
+    WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
+    COMMENT "Building the Rust package ${arg_PACKAGE}"
+    VERBATIM USES_TERMINAL)
+  add_custom_target(nnpack-${name}-object DEPENDS "${object}")
+  get_filename_component(include_dir "${PROJECT_SOURCE_DIR}/${arg_HEADER}" DIRECTORY)
+  set(${name}_include_dir "${include_dir}" PARENT_SCOPE)
+endfunction()
+
+# Defines NAME as a library of the chosen type, and, for installing, nnpack-NAME-twin of the other type.
+function(nnpack_library name)
+  cmake_parse_arguments(arg "" "SOVERSION" "OBJECTS" ${ARGN})
+  add_library(${name} ${type})
+  set(targets ${name})
+  if(NNPACK_INSTALL)
+    add_library(nnpack-${name}-twin ${other_type})
+    list(APPEND targets nnpack-${name}-twin)
+  endif()
+  foreach(target IN LISTS targets)
+    set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} LINKER_LANGUAGE C)
+    if(DEFINED arg_SOVERSION)
+      set_target_properties(${target} PROPERTIES SOVERSION ${arg_SOVERSION})
+    endif()
+    target_link_libraries(${target} PRIVATE -pthread ${CMAKE_DL_LIBS} m)
+    foreach(object IN LISTS arg_OBJECTS)
+      target_sources(${target} PRIVATE "${PROJECT_BINARY_DIR}/${object}.o")
+      target_include_directories(${target} INTERFACE "$<BUILD_INTERFACE:${${object}_include_dir}>")
+      add_dependencies(${target} nnpack-${object}-object)
+    endforeach()
+  endforeach()
+endfunction()

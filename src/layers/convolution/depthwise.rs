@@ -1,0 +1,158 @@
+//! Depthwise layers with the usual square kernels, straight from the input. They need no scratch memory.
+
+use super::geometry::Geometry;
+use super::job::{Plan, Tensors};
+use crate::kernels::depthwise::{Filter, MAX_SIDE, Slide, depthwise, depthwise_gradient};
+use crate::layers::split::{Parts, chunks, unravel};
+use crate::runtime::{Crew, Need, Phase};
+use crate::simd::{Dst, Isa, Src};
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+/// Outputs in a band of rows. It bounds the length of the gradient's sums in f32, and keeps the lines that
+/// one column of vectors has touched in cache for the next.
+const BAND_PIXELS: usize = 16384;
+
+pub struct DepthwisePlan {
+    geometry: Geometry,
+    isa: Isa,
+    workers: usize,
+    gradient: bool,
+    bands: Parts,
+}
+
+impl DepthwisePlan {
+    pub fn serves(geometry: &Geometry) -> bool {
+        let [vertical, horizontal] = geometry.each(|axis| (axis.taps, axis.stride, axis.dilation));
+        let (side, stride, dilation) = vertical;
+        geometry.inputs == 1
+            && geometry.is_dense()
+            && vertical == horizontal
+            && dilation == 1
+            && Slide::supports(side, stride)
+            && geometry.axes[1].outputs <= BAND_PIXELS
+    }
+
+    pub fn new(geometry: &Geometry, isa: Isa, workers: usize, gradient: bool) -> Self {
+        let [height, width] = geometry.each(|axis| axis.outputs);
+        Self {
+            geometry: *geometry,
+            isa: isa.fitting(width),
+            workers,
+            gradient,
+            bands: Parts::at_most(height, 1, BAND_PIXELS / width),
+        }
+    }
+
+    fn channels(&self) -> usize {
+        self.geometry.groups * self.geometry.outputs
+    }
+
+    /// One band of one output plane, the input plane under it, and where the band lies in the output.
+    fn band<'a>(&self, input: Src<'a>, plane: usize, band: usize) -> (Slide, Src<'a>, Range<usize>) {
+        let (geometry, rows, [vertical, horizontal]) =
+            (&self.geometry, self.bands.get(band), &self.geometry.axes);
+        let slide = Slide {
+            side: vertical.taps,
+            stride: vertical.stride,
+            input_size: [vertical.input, horizontal.input],
+            start: [vertical.start + (rows.start * vertical.stride) as isize, horizontal.start],
+            output_size: [rows.len(), horizontal.outputs],
+        };
+        let (area, source) = (
+            vertical.input * horizontal.input,
+            if geometry.outputs == 1 { plane } else { plane / geometry.outputs },
+        );
+        let first = plane * geometry.pixels() + rows.start * horizontal.outputs;
+        (slide, input.part(source * area, area), first..first + rows.len() * horizontal.outputs)
+    }
+
+    fn output(&self, tasks: Range<usize>, tensors: &Tensors) {
+        let ([vertical, horizontal], area) = (self.geometry.axes, self.geometry.kernel_area());
+        let mut filter = Filter { weights: [0.0; _], bias: 0.0, slope: tensors.epilogue.slope };
+        let mut places = [0; MAX_SIDE * MAX_SIDE];
+        let places = &mut places[..self.geometry.taps()];
+        for (y, row) in places.chunks_mut(horizontal.taps).enumerate() {
+            row.iter_mut().enumerate().for_each(|(x, place)| {
+                *place = vertical.tap_index(y) * horizontal.kernel + horizontal.tap_index(x)
+            });
+        }
+        for task in tasks {
+            let [image, channel, band] =
+                unravel(task, [self.geometry.batch, self.channels(), self.bands.count]);
+            let (slide, input, outputs) = self.band(tensors.input, image * self.channels() + channel, band);
+            let kernel = tensors.other.part(channel * area, area);
+            filter.weights.iter_mut().zip(&*places).for_each(|(weight, &place)| *weight = kernel.get(place));
+            filter.bias = tensors.epilogue.bias.map_or(0.0, |bias| bias.get(channel));
+            depthwise(self.isa, &slide, &filter, input, tensors.result.part(outputs.start, outputs.len()));
+        }
+    }
+
+    /// Returns whether the result is finite.
+    fn gradient(&self, channels: Range<usize>, tensors: &Tensors) -> bool {
+        /// Channels that go through the batch together, so that memory is read in long runs.
+        const CHANNELS: usize = 16;
+        let (taps, mut finite) = (self.geometry.taps(), true);
+        for channels in chunks(channels, CHANNELS) {
+            let mut totals = [0.0; CHANNELS * MAX_SIDE * MAX_SIDE];
+            let totals = &mut totals[..channels.len() * taps];
+            for image in 0..self.geometry.batch {
+                for (channel, totals) in channels.clone().zip(totals.chunks_mut(taps)) {
+                    for band in 0..self.bands.count {
+                        let (slide, input, outputs) =
+                            self.band(tensors.input, image * self.channels() + channel, band);
+                        depthwise_gradient(
+                            self.isa,
+                            &slide,
+                            input,
+                            tensors.other.part(outputs.start, outputs.len()),
+                            totals,
+                        );
+                    }
+                }
+            }
+            totals
+                .iter()
+                .enumerate()
+                .for_each(|(index, &total)| tensors.result.set(channels.start * taps + index, total as f32));
+            finite &= totals.iter().all(|total| total.is_finite());
+        }
+        finite
+    }
+}
+
+impl Plan for DepthwisePlan {
+    fn need(&self) -> Need {
+        Need { shared: 0, slot: 0, workers: self.workers.min(self.tasks()) }
+    }
+
+    fn tasks(&self) -> usize {
+        self.channels() * if self.gradient { 1 } else { self.geometry.batch * self.bands.count }
+    }
+
+    fn cycles(&self) -> f64 {
+        let [vertical, horizontal] = self.geometry.axes;
+        let steps =
+            (self.bands.longest() + vertical.taps / 2) * horizontal.outputs.div_ceil(self.isa.lanes());
+        // A larger kernel's gradient has more sums than there are registers.
+        let per_tap = if self.gradient && vertical.taps > 3 { 1.2 } else { 0.65 };
+        let step = per_tap * self.geometry.taps() as f64
+            + (vertical.taps * vertical.stride * (vertical.stride - 1)) as f64
+            + 1.0;
+        (self.geometry.batch * self.channels() * self.bands.count) as f64 * (steps as f64 * step + 80.0)
+    }
+
+    fn run(&self, crew: &Crew, _shared: Dst, tensors: &Tensors) -> bool {
+        let finite = AtomicBool::new(true);
+        crew.run_ranges(self.tasks(), 1, &|worker, tasks| {
+            worker.timed(Phase::Multiply, || {
+                if self.gradient {
+                    finite.fetch_and(self.gradient(tasks, tensors), Relaxed);
+                } else {
+                    self.output(tasks, tensors);
+                }
+            });
+        });
+        finite.into_inner()
+    }
+}
