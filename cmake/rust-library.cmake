@@ -22,7 +22,7 @@ function(nnpack_rust_object name)
     COMMAND "${NNPACK_CARGO}" build --release --locked --lib --package ${arg_PACKAGE} ${target_option}
             --target-dir "${NNPACK_CARGO_TARGET_DIR}"
     COMMAND "${CMAKE_LINKER}" -r --gc-sections --force-group-allocation ${functions} "${archive}" -o "${object}.whole"
-    COMMAND "${CMAKE_OBJCOPY}" --wildcard "--keep-global-symbol=${arg_PREFIX}*" --strip-debug
+    COMMAND "${CMAKE_OBJCOPY}" --wildcard "--keep-global-symbol=${arg_PREFIX}*" --strip-unneeded
             --remove-section=.llvmbc --remove-section=.llvmcmd "${object}.whole" "${object}"
     DEPENDS ${sources} "${arg_HEADER}" Cargo.toml Cargo.lock build.rs
     WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"

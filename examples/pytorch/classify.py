@@ -69,7 +69,8 @@ class Runner:
         context = multiprocessing.get_context("spawn")
         self.pipe, theirs = context.Pipe()
         os.environ.update(environment)
-        context.Process(target=serve, args=(options, use_onednn, log, theirs), daemon=True).start()
+        self.process = context.Process(target=serve, args=(options, use_onednn, log, theirs), daemon=True)
+        self.process.start()
         theirs.close()
         for name in environment:
             del os.environ[name]
@@ -81,12 +82,16 @@ class Runner:
         self.logits, seconds, self.calls = self.pipe.recv()
         self.seconds = min(self.seconds, seconds)
 
+    def stop(self) -> None:
+        self.pipe.send(False)
+        self.process.join()
+
 
 def count_served(options: Options, preload: dict[str, str]) -> Counter[str]:
     """The calls in the verbose log of one pass that did a convolution, by function."""
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "log")
-        Runner(options, False, {**preload, "NNPACK_VERBOSE": "1"}, log).pipe.send(False)
+        Runner(options, False, {**preload, "NNPACK_VERBOSE": "1"}, log).stop()
         lines = log.read_text().splitlines()
     return Counter(line.split()[1] for line in lines if "algorithm=" in line and "time=" in line)
 
@@ -107,6 +112,8 @@ def main() -> None:
     for _ in range(options.rounds):
         for runner in (onednn, original, ours):
             runner.run()
+    for runner in (onednn, original, ours):
+        runner.stop()
 
     names, best = timm.data.ImageNetInfo(), torch.from_numpy(ours.logits[0]).softmax(0).topk(5)
     for probability, index in zip(best.values.tolist(), best.indices.tolist(), strict=True):

@@ -173,7 +173,10 @@ fn multiply<S: Simd, const ROWS: usize, const VECTORS: usize, const TRANSPOSED: 
     // A tile lies inside one panel, unless each of its vectors is a whole panel.
     let (panels, width) = ((VECTORS * S::LANES).div_ceil(PANEL), PANEL.min(VECTORS * S::LANES));
     let main = Turns::<UNROLL>::new::<S, ROWS, VECTORS, TRANSPOSED>(block.gemm, 0);
-    let rest = Turns::<1>::new::<S, ROWS, VECTORS, TRANSPOSED>(block.gemm, depth / UNROLL * UNROLL);
+    let rest = Turns::<1>::new::<S, ROWS, VECTORS, TRANSPOSED>(
+        block.gemm,
+        if const { S::UNROLLS && ROWS > 3 } { depth / UNROLL * UNROLL } else { 0 },
+    );
     let c_shape = Shape::new([(panels, c.across), (ROWS, c.row)], width);
     let fetch_lines = if b_ahead == 0 { 0 } else { UNROLL.div_ceil(row_tiles) };
     let first_tile = if rows.start == 0 { 0 } else { row_tiles - rows.count };
@@ -208,12 +211,14 @@ fn multiply<S: Simd, const ROWS: usize, const VECTORS: usize, const TRANSPOSED: 
                     0
                 };
                 let operands = [(a.data, a_start), (b.data, b_start)];
-                main.add_products::<S, ROWS, VECTORS, TRANSPOSED>(
-                    simd,
-                    operands,
-                    (a_fetch, b_fetch),
-                    &mut sums,
-                );
+                if const { S::UNROLLS && ROWS > 3 } {
+                    main.add_products::<S, ROWS, VECTORS, TRANSPOSED>(
+                        simd,
+                        operands,
+                        (a_fetch, b_fetch),
+                        &mut sums,
+                    );
+                }
                 rest.add_products::<S, ROWS, VECTORS, TRANSPOSED>(
                     simd,
                     operands,

@@ -63,6 +63,8 @@ pub trait Simd: Copy {
     const LANES: usize;
     /// Vectors across a GEMM register tile.
     const TILE_VECTORS: usize;
+    /// Whether unrolling the GEMM's loop is worth its code and build time.
+    const UNROLLS: bool = Self::LANES * Self::TILE_VECTORS >= PANEL;
     type Vector: Copy;
     type Mask: Copy;
     /// `LANES` vectors.
