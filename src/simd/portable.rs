@@ -26,6 +26,7 @@ macro_rules! lanewise {
 impl<const N: usize> Simd for Portable<N> {
     const LANES: usize = N;
     const TILE_VECTORS: usize = if N == 16 { 4 } else { 2 };
+    const UNROLLS: bool = false;
     type Vector = [f32; N];
     type Mask = [bool; N];
     type Square = [[f32; N]; N];

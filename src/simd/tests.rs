@@ -47,6 +47,60 @@ fn lanes_go_where_plain_indexing_puts_them() {
     }
 }
 
+#[inline(always)]
+fn check_arithmetic<S: Simd>(simd: S) {
+    let special = [0.0, -0.0, 1.5, -2.0, 3.0, f32::INFINITY, f32::NEG_INFINITY, f32::NAN, -f32::NAN];
+    let same = |got: f32, exact: f32| got == exact || (got.is_nan() && exact.is_nan());
+    for shift in 0..special.len() * special.len() {
+        let [x, y] = [shift, shift / special.len()]
+            .map(|shift| std::array::from_fn(|lane| special[(lane + shift) % special.len()]));
+        let (a, b, yes, no) = (simd.vector_of(&x), simd.vector_of(&y), simd.splat(1.0), simd.zero());
+        let masks = [simd.greater(a, b), simd.equal(a, b), simd.sign_bit(a)];
+        let sums = [
+            simd.add(a, b),
+            simd.sub(a, b),
+            simd.mul(a, b),
+            simd.div(a, b),
+            simd.mul_add(a, b, yes),
+            simd.max_or_nan(a, b),
+        ];
+        for lane in 0..S::LANES {
+            let (x, y) = (x[lane], y[lane]);
+            let largest = if x.is_nan() || y.is_nan() { f32::NAN } else { x.max(y) };
+            for (got, exact) in sums.into_iter().zip([x + y, x - y, x * y, x / y, x * y + 1.0, largest]) {
+                assert!(same(simd.to_array(got)[lane], exact), "{x} and {y}");
+            }
+            assert!(x.is_nan() || same(simd.to_array(simd.max(a, b))[lane], largest));
+            for (mask, exact) in masks.into_iter().zip([x > y, x == y, x.is_sign_negative()]) {
+                assert_eq!(simd.to_array(simd.select(mask, yes, no))[lane], f32::from(exact), "{x} and {y}");
+            }
+        }
+    }
+    let exponents = simd.vector_of(&std::array::from_fn(|lane| f32::from_bits(127 + lane as u32)));
+    let halves: [u16; PANEL] = std::array::from_fn(|lane| (15 + lane as u16) << 10);
+    let mut streamed = [0.0; 2 * PANEL];
+    let line = Dst::new(&mut streamed);
+    let line = line.part(line.misalignment(), PANEL);
+    line.stream(
+        simd,
+        #[inline(always)]
+        |_| simd.shift_into_exponent(exponents),
+    );
+    for lane in 0..S::LANES {
+        assert_eq!(
+            [line.get(lane), simd.to_array(Src::new(&halves).load_halves(simd, 0))[lane]],
+            [(1 << lane) as f32; 2]
+        );
+    }
+}
+
+#[test]
+fn each_lane_computes_what_a_scalar_would() {
+    for isa in Isa::testable() {
+        dispatch!(isa, simd => check_arithmetic(simd));
+    }
+}
+
 #[test]
 fn grids_cannot_leave_their_span() {
     let numbers = [0.0f32; 12];

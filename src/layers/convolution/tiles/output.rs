@@ -61,7 +61,7 @@ impl TileOutput {
         let limit = wanted.min(affordable).max(1);
         let tiles = Cut {
             len: tiling.tiles(),
-            unit: if limit >= TILE_ROWS && !fresh { TILE_ROWS } else { 1 },
+            unit: if (TILE_ROWS..tiling.tiles()).contains(&limit) && !fresh { TILE_ROWS } else { 1 },
             limit,
             overhead: if fresh { 6 } else { 3 },
         };
