@@ -12,11 +12,11 @@
 #define FUNCTION(library, name) ((__typeof__(name)*)dlsym(library, #name))
 
 /* Lowers `best` to the microseconds of one `call`, if a burst of them is faster. */
-#define BURST(best, call)                                     \
-    for (int group = 0; group < 20; group++) {                \
-        double start = microseconds();                        \
-        for (int repeat = 0; repeat < 20; repeat++) call;     \
-        best = fmin(best, (microseconds() - start) / 20);     \
+#define BURST(best, call)                                 \
+    for (int group = 0; group < 20; group++) {            \
+        double start = microseconds();                    \
+        for (int repeat = 0; repeat < 20; repeat++) call; \
+        best = fmin(best, (microseconds() - start) / 20); \
     }
 
 static double microseconds(void) {
@@ -43,11 +43,13 @@ static void small_calls(void* nnpack, pthreadpool_t pool) {
         double times[4] = {INFINITY, INFINITY, INFINITY, INFINITY};
         for (int round = 0; round < 40; round++) {
             pthreadpool_t given = round % 2 ? pool : NULL;
-            BURST(times[round % 2], convolve(&layer, 1, input, kernel, NULL, output, NULL, NULL, 0, NULL, given));
+            BURST(times[round % 2],
+                  convolve(&layer, 1, input, kernel, NULL, output, NULL, NULL, 0, NULL, given));
             BURST(times[2 + round % 2], relu(64, side * side, input, output, 0, given));
         }
-        printf("%2zux%-2zu  convolution %6.2f us, with the pool %.2f x;  ReLU %6.2f us, with the pool %.2f x\n", side,
-               side, times[0], times[1] / times[0], times[2], times[3] / times[2]);
+        printf(
+            "%2zux%-2zu  convolution %6.2f us, with the pool %.2f x;  ReLU %6.2f us, with the pool %.2f x\n",
+            side, side, times[0], times[1] / times[0], times[2], times[3] / times[2]);
     }
 }
 

@@ -12,10 +12,10 @@ int main(void) {
     for (int y = 0; y < HEIGHT; y++) image[y][3] = image[y][4] = 1;
 
     nnp_initialize();
-    enum nnp_status status =
-        nnp_convolution_output(nnp_convolution_algorithm_auto, 1, 1, 1, size, padding, kernel_size, *image, *sobel,
-                               /* bias */ NULL, *edges, /* workspace */ NULL, NULL, nnp_activation_identity, NULL,
-                               /* pool */ NULL, /* profile */ NULL);
+    enum nnp_status status = nnp_convolution_output(
+        nnp_convolution_algorithm_auto, 1, 1, 1, size, padding, kernel_size, *image, *sobel,
+        /* bias */ NULL, *edges, /* workspace */ NULL, NULL, nnp_activation_identity, NULL,
+        /* pool */ NULL, /* profile */ NULL);
     printf("libnnpack %s on %s: %s\n", nnp_version(), nnp_isa(), nnp_status_string(status));
     if (status != nnp_status_success) return 1;
     for (int y = 0; y < HEIGHT; y++)

@@ -1,6 +1,7 @@
 /* Trains a small network from scratch, with this library alone, to tell four noisy shapes apart.
  *
- * 3x3 convolution with stride 2, PReLU, 3x3 depthwise convolution, PReLU, max pooling, fully connected, softmax.
+ * 3x3 convolution with stride 2, PReLU, 3x3 depthwise convolution, PReLU, max pooling, fully connected,
+ * softmax.
  */
 #include <math.h>
 #include <nnpack.h>
@@ -39,7 +40,8 @@ static struct tensor make_tensor(size_t count, float spread) {
     return (struct tensor){count, memory, memory + count, memory + 2 * count};
 }
 
-static const struct nnp_conv2d strided = {BATCH, 1, CHANNELS, 1, {SIDE, SIDE}, {1, 1, 1, 1}, {3, 3}, {2, 2}, {1, 1}};
+static const struct nnp_conv2d strided = {BATCH,        1,      CHANNELS, 1,     {SIDE, SIDE},
+                                          {1, 1, 1, 1}, {3, 3}, {2, 2},   {1, 1}};
 static const struct nnp_conv2d depthwise = {BATCH,        CHANNELS, CHANNELS, CHANNELS, {MAP_SIDE, MAP_SIDE},
                                             {1, 1, 1, 1}, {3, 3},   {1, 1},   {1, 1}};
 static const struct nnp_pooling2d pooling = {BATCH,  CHANNELS, {MAP_SIDE, MAP_SIDE}, {0, 0, 0, 0},
@@ -47,26 +49,30 @@ static const struct nnp_pooling2d pooling = {BATCH,  CHANNELS, {MAP_SIDE, MAP_SI
 static const size_t map_shape[] = {BATCH, CHANNELS, MAP_SIDE * MAP_SIDE}, slope_shape[] = {1, CHANNELS, 1};
 
 enum { KERNEL_1, BIAS_1, SLOPE_1, KERNEL_2, BIAS_2, SLOPE_2, WEIGHTS, PARAMETERS };
-static struct tensor parameter[PARAMETERS], images, sum_1, map_1, sum_2, map_2, features, logits, probabilities;
+static struct tensor parameter[PARAMETERS], images, sum_1, map_1, sum_2, map_2, features, logits,
+    probabilities;
 static int labels[BATCH];
 
 /* A ring, a square, an upright cross or a diagonal cross, of any size and place, under noise. */
 static void draw_batch(uint64_t* state) {
     for (int n = 0; n < BATCH; n++) {
-        float radius = 4 + 2 * next_random(state), cx = 7 + 5 * next_random(state), cy = 7 + 5 * next_random(state);
+        float radius = 4 + 2 * next_random(state), cx = 7 + 5 * next_random(state),
+              cy = 7 + 5 * next_random(state);
         labels[n] = (int)(CLASSES * next_random(state));
         for (int i = 0; i < SIDE * SIDE; i++) {
             float dx = fabsf(i % SIDE - cx), dy = fabsf(i / SIDE - cy), beyond = fmaxf(dx, dy) - radius;
             float distance[] = {fabsf(hypotf(dx, dy) - radius), fabsf(beyond), fmaxf(fminf(dx, dy), beyond),
                                 fmaxf(fabsf(dx - dy), beyond)};
-            images.value[n * SIDE * SIDE + i] = fmaxf(0, 1.5f - distance[labels[n]]) + next_random(state) - 0.5f;
+            images.value[n * SIDE * SIDE + i] =
+                fmaxf(0, 1.5f - distance[labels[n]]) + next_random(state) - 0.5f;
         }
     }
 }
 
-static void convolve(const struct nnp_conv2d* layer, int kernel, struct tensor in, struct tensor sum, struct tensor out) {
-    TRY(nnp_conv2d_output(layer, COMPUTE, in.value, parameter[kernel].value, parameter[kernel + 1].value, sum.value,
-                          NULL, NULL, nnp_activation_identity, NULL, NULL));
+static void convolve(const struct nnp_conv2d* layer, int kernel, struct tensor in, struct tensor sum,
+                     struct tensor out) {
+    TRY(nnp_conv2d_output(layer, COMPUTE, in.value, parameter[kernel].value, parameter[kernel + 1].value,
+                          sum.value, NULL, NULL, nnp_activation_identity, NULL, NULL));
     TRY(nnp_prelu_output(nnp_datatype_f32, 3, map_shape, slope_shape, sum.value, parameter[kernel + 2].value,
                          out.value, NULL));
 }
@@ -75,8 +81,8 @@ static void convolve_back(const struct nnp_conv2d* layer, int kernel, struct ten
                           struct tensor out) {
     TRY(nnp_prelu_gradient(nnp_datatype_f32, 3, map_shape, slope_shape, out.grad, sum.value,
                            parameter[kernel + 2].value, sum.grad, parameter[kernel + 2].grad, NULL));
-    TRY(nnp_conv2d_kernel_gradient(layer, in.value, sum.grad, parameter[kernel].grad, parameter[kernel + 1].grad,
-                                   NULL, NULL, NULL));
+    TRY(nnp_conv2d_kernel_gradient(layer, in.value, sum.grad, parameter[kernel].grad,
+                                   parameter[kernel + 1].grad, NULL, NULL, NULL));
     TRY(nnp_conv2d_input_gradient(layer, sum.grad, parameter[kernel].value, in.grad, NULL, NULL, NULL));
 }
 
@@ -84,8 +90,8 @@ static void forward(void) {
     convolve(&strided, KERNEL_1, images, sum_1, map_1);
     convolve(&depthwise, KERNEL_2, map_1, sum_2, map_2);
     TRY(nnp_pooling2d_output(&pooling, map_2.value, features.value, NULL));
-    TRY(nnp_fully_connected_output(BATCH, FEATURES, CLASSES, features.value, parameter[WEIGHTS].value, logits.value,
-                                   NULL, NULL));
+    TRY(nnp_fully_connected_output(BATCH, FEATURES, CLASSES, features.value, parameter[WEIGHTS].value,
+                                   logits.value, NULL, NULL));
     TRY(nnp_softmax_output(BATCH, CLASSES, logits.value, probabilities.value, NULL));
 }
 
@@ -97,7 +103,8 @@ static float learn(float rate) {
         loss -= is_label * logf(p) / BATCH;
         probabilities.grad[i] = -is_label / (p * BATCH);
     }
-    TRY(nnp_softmax_input_gradient(BATCH, CLASSES, probabilities.grad, probabilities.value, logits.grad, NULL));
+    TRY(nnp_softmax_input_gradient(BATCH, CLASSES, probabilities.grad, probabilities.value, logits.grad,
+                                   NULL));
     TRY(nnp_fully_connected_kernel_gradient(BATCH, FEATURES, CLASSES, features.value, logits.grad,
                                             parameter[WEIGHTS].grad, NULL, NULL));
     TRY(nnp_fully_connected_input_gradient(BATCH, FEATURES, CLASSES, logits.grad, parameter[WEIGHTS].value,
@@ -106,7 +113,8 @@ static float learn(float rate) {
     convolve_back(&depthwise, KERNEL_2, map_1, sum_2, map_2);
     convolve_back(&strided, KERNEL_1, images, sum_1, map_1);
     for (struct tensor* t = parameter; t < parameter + PARAMETERS; t++)
-        for (size_t i = 0; i < t->count; i++) t->value[i] -= rate * (t->velocity[i] = 0.9f * t->velocity[i] + t->grad[i]);
+        for (size_t i = 0; i < t->count; i++)
+            t->value[i] -= rate * (t->velocity[i] = 0.9f * t->velocity[i] + t->grad[i]);
     return loss;
 }
 

@@ -1,7 +1,8 @@
 /* Every enum value, struct size and offset, and the functions that work before initialisation. */
 #include "check.h"
 
-#define STATUS(name, value) CHECK(nnp_status_##name == value && strcmp(nnp_status_string(nnp_status_##name), unknown) != 0)
+#define STATUS(name, value) \
+    CHECK(nnp_status_##name == value && strcmp(nnp_status_string(nnp_status_##name), unknown) != 0)
 #define AT_WORD(type, field, index) CHECK(offsetof(struct type, field) == (index) * sizeof(size_t))
 
 static void statuses(void) {

@@ -21,8 +21,11 @@ static float* result;
 static pthreadpool_t pool;
 
 static enum nnp_status run(int pass, void* workspace, size_t* size) {
-    if (pass == 0) return nnp_conv2d_output(&c.layer, COMPUTE, c.input, c.kernel, c.bias, result, workspace, size, IDENTITY, NULL, pool);
-    if (pass == 1) return nnp_conv2d_input_gradient(&c.layer, c.grad_output, c.kernel, result, workspace, size, pool);
+    if (pass == 0)
+        return nnp_conv2d_output(&c.layer, COMPUTE, c.input, c.kernel, c.bias, result, workspace, size,
+                                 IDENTITY, NULL, pool);
+    if (pass == 1)
+        return nnp_conv2d_input_gradient(&c.layer, c.grad_output, c.kernel, result, workspace, size, pool);
     return nnp_conv2d_kernel_gradient(&c.layer, c.input, c.grad_output, result, NULL, workspace, size, pool);
 }
 
@@ -38,7 +41,8 @@ int main(int argc, char** argv) {
         CHECK(getrlimit(RLIMIT_AS, &limit) == 0);
         none = limit, none.rlim_cur = 0;
         CHECK(setrlimit(RLIMIT_AS, &none) == 0);
-        for (int pass = 0; pass < 3; pass++) CHECK(run(pass, NULL, NULL) == nnp_status_out_of_memory && is_untouched(result, c.output_count));
+        for (int pass = 0; pass < 3; pass++)
+            CHECK(run(pass, NULL, NULL) == nnp_status_out_of_memory && is_untouched(result, c.output_count));
         CHECK(setrlimit(RLIMIT_AS, &limit) == 0);
         OK(run(0, NULL, NULL));
         CHECK(is_close(result, c.output, c.output_count, 3e-5));

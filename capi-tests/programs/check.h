@@ -13,12 +13,12 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define CHECK(condition)                                                \
-    do {                                                                \
-        if (!(condition)) {                                             \
+#define CHECK(condition)                                                    \
+    do {                                                                    \
+        if (!(condition)) {                                                 \
             fprintf(stderr, "%s:%d: %s\n", __FILE__, __LINE__, #condition); \
-            exit(1);                                                    \
-        }                                                               \
+            exit(1);                                                        \
+        }                                                                   \
     } while (0)
 #define OK(call) CHECK((call) == nnp_status_success)
 #define COUNT(array) (sizeof(array) / sizeof *(array))

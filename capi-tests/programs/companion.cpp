@@ -28,9 +28,11 @@ struct Visits {
     }
     void visit(const std::vector<size_t>& arguments, size_t axis, size_t point) const {
         if (axis == axes) return void(counts[point]++);
-        const size_t tiled = arguments.size() - axes, len = axis + tiled >= axes ? arguments[axis + tiled] : 1;
+        const size_t tiled = arguments.size() - axes,
+                     len = axis + tiled >= axes ? arguments[axis + tiled] : 1;
         CHECK(len <= 2 && arguments[axis] + len <= R[axis]);
-        for (size_t at = arguments[axis]; at < arguments[axis] + len; at++) visit(arguments, axis + 1, point * R[axis] + at);
+        for (size_t at = arguments[axis]; at < arguments[axis] + len; at++)
+            visit(arguments, axis + 1, point * R[axis] + at);
     }
     void* self() { return this; }
 };
@@ -46,8 +48,8 @@ static void with_core(void* visits, uint32_t core, Sizes... sizes) {
     plain(visits, sizes...);
 }
 
-#define FAMILY(axes, ...)                                                      \
-    pthreadpool_parallelize_##axes##d(pool, Visits(axes), __VA_ARGS__);        \
+#define FAMILY(axes, ...)                                               \
+    pthreadpool_parallelize_##axes##d(pool, Visits(axes), __VA_ARGS__); \
     pthreadpool_parallelize_##axes##d_tile_1d(pool, Visits(axes), __VA_ARGS__, 2)
 #define TWICE_TILED(axes, ...) \
     FAMILY(axes, __VA_ARGS__); \
@@ -63,7 +65,8 @@ static void all_loops(pthreadpool_t pool) {
     pthreadpool_parallelize_1d_with_uarch(pool, with_core, Visits(1).self(), 2, 3, 5, 0);
     pthreadpool_parallelize_2d_tile_2d_with_uarch(pool, with_core, Visits(2).self(), 2, 3, 5, 3, 2, 2, 0);
     pthreadpool_parallelize_3d_tile_2d_with_uarch(pool, with_core, Visits(3).self(), 2, 3, 5, 3, 4, 2, 2, 0);
-    pthreadpool_parallelize_4d_tile_2d_with_uarch(pool, with_core, Visits(4).self(), 2, 3, 5, 3, 4, 2, 2, 2, PTHREADPOOL_FLAG_YIELD_WORKERS);
+    pthreadpool_parallelize_4d_tile_2d_with_uarch(pool, with_core, Visits(4).self(), 2, 3, 5, 3, 4, 2, 2, 2,
+                                                  PTHREADPOOL_FLAG_YIELD_WORKERS);
     pthreadpool_compute_1d(pool, plain, Visits(1).self(), 5);
     pthreadpool_compute_1d_tiled(pool, plain, Visits(1).self(), 5, 2);
     pthreadpool_compute_2d(pool, plain, Visits(2).self(), 5, 3);
@@ -92,7 +95,8 @@ static size_t sleeping_workers() {
 
 int main() {
     const pthreadpool_t one_for_each_cpu = pthreadpool_create(0);
-    CHECK(pthreadpool_get_threads_count(one_for_each_cpu) >= 1 && pthreadpool_get_threads_count(nullptr) == 1);
+    CHECK(pthreadpool_get_threads_count(one_for_each_cpu) >= 1 &&
+          pthreadpool_get_threads_count(nullptr) == 1);
     pthreadpool_destroy(one_for_each_cpu);
     pthreadpool_destroy(nullptr);
     all_loops(nullptr);
@@ -102,7 +106,8 @@ int main() {
     std::thread other(all_loops, pool);
     all_loops(pool);
     other.join();
-    pthreadpool_parallelize_1d(pool, [](size_t) { CHECK(!keeps_subnormals()); }, 99, PTHREADPOOL_FLAG_DISABLE_DENORMALS);
+    pthreadpool_parallelize_1d(
+        pool, [](size_t) { CHECK(!keeps_subnormals()); }, 99, PTHREADPOOL_FLAG_DISABLE_DENORMALS);
     pthreadpool_parallelize_1d(pool, [](size_t) { CHECK(keeps_subnormals()); }, 99);
     for (int ms = 0; sleeping_workers() < 2; ms++) CHECK(ms < 20000 && usleep(1000) == 0);
     pthreadpool_destroy(pool);

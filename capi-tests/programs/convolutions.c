@@ -8,13 +8,13 @@ static float* result;
 #define WORKSPACE workspace, &workspace_size
 
 /* Makes `call` as a query, and then in a workspace of just that size. */
-#define WITH_WORKSPACE(call)                      \
-    do {                                          \
-        workspace = NULL;                         \
-        OK(call);                                 \
-        CHECK(workspace_size > 0);                \
-        workspace = guarded(workspace_size);      \
-        OK(call);                                 \
+#define WITH_WORKSPACE(call)                 \
+    do {                                     \
+        workspace = NULL;                    \
+        OK(call);                            \
+        CHECK(workspace_size > 0);           \
+        workspace = guarded(workspace_size); \
+        OK(call);                            \
     } while (0)
 
 #define MATCHES(exact, count, call)                   \
@@ -36,26 +36,39 @@ static struct nnp_conv2d random_layer(size_t least_taps, size_t most_taps) {
     size_t width = l.kernel_size.width = next_between(least_taps, most_taps);
     size_t height = l.kernel_size.height = next_between(least_taps, most_taps);
     l.input_size.width = width + next_between(0, 18), l.input_size.height = height + next_between(0, 8);
-    l.input_padding.top = next_between(0, height - 1), l.input_padding.bottom = next_between(0, height - 1) / 2;
+    l.input_padding.top = next_between(0, height - 1),
+    l.input_padding.bottom = next_between(0, height - 1) / 2;
     l.input_padding.left = next_between(0, width - 1) / 2, l.input_padding.right = next_between(0, width - 1);
     return l;
 }
 
-static void classic(enum nnp_convolution_algorithm algorithm, size_t least_taps, size_t most_taps, size_t stride, double limit) {
+static void classic(enum nnp_convolution_algorithm algorithm, size_t least_taps, size_t most_taps,
+                    size_t stride, double limit) {
     struct nnp_conv2d l = random_layer(least_taps, most_taps);
     struct convolution_case c = make_case(l);
     size_t n = l.batch_size;
-    MATCHES(c.output, c.output_count, nnp_convolution_output(algorithm, n, SHAPE(l), c.input, c.kernel, c.bias, result, WORKSPACE, IDENTITY, NULL, pool, NULL));
-    MATCHES(c.grad_input, c.input_count, nnp_convolution_input_gradient(algorithm, n, SHAPE(l), c.grad_output, c.kernel, result, WORKSPACE, IDENTITY, NULL, pool, NULL));
-    MATCHES(c.grad_kernel, c.kernel_count, nnp_convolution_kernel_gradient(algorithm, n, SHAPE(l), c.input, c.grad_output, result, WORKSPACE, IDENTITY, NULL, pool, NULL));
+    MATCHES(c.output, c.output_count,
+            nnp_convolution_output(algorithm, n, SHAPE(l), c.input, c.kernel, c.bias, result, WORKSPACE,
+                                   IDENTITY, NULL, pool, NULL));
+    MATCHES(c.grad_input, c.input_count,
+            nnp_convolution_input_gradient(algorithm, n, SHAPE(l), c.grad_output, c.kernel, result, WORKSPACE,
+                                           IDENTITY, NULL, pool, NULL));
+    MATCHES(c.grad_kernel, c.kernel_count,
+            nnp_convolution_kernel_gradient(algorithm, n, SHAPE(l), c.input, c.grad_output, result, WORKSPACE,
+                                            IDENTITY, NULL, pool, NULL));
 
     l.batch_size = 1, l.stride.width = l.stride.height = stride;
     c = make_case(l);
-    MATCHES(c.output, c.output_count, nnp_convolution_inference(algorithm, COMPUTE, SHAPE(l), l.stride, c.input, c.kernel, c.bias, result, WORKSPACE, IDENTITY, NULL, pool, NULL));
-    WITH_WORKSPACE(nnp_convolution_inference(algorithm, PRECOMPUTE, SHAPE(l), l.stride, NULL, c.kernel, NULL, NULL, WORKSPACE, IDENTITY, NULL, pool, NULL));
+    MATCHES(c.output, c.output_count,
+            nnp_convolution_inference(algorithm, COMPUTE, SHAPE(l), l.stride, c.input, c.kernel, c.bias,
+                                      result, WORKSPACE, IDENTITY, NULL, pool, NULL));
+    WITH_WORKSPACE(nnp_convolution_inference(algorithm, PRECOMPUTE, SHAPE(l), l.stride, NULL, c.kernel, NULL,
+                                             NULL, WORKSPACE, IDENTITY, NULL, pool, NULL));
     const float *precomputed = keep_precomputed(), slope = 0.5f;
     for (size_t i = 0; i < c.output_count; i++) c.output[i] *= c.output[i] < 0 ? slope : 1;
-    MATCHES(c.output, c.output_count, nnp_convolution_inference(algorithm, REUSE, SHAPE(l), l.stride, c.input, precomputed, c.bias, result, WORKSPACE, nnp_activation_relu, &slope, pool, NULL));
+    MATCHES(c.output, c.output_count,
+            nnp_convolution_inference(algorithm, REUSE, SHAPE(l), l.stride, c.input, precomputed, c.bias,
+                                      result, WORKSPACE, nnp_activation_relu, &slope, pool, NULL));
     release_arrays();
 }
 
@@ -63,12 +76,19 @@ static void general(struct nnp_conv2d l) {
     const double limit = 3e-5;
     struct convolution_case c = make_case(l);
     float* grad_bias = result_array(l.output_channels);
-    MATCHES(c.output, c.output_count, nnp_conv2d_output(&l, COMPUTE, c.input, c.kernel, c.bias, result, WORKSPACE, IDENTITY, NULL, pool));
-    WITH_WORKSPACE(nnp_conv2d_output(&l, PRECOMPUTE, NULL, c.kernel, NULL, NULL, WORKSPACE, IDENTITY, NULL, pool));
+    MATCHES(
+        c.output, c.output_count,
+        nnp_conv2d_output(&l, COMPUTE, c.input, c.kernel, c.bias, result, WORKSPACE, IDENTITY, NULL, pool));
+    WITH_WORKSPACE(
+        nnp_conv2d_output(&l, PRECOMPUTE, NULL, c.kernel, NULL, NULL, WORKSPACE, IDENTITY, NULL, pool));
     const float* precomputed = keep_precomputed();
-    MATCHES(c.output, c.output_count, nnp_conv2d_output(&l, REUSE, c.input, precomputed, c.bias, result, WORKSPACE, IDENTITY, NULL, pool));
-    MATCHES(c.grad_input, c.input_count, nnp_conv2d_input_gradient(&l, c.grad_output, c.kernel, result, WORKSPACE, pool));
-    MATCHES(c.grad_kernel, c.kernel_count, nnp_conv2d_kernel_gradient(&l, c.input, c.grad_output, result, grad_bias, WORKSPACE, pool));
+    MATCHES(
+        c.output, c.output_count,
+        nnp_conv2d_output(&l, REUSE, c.input, precomputed, c.bias, result, WORKSPACE, IDENTITY, NULL, pool));
+    MATCHES(c.grad_input, c.input_count,
+            nnp_conv2d_input_gradient(&l, c.grad_output, c.kernel, result, WORKSPACE, pool));
+    MATCHES(c.grad_kernel, c.kernel_count,
+            nnp_conv2d_kernel_gradient(&l, c.input, c.grad_output, result, grad_bias, WORKSPACE, pool));
     CHECK(is_close(grad_bias, c.grad_bias, l.output_channels, 3e-6));
     release_arrays();
 }
@@ -88,7 +108,8 @@ int main(void) {
         for (int depthwise = 0; depthwise < 2; depthwise++) {
             struct nnp_conv2d l = random_layer(1, 4);
             l.groups = depthwise ? l.input_channels : 2;
-            l.input_channels *= depthwise ? 1 : 2, l.output_channels = l.groups * (depthwise ? 1 + round % 2 : l.output_channels);
+            l.input_channels *= depthwise ? 1 : 2,
+                l.output_channels = l.groups * (depthwise ? 1 + round % 2 : l.output_channels);
             l.stride.width = next_between(1, 3), l.stride.height = next_between(1, 2);
             l.dilation.height = next_between(1, 2), l.input_padding.bottom += 4;
             general(l);

@@ -14,13 +14,17 @@ static void* exercise(void* pool) {
     struct nnp_conv2d l = c.layer;
     for (int algorithm = AUTO; algorithm <= nnp_convolution_algorithm_implicit_gemm; algorithm++) {
         size_t size;
-        OK(nnp_convolution_output(algorithm, batch, SHAPE(l), c.input, c.kernel, c.bias, result, NULL, NULL, IDENTITY, NULL, pool, NULL));
+        OK(nnp_convolution_output(algorithm, batch, SHAPE(l), c.input, c.kernel, c.bias, result, NULL, NULL,
+                                  IDENTITY, NULL, pool, NULL));
         CHECK(is_close(result, c.output, c.output_count, 3e-5));
-        OK(nnp_convolution_kernel_gradient(algorithm, batch, SHAPE(l), c.input, c.grad_output, result, NULL, NULL, IDENTITY, NULL, pool, NULL));
+        OK(nnp_convolution_kernel_gradient(algorithm, batch, SHAPE(l), c.input, c.grad_output, result, NULL,
+                                           NULL, IDENTITY, NULL, pool, NULL));
         CHECK(is_close(result, c.grad_kernel, c.kernel_count, 3e-5));
-        OK(nnp_convolution_inference(algorithm, PRECOMPUTE, SHAPE(l), l.stride, NULL, NULL, NULL, NULL, NULL, &size, IDENTITY, NULL, pool, NULL));
+        OK(nnp_convolution_inference(algorithm, PRECOMPUTE, SHAPE(l), l.stride, NULL, NULL, NULL, NULL, NULL,
+                                     &size, IDENTITY, NULL, pool, NULL));
         void* precomputed = malloc(size);
-        OK(nnp_convolution_inference(algorithm, PRECOMPUTE, SHAPE(l), l.stride, NULL, c.kernel, NULL, NULL, precomputed, &size, IDENTITY, NULL, pool, NULL));
+        OK(nnp_convolution_inference(algorithm, PRECOMPUTE, SHAPE(l), l.stride, NULL, c.kernel, NULL, NULL,
+                                     precomputed, &size, IDENTITY, NULL, pool, NULL));
         free(precomputed);
         OK(nnp_deinitialize());
     }
@@ -41,7 +45,8 @@ static void on_threads(unsigned count, size_t stack, pthreadpool_t pool) {
     pthread_attr_t attributes;
     CHECK(pthread_attr_init(&attributes) == 0 && pthread_attr_setstacksize(&attributes, stack) == 0);
     CHECK(pthread_barrier_init(&start, NULL, count) == 0);
-    for (unsigned i = 0; i < count; i++) CHECK(pthread_create(&threads[i], &attributes, race_to_initialize, pool) == 0);
+    for (unsigned i = 0; i < count; i++)
+        CHECK(pthread_create(&threads[i], &attributes, race_to_initialize, pool) == 0);
     for (unsigned i = 0; i < count; i++) pthread_join(threads[i], NULL);
     pthread_barrier_destroy(&start);
 }
@@ -51,7 +56,8 @@ static void fork_after_use(pthreadpool_t pool) {
     OK(nnp_initialize());
     exercise(pool);
     /* This leaves scratch memory in the cache that the child inherits. */
-    OK(nnp_conv2d_input_gradient(&c.layer, c.grad_output, c.kernel, result_array(c.input_count), NULL, NULL, pool));
+    OK(nnp_conv2d_input_gradient(&c.layer, c.grad_output, c.kernel, result_array(c.input_count), NULL, NULL,
+                                 pool));
     pid_t child = fork();
     if (child == 0) {
         alarm(120);
@@ -71,12 +77,15 @@ static void check_worker_keeps_subnormals(void* unused, size_t index) {
 }
 
 static void float_state(pthreadpool_t pool) {
-    float *nearest = result_array(c.output_count), *upward = result_array(c.output_count), tiny = 1e-40f, huge = 1e30f, product;
+    float *nearest = result_array(c.output_count), *upward = result_array(c.output_count), tiny = 1e-40f,
+          huge = 1e30f, product;
     fenv_t before, after;
     OK(nnp_initialize());
-    OK(nnp_conv2d_output(&c.layer, COMPUTE, c.input, c.kernel, c.bias, nearest, NULL, NULL, IDENTITY, NULL, NULL));
+    OK(nnp_conv2d_output(&c.layer, COMPUTE, c.input, c.kernel, c.bias, nearest, NULL, NULL, IDENTITY, NULL,
+                         NULL));
     CHECK(fesetround(FE_UPWARD) == 0 && fegetenv(&before) == 0);
-    OK(nnp_conv2d_output(&c.layer, COMPUTE, c.input, c.kernel, c.bias, upward, NULL, NULL, IDENTITY, NULL, pool));
+    OK(nnp_conv2d_output(&c.layer, COMPUTE, c.input, c.kernel, c.bias, upward, NULL, NULL, IDENTITY, NULL,
+                         pool));
     OK(nnp_fully_connected_inference(1, 1, &tiny, &huge, &product, pool));
     CHECK(fegetenv(&after) == 0 && fegetround() == FE_UPWARD);
 #ifdef __x86_64__
@@ -91,7 +100,8 @@ static void float_state(pthreadpool_t pool) {
 
 static void huge(pthreadpool_t pool) {
     const size_t side = 33000, count = side * side, outputs = (side / 8) * (side / 8);
-    const struct nnp_pooling2d pooling = {1, 1, {side, side}, {0, 0, 0, 0}, {8, 8}, {8, 8}, nnp_pooling_kind_max};
+    const struct nnp_pooling2d pooling = {1,      1,      {side, side},        {0, 0, 0, 0},
+                                          {8, 8}, {8, 8}, nnp_pooling_kind_max};
     const struct nnp_conv2d layer = {1, 1, 1, 1, {side, side}, {0, 0, 0, 0}, {1, 1}, {8, 8}, {1, 1}};
     float *image = calloc(count, sizeof(float)), *output = result_array(outputs), weight = 3;
     CHECK(image != NULL && count * sizeof(float) > (size_t)1 << 32);
@@ -110,12 +120,18 @@ int main(int argc, char** argv) {
     pthreadpool_t pool = pthreadpool_create(3);
     CHECK(argc == 2);
     c = make_case(square_layer(2, 9, 11, 18, 3, 1));
-    if (!strcmp(argv[1], "concurrent")) on_threads(8, 1 << 20, pool), on_threads(8, 1 << 20, NULL);
-    else if (!strcmp(argv[1], "small-stack")) on_threads(1, 128 << 10, NULL);
-    else if (!strcmp(argv[1], "fork")) fork_after_use(pool);
-    else if (!strcmp(argv[1], "float-state")) float_state(pool);
-    else if (!strcmp(argv[1], "huge")) huge(pool);
-    else CHECK(!"a known scenario");
+    if (!strcmp(argv[1], "concurrent"))
+        on_threads(8, 1 << 20, pool), on_threads(8, 1 << 20, NULL);
+    else if (!strcmp(argv[1], "small-stack"))
+        on_threads(1, 128 << 10, NULL);
+    else if (!strcmp(argv[1], "fork"))
+        fork_after_use(pool);
+    else if (!strcmp(argv[1], "float-state"))
+        float_state(pool);
+    else if (!strcmp(argv[1], "huge"))
+        huge(pool);
+    else
+        CHECK(!"a known scenario");
     pthreadpool_destroy(pool);
     return 0;
 }

@@ -12,8 +12,10 @@ static float* result;
     } while (0)
 
 static void fully_connected(size_t batch, size_t inputs, size_t outputs) {
-    const float *x = operand_array(batch * inputs), *w = operand_array(outputs * inputs), *g = operand_array(batch * outputs);
-    double *y = zeros(batch * outputs), *dx = zeros(batch * inputs), *dw = zeros(outputs * inputs), *db = zeros(outputs);
+    const float *x = operand_array(batch * inputs), *w = operand_array(outputs * inputs),
+                *g = operand_array(batch * outputs);
+    double *y = zeros(batch * outputs), *dx = zeros(batch * inputs), *dw = zeros(outputs * inputs),
+           *db = zeros(outputs);
     double* from_halves = zeros(outputs);
     uint16_t* halves = guarded(outputs * inputs * sizeof(uint16_t));
     float* grad_bias = result_array(outputs);
@@ -30,11 +32,15 @@ static void fully_connected(size_t batch, size_t inputs, size_t outputs) {
         }
     }
     protect(halves, outputs * inputs * sizeof(uint16_t), PROT_READ);
-    MATCHES(y, batch * outputs, 3e-6, nnp_fully_connected_output(batch, inputs, outputs, x, w, result, pool, NULL));
+    MATCHES(y, batch * outputs, 3e-6,
+            nnp_fully_connected_output(batch, inputs, outputs, x, w, result, pool, NULL));
     MATCHES(y, outputs, 3e-6, nnp_fully_connected_inference(inputs, outputs, x, w, result, pool));
-    MATCHES(from_halves, outputs, 3e-6, nnp_fully_connected_inference_f16f32(inputs, outputs, x, halves, result, pool));
-    MATCHES(dx, batch * inputs, 3e-6, nnp_fully_connected_input_gradient(batch, inputs, outputs, g, w, result, pool));
-    MATCHES(dw, outputs * inputs, 3e-6, nnp_fully_connected_kernel_gradient(batch, inputs, outputs, x, g, result, grad_bias, pool));
+    MATCHES(from_halves, outputs, 3e-6,
+            nnp_fully_connected_inference_f16f32(inputs, outputs, x, halves, result, pool));
+    MATCHES(dx, batch * inputs, 3e-6,
+            nnp_fully_connected_input_gradient(batch, inputs, outputs, g, w, result, pool));
+    MATCHES(dw, outputs * inputs, 3e-6,
+            nnp_fully_connected_kernel_gradient(batch, inputs, outputs, x, g, result, grad_bias, pool));
     CHECK(is_close(grad_bias, db, outputs, 3e-6));
     release_arrays();
 }
@@ -42,7 +48,8 @@ static void fully_connected(size_t batch, size_t inputs, size_t outputs) {
 static void activations(size_t batch, size_t channels) {
     size_t count = batch * channels;
     const float *x = operand_array(count), *g = operand_array(count);
-    double *relu = zeros(count), *relu_grad = zeros(count), *softmax = zeros(count), *softmax_grad = zeros(count);
+    double *relu = zeros(count), *relu_grad = zeros(count), *softmax = zeros(count),
+           *softmax_grad = zeros(count);
     for (size_t row = 0; row < count; row += channels) {
         double total = 0, mean = 0;
         for (size_t i = row; i < row + channels; i++) total += exp(x[i]), mean += exp(x[i]) * g[i];
@@ -55,23 +62,33 @@ static void activations(size_t batch, size_t channels) {
     MATCHES(relu, count, 0, nnp_relu_output(batch, channels, x, result, 0.25f, pool));
     MATCHES(relu, count, 0, nnp_relu_output(batch, channels, COPY_OF(x), result, 0.25f, pool));
     MATCHES(relu_grad, count, 0, nnp_relu_input_gradient(batch, channels, g, x, result, 0.25f, pool));
-    MATCHES(relu_grad, count, 0, nnp_relu_input_gradient(batch, channels, COPY_OF(g), x, result, 0.25f, pool));
-    MATCHES(relu_grad, count, 0, nnp_relu_input_gradient(batch, channels, g, COPY_OF(x), result, 0.25f, pool));
-    MATCHES(relu, count, 0, nnp_relu_input_gradient(batch, channels, result, COPY_OF(x), result, 0.25f, pool));
+    MATCHES(relu_grad, count, 0,
+            nnp_relu_input_gradient(batch, channels, COPY_OF(g), x, result, 0.25f, pool));
+    MATCHES(relu_grad, count, 0,
+            nnp_relu_input_gradient(batch, channels, g, COPY_OF(x), result, 0.25f, pool));
+    MATCHES(relu, count, 0,
+            nnp_relu_input_gradient(batch, channels, result, COPY_OF(x), result, 0.25f, pool));
     MATCHES(softmax, count, 1e-6, nnp_softmax_output(batch, channels, COPY_OF(x), result, pool));
     MATCHES(softmax, count, 1e-6, nnp_softmax_output(batch, channels, x, result, pool));
     const float* y = result;
     MATCHES(softmax_grad, count, 1e-6, nnp_softmax_input_gradient(batch, channels, g, y, result, pool));
-    MATCHES(softmax_grad, count, 1e-6, nnp_softmax_input_gradient(batch, channels, COPY_OF(g), y, result, pool));
+    MATCHES(softmax_grad, count, 1e-6,
+            nnp_softmax_input_gradient(batch, channels, COPY_OF(g), y, result, pool));
     release_arrays();
 }
 
 static void pooling(struct nnp_pooling2d l, bool rounds_up) {
     struct nnp_size image = l.input_size, window = l.pooling_size, step = l.stride;
     struct nnp_padding pad = l.input_padding;
-    size_t height = (pad.top + image.height + pad.bottom - window.height + (rounds_up ? step.height - 1 : 0)) / step.height + 1;
-    size_t width = (pad.left + image.width + pad.right - window.width + (rounds_up ? step.width - 1 : 0)) / step.width + 1;
-    size_t inputs = l.batch_size * l.channels * image.height * image.width, outputs = l.batch_size * l.channels * height * width;
+    size_t height =
+        (pad.top + image.height + pad.bottom - window.height + (rounds_up ? step.height - 1 : 0)) /
+            step.height +
+        1;
+    size_t width =
+        (pad.left + image.width + pad.right - window.width + (rounds_up ? step.width - 1 : 0)) / step.width +
+        1;
+    size_t inputs = l.batch_size * l.channels * image.height * image.width,
+           outputs = l.batch_size * l.channels * height * width;
     const float *x = operand_array(inputs), *g = operand_array(outputs);
     double *y = zeros(outputs), *dx = zeros(inputs);
     bool is_max = l.kind == nnp_pooling_kind_max;
@@ -92,7 +109,8 @@ static void pooling(struct nnp_pooling2d l, bool rounds_up) {
         if (is_max && count) dx[members[best]] += g[o];
     }
     if (rounds_up) {
-        MATCHES(y, outputs, 0, nnp_max_pooling_output(l.batch_size, l.channels, image, pad, window, step, x, result, pool));
+        MATCHES(y, outputs, 0,
+                nnp_max_pooling_output(l.batch_size, l.channels, image, pad, window, step, x, result, pool));
     } else {
         MATCHES(y, outputs, is_max ? 0 : 1e-6, nnp_pooling2d_output(&l, x, result, pool));
         MATCHES(dx, inputs, 1e-6, nnp_pooling2d_input_gradient(&l, g, is_max ? x : NULL, result, pool));
@@ -109,11 +127,19 @@ int main(void) {
         activations(next_between(1, 19), 1 + round);
         activations(2, 4100 + round);
         size_t width = next_between(1, 5), height = next_between(1, 5);
-        struct nnp_pooling2d l = {2, next_between(1, 10), {width + round / 2, height + round % 7}, {0, 0, 0, 0}, {width, height}, {1, 1}, nnp_pooling_kind_max};
+        struct nnp_pooling2d l = {2,
+                                  next_between(1, 10),
+                                  {width + round / 2, height + round % 7},
+                                  {0, 0, 0, 0},
+                                  {width, height},
+                                  {1, 1},
+                                  nnp_pooling_kind_max};
         l.stride.width = next_between(1, width), l.stride.height = next_between(1, height);
-        l.input_padding.left = next_between(0, width - 1), l.input_padding.bottom = next_between(0, height - 1);
+        l.input_padding.left = next_between(0, width - 1),
+        l.input_padding.bottom = next_between(0, height - 1);
         pooling(l, true);
-        l.kind = (enum nnp_pooling_kind)(round / 2 % 3), l.input_padding.top = next_between(0, 4), l.stride.width += round % 3;
+        l.kind = (enum nnp_pooling_kind)(round / 2 % 3), l.input_padding.top = next_between(0, 4),
+        l.stride.width += round % 3;
         pooling(l, false);
     }
     pthreadpool_destroy(threads);

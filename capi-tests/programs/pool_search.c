@@ -12,7 +12,8 @@ int main(int argc, char** argv) {
     void* first = NULL;
     OK(nnp_initialize());
     OK_ON_THREADS(1, input, count, nnp_relu_output(1, count, input, output, 0, NULL));
-    for (int index = argc - 1; index >= 2; index--) CHECK((first = dlopen(argv[index], RTLD_NOW | RTLD_LOCAL)) != NULL);
+    for (int index = argc - 1; index >= 2; index--)
+        CHECK((first = dlopen(argv[index], RTLD_NOW | RTLD_LOCAL)) != NULL);
 #ifdef LINKED
     pthreadpool_t pool = pthreadpool_create(3);
 #else

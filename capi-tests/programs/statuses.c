@@ -14,18 +14,19 @@ static struct nnp_profile profile;
 
 static enum nnp_status infer(void) {
     memset(&profile, 0xFF, sizeof profile);
-    return nnp_convolution_inference(a.algorithm, a.strategy, SHAPE(a.layer), a.layer.stride, a.input, a.kernel, NULL, a.output,
-                                     a.workspace, a.workspace_size, a.activation, a.parameter, NULL, &profile);
+    return nnp_convolution_inference(a.algorithm, a.strategy, SHAPE(a.layer), a.layer.stride, a.input,
+                                     a.kernel, NULL, a.output, a.workspace, a.workspace_size, a.activation,
+                                     a.parameter, NULL, &profile);
 }
 
 #define REFUSED(status, call) CHECK((call) == nnp_status_##status && is_untouched(output, 64))
 /* Expects the status, and then mends its cause, which uncovers the next. */
-#define FIRST(status, mend)                                                                  \
-    do {                                                                                     \
-        REFUSED(status, infer());                                                            \
+#define FIRST(status, mend)                                                                   \
+    do {                                                                                      \
+        REFUSED(status, infer());                                                             \
         CHECK(profile.total >= 0 && profile.input_transform + profile.kernel_transform == 0); \
-        CHECK(profile.output_transform + profile.block_multiplication == 0);                 \
-        mend;                                                                                \
+        CHECK(profile.output_transform + profile.block_multiplication == 0);                  \
+        mend;                                                                                 \
     } while (0)
 
 static void inference(const float* values) {
@@ -36,7 +37,8 @@ static void inference(const float* values) {
     FIRST(invalid_input_channels, a.layer.input_channels = SIZE_MAX);
     FIRST(invalid_output_channels, a.layer.output_channels = 1);
     FIRST(invalid_input_size, a.layer.input_size.width = a.layer.input_size.height = 2);
-    FIRST(invalid_input_padding, (a.layer.kernel_size.width = a.layer.kernel_size.height = a.layer.input_padding.left = 3));
+    FIRST(invalid_input_padding,
+          (a.layer.kernel_size.width = a.layer.kernel_size.height = a.layer.input_padding.left = 3));
     FIRST(invalid_input_padding, a.layer.input_padding.left = 0);
     FIRST(invalid_output_subsampling, a.layer.stride.width = a.layer.stride.height = 1);
     FIRST(invalid_activation, a.activation = IDENTITY);
@@ -69,14 +71,19 @@ static void inference(const float* values) {
 static void training(const float* values) {
     struct nnp_conv2d l = square_layer(1, 1, 1, 4, 3, 1);
     const enum nnp_activation relu = nnp_activation_relu;
-    REFUSED(invalid_batch_size, nnp_convolution_output(99, 0, SHAPE(l), values, values, NULL, output, NULL, NULL, 9, NULL, NULL, NULL));
-    REFUSED(unsupported_activation, nnp_convolution_input_gradient(99, 1, SHAPE(l), values, values, output, NULL, NULL, relu, NULL, NULL, NULL));
-    REFUSED(unsupported_activation, nnp_convolution_kernel_gradient(99, 1, SHAPE(l), values, values, output, NULL, NULL, relu, NULL, NULL, NULL));
+    REFUSED(invalid_batch_size, nnp_convolution_output(99, 0, SHAPE(l), values, values, NULL, output, NULL,
+                                                       NULL, 9, NULL, NULL, NULL));
+    REFUSED(unsupported_activation, nnp_convolution_input_gradient(99, 1, SHAPE(l), values, values, output,
+                                                                   NULL, NULL, relu, NULL, NULL, NULL));
+    REFUSED(unsupported_activation, nnp_convolution_kernel_gradient(99, 1, SHAPE(l), values, values, output,
+                                                                    NULL, NULL, relu, NULL, NULL, NULL));
     REFUSED(invalid_argument, nnp_conv2d_input_gradient(NULL, values, values, output, NULL, NULL, NULL));
-    REFUSED(invalid_argument, nnp_conv2d_kernel_gradient(&l, values, values, output, output + 8, NULL, NULL, NULL));
+    REFUSED(invalid_argument,
+            nnp_conv2d_kernel_gradient(&l, values, values, output, output + 8, NULL, NULL, NULL));
     for (l.groups = 0; l.groups <= 2; l.groups++) {
         l.dilation.width = l.groups != 1;
-        REFUSED(invalid_argument, nnp_conv2d_output(&l, COMPUTE, values, values, NULL, output, NULL, NULL, IDENTITY, NULL, NULL));
+        REFUSED(invalid_argument, nnp_conv2d_output(&l, COMPUTE, values, values, NULL, output, NULL, NULL,
+                                                    IDENTITY, NULL, NULL));
     }
 }
 
@@ -88,7 +95,8 @@ static void other_layers(const float* values) {
     REFUSED(invalid_batch_size, nnp_fully_connected_output(0, 0, 0, NULL, NULL, output, NULL, NULL));
     REFUSED(invalid_input_channels, nnp_fully_connected_inference(0, 0, NULL, NULL, output, NULL));
     REFUSED(invalid_output_channels, nnp_fully_connected_inference_f16f32(1, 0, NULL, NULL, output, NULL));
-    REFUSED(misaligned_buffer, nnp_fully_connected_inference_f16f32(1, 1, values, (const char*)values + 1, output, NULL));
+    REFUSED(misaligned_buffer,
+            nnp_fully_connected_inference_f16f32(1, 1, values, (const char*)values + 1, output, NULL));
     REFUSED(invalid_channels, nnp_softmax_output(1, 0, values, output, NULL));
     REFUSED(invalid_argument, nnp_relu_output(1, 8, output + 1, output, 0, NULL));
     REFUSED(invalid_input_size, nnp_max_pooling_output(0, 0, none, wide, none, none, NULL, output, NULL));
@@ -102,9 +110,12 @@ static void other_layers(const float* values) {
     pooling.stride.width = 9;
     REFUSED(invalid_argument, nnp_pooling2d_input_gradient(&pooling, values, values, output, NULL));
     REFUSED(invalid_argument, nnp_prelu_output(6, 1, shape, slopes, values, values, output, NULL));
-    REFUSED(invalid_argument, nnp_prelu_output(nnp_datatype_f32, 9, shape, slopes, values, values, output, NULL));
-    REFUSED(invalid_argument, nnp_prelu_output(nnp_datatype_f32, 2, shape, slopes, values, values, output, NULL));
-    REFUSED(invalid_input_size, nnp_prelu_output(nnp_datatype_f32, 3, shape, shape, values, values, output, NULL));
+    REFUSED(invalid_argument,
+            nnp_prelu_output(nnp_datatype_f32, 9, shape, slopes, values, values, output, NULL));
+    REFUSED(invalid_argument,
+            nnp_prelu_output(nnp_datatype_f32, 2, shape, slopes, values, values, output, NULL));
+    REFUSED(invalid_input_size,
+            nnp_prelu_output(nnp_datatype_f32, 3, shape, shape, values, values, output, NULL));
 }
 
 int main(void) {

@@ -15,7 +15,8 @@ static size_t watched_count, threads_expected, threads_seen;
 static inline void on_first_touch(int signal_number) {
     (void)signal_number;
     CHECK(__atomic_add_fetch(&threads_seen, 1, __ATOMIC_SEQ_CST) <= threads_expected);
-    for (int ms = 0; ms < 20000 && __atomic_load_n(&threads_seen, __ATOMIC_SEQ_CST) < threads_expected; ms++) usleep(1000);
+    for (int ms = 0; ms < 20000 && __atomic_load_n(&threads_seen, __ATOMIC_SEQ_CST) < threads_expected; ms++)
+        usleep(1000);
     /* Time for a thread too many to show itself. */
     usleep(20000);
     protect(watched, watched_count * sizeof(float), PROT_READ);

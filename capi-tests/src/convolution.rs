@@ -57,7 +57,7 @@ fn draw(dice: &mut Dice) -> Arguments {
         layer,
         algorithm: if general { 0 } else { dice.enumerator(0, 7) },
         strategy: if pass == Pass::Inference {
-            [1, 3, 1, 3, 0, 4][dice.below(if dice.0.len() % 8 == 0 { 6 } else { 4 })]
+            [1, 3, 1, 3, 0, 4][dice.below(if dice.0.len().is_multiple_of(8) { 6 } else { 4 })]
         } else {
             1
         },
@@ -282,9 +282,11 @@ pub fn case(dice: &mut Dice) -> Case {
         batch_size, input_channels, output_channels, input_size: image, kernel_size: kernel, ..
     } = layer;
     let [height, width] = output_size(&layer);
+    let weights =
+        product(&[output_channels, input_channels / layer.groups.max(1), kernel.height, kernel.width]);
     let [result, first, second] = arguments.roles([
         product(&[batch_size, input_channels, image.height, image.width]),
-        product(&[output_channels, input_channels / layer.groups.max(1), kernel.height, kernel.width]),
+        weights,
         product(&[batch_size, output_channels, height, width]),
     ]);
     Case {
@@ -298,6 +300,8 @@ pub fn case(dice: &mut Dice) -> Case {
         ],
         result,
         limit: if matches!(arguments.algorithm, 0 | 3 | 6) { 3e-5 } else { 3e-6 },
+        typical: (height as f64 * width as f64 * batch_size as f64 * weights as f64 / result as f64).sqrt()
+            / 3.0,
         call: Box::new(move |operands, result| arguments.run(operands, result)),
         reference: Box::new(move |operands| arguments.reference(operands, result)),
     }

@@ -27,8 +27,9 @@ pub fn fully_connected(dice: &mut Dice) -> Case {
         has_vast_side: i > 1 << 55,
         operands: [first, second, 0],
         result,
-        // Random halves differ so much in size that their sums cancel badly.
-        limit: if function == 1 { 1e-4 } else { 3e-6 },
+        limit: 3e-6,
+        // Halves with random bits have a root mean square of about 20 000.
+        typical: ([i, i, i, o, n][function] as f64).sqrt() * if function == 1 { 1e4 } else { 1.0 / 3.0 },
         // SAFETY: the tensors come from `Case::check`.
         call: Box::new(move |[a, b, _], result| unsafe {
             match function {
@@ -62,6 +63,7 @@ pub fn activation(dice: &mut Dice) -> Case {
         operands: [len, function % 2 * len, 0],
         result: len,
         limit: if function < 2 { 0.0 } else { 3e-6 },
+        typical: 1.0,
         // SAFETY: the tensors come from `Case::check`.
         call: Box::new(move |[a, b, _], result| unsafe {
             match function {
@@ -178,6 +180,7 @@ pub fn pooling(dice: &mut Dice) -> Case {
         },
         result: if function == 2 { inputs } else { outputs },
         limit: if layer.kind == 0 && function < 2 { 0.0 } else { 3e-6 },
+        typical: 1.0,
         // SAFETY: the tensors come from `Case::check`.
         call: Box::new(move |[a, b, _], result| unsafe {
             match function {

@@ -90,7 +90,10 @@ struct Case {
     /// Floats in up to three operands. The first two are required unless they are empty.
     operands: [usize; 3],
     result: usize,
+    /// The largest error, relative to the largest result.
     limit: f64,
+    /// What a result usually measures. It stands in for the largest when a few sums all happen to cancel.
+    typical: f64,
     call: Call,
     reference: Reference,
 }
@@ -141,8 +144,10 @@ impl Case {
         let is_excused = self.fault.is_none() && self.has_vast_side && status == TOO_LARGE;
         assert!(status == expected || is_excused, "status {status} for {expected}: {}", self.description);
         let exact = if status == 0 && self.result > 0 { (self.reference)(&operands) } else { Vec::new() };
-        let scale =
-            exact.iter().filter(|value| value.is_finite()).fold(1.0, |scale, value| value.abs().max(scale));
+        let scale = exact
+            .iter()
+            .filter(|value| value.is_finite())
+            .fold(self.typical.max(1.0), |scale, value| value.abs().max(scale));
         for (&got, &exact) in result.iter().zip(&exact) {
             assert!(
                 f64::from(got) == exact || (f64::from(got) - exact).abs() <= self.limit * scale,

@@ -26,6 +26,8 @@ pub fn case(dice: &mut Dice) -> Case {
         operands: [len, slopes, if function > 0 { len } else { 0 }],
         result: if function == 2 { slopes } else { len },
         limit: 1e-6,
+        // The slope's limit is relative to the sum of its terms' magnitudes, which average an eighth.
+        typical: if function == 2 { len as f64 / slopes as f64 / 8.0 } else { 1.0 },
         // SAFETY: the tensors come from `Case::check`, and the shapes are only read up to a valid rank.
         call: Box::new(move |[x, slope, grads], result| unsafe {
             let (shape, slope_shape) = (shapes.0.as_ptr(), shapes.1.as_ptr());

@@ -80,7 +80,13 @@ def convolution() -> None:
 
 
 def pooling() -> None:
-    kind, planes, size, window, stride = random.randrange(3), draw(1, 9, 2), draw(6, 30, 2), draw(1, 6, 2), draw(1, 4, 2)
+    kind, planes, size, window, stride = (
+        random.randrange(3),
+        draw(1, 9, 2),
+        draw(6, 30, 2),
+        draw(1, 6, 2),
+        draw(1, 4, 2),
+    )
     padding = [random.randint(0, side // 2) for side in window]
     x, exact_x = operand(*planes, *size)
     if kind == 0:

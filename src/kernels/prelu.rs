@@ -9,6 +9,9 @@ use half::{bf16, f16, slice::HalfFloatSliceExt};
 /// The most elements in a block.
 pub const BLOCK: usize = 1024;
 
+/// The longest running sum in f32, before its total moves on to f64.
+pub const TERMS_IN_F32: usize = 16;
+
 /// Room for two blocks while they are converted.
 #[repr(align(64))]
 pub struct Staging {
@@ -270,13 +273,65 @@ fn apply<S: Simd, T: Convert>(simd: S, block: &Block<T>, staging: &mut Staging) 
     }
 }
 
+/// A run of floats that share one slope, and so need no table. With `grads` it returns the slope's gradient.
+pub fn prelu_run(isa: Isa, input: Src, grads: Option<Src>, slope: f32, result: Option<Dst>) -> f64 {
+    dispatch!(isa, simd => match grads {
+        Some(grads) => run::<_, true>(simd, input, grads, slope, result),
+        None => run::<_, false>(simd, input, input, slope, result),
+    })
+}
+
+#[inline(always)]
+fn run<S: Simd, const SUMS: bool>(simd: S, input: Src, values: Src, slope: f32, result: Option<Dst>) -> f64 {
+    const UNROLL: usize = 4;
+    let (len, step, slope, zero) = (input.len(), UNROLL * S::LANES, simd.splat(slope), simd.zero());
+    let (axes, mut total, mut sums) = ([(len / step, step)], 0.0, [zero; UNROLL]);
+    let (inputs, factors, outputs) =
+        (input.rows(axes, step), values.rows(axes, step), result.map(|result| result.rows(axes, step)));
+    for index in 0..len / step {
+        let mut scaled = [zero; UNROLL];
+        for vector in 0..UNROLL {
+            let at = vector * S::LANES;
+            let (term, value) =
+                parts(simd, inputs.at([index]).load(simd, at), factors.at([index]).load(simd, at), slope);
+            (sums[vector], scaled[vector]) = (simd.add(sums[vector], term), value);
+        }
+        if let Some(outputs) = outputs {
+            for vector in 0..UNROLL {
+                outputs.at([index]).store(simd, vector * S::LANES, scaled[vector]);
+            }
+        }
+        if SUMS && ((index + 1).is_multiple_of(TERMS_IN_F32) || index + 1 == len / step) {
+            total += f64::from(simd.sum(simd.add(simd.add(sums[0], sums[1]), simd.add(sums[2], sums[3]))));
+            sums = [zero; UNROLL];
+        }
+    }
+    for at in (len / step * step..len).step_by(S::LANES) {
+        let (term, value) = parts(
+            simd,
+            input.load_or(simd, at as isize, zero),
+            values.load_or(simd, at as isize, zero),
+            slope,
+        );
+        if let Some(result) = result {
+            result.store_clipped(simd, at, value);
+        }
+        total += if SUMS { f64::from(simd.sum(term)) } else { 0.0 };
+    }
+    total
+}
+
 /// Repeats each slope `run` times. The table needs room for a vector after the last.
 pub fn repeat_each(isa: Isa, slopes: Src, run: usize, table: Dst) {
     dispatch!(isa, simd => for index in 0..slopes.len() {
-        for at in (0..run).step_by(isa.lanes()) {
+        for at in (0..run).step_by(lanes(simd)) {
             table.store(simd, index * run + at, simd.splat(slopes.get(index)));
         }
     });
+}
+
+fn lanes<S: Simd>(_: S) -> usize {
+    S::LANES
 }
 
 /// The transpose of [`repeat_each`], added to `totals`.

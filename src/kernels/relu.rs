@@ -11,8 +11,8 @@ pub fn leaky<S: Simd>(simd: S, sign_of: S::Vector, value: S::Vector, slope: S::V
 /// [`leaky`] over whole arrays. Without `values` the input stands for both operands.
 pub fn relu(isa: Isa, input: Src, values: Option<Src>, output: Dst, slope: f32) {
     dispatch!(isa, simd => match values {
-        Some(values) => apply::<_, true>(simd, input, values, output, slope),
-        None => apply::<_, true>(simd, input, input, output, slope),
+        Some(values) => apply(simd, input, values, output, slope),
+        None => apply(simd, input, input, output, slope),
     });
 }
 
@@ -30,27 +30,8 @@ pub fn relu_streaming(isa: Isa, input: Src, values: Src, output: Dst, slope: f32
     }));
 }
 
-/// PReLU with one slope. It differs from [`relu`] at +0.0.
-pub fn prelu_run(isa: Isa, input: Src, output: Dst, slope: f32) {
-    dispatch!(isa, simd => apply::<_, false>(simd, input, input, output, slope));
-}
-
 #[inline(always)]
-fn scale<S: Simd, const BY_SIGN_BIT: bool>(
-    simd: S,
-    x: S::Vector,
-    value: S::Vector,
-    slope: S::Vector,
-) -> S::Vector {
-    if BY_SIGN_BIT {
-        leaky(simd, x, value, slope)
-    } else {
-        simd.select(simd.greater(x, simd.zero()), value, simd.mul(value, slope))
-    }
-}
-
-#[inline(always)]
-fn apply<S: Simd, const BY_SIGN_BIT: bool>(simd: S, input: Src, values: Src, output: Dst, slope: f32) {
+fn apply<S: Simd>(simd: S, input: Src, values: Src, output: Dst, slope: f32) {
     const UNROLL: usize = 4;
     let (slope, step) = (simd.splat(slope), UNROLL * S::LANES);
     let steps = [(output.len() / step, step)];
@@ -61,7 +42,7 @@ fn apply<S: Simd, const BY_SIGN_BIT: bool>(simd: S, input: Src, values: Src, out
         for vector in 0..UNROLL {
             let at = vector * S::LANES;
             let (sign_of, value) = (inputs.at([index]).load(simd, at), factors.at([index]).load(simd, at));
-            results[vector] = scale::<S, BY_SIGN_BIT>(simd, sign_of, value, slope);
+            results[vector] = leaky(simd, sign_of, value, slope);
         }
         for vector in 0..UNROLL {
             outputs.at([index]).store(simd, vector * S::LANES, results[vector]);
@@ -70,6 +51,6 @@ fn apply<S: Simd, const BY_SIGN_BIT: bool>(simd: S, input: Src, values: Src, out
     for at in (steps[0].0 * step..output.len()).step_by(S::LANES) {
         let sign_of = input.load_or(simd, at as isize, simd.zero());
         let value = values.load_or(simd, at as isize, simd.zero());
-        output.store_clipped(simd, at, scale::<S, BY_SIGN_BIT>(simd, sign_of, value, slope));
+        output.store_clipped(simd, at, leaky(simd, sign_of, value, slope));
     }
 }

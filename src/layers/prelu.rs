@@ -5,10 +5,12 @@
 
 use super::shape::{require_lens, tensor_len};
 use super::source::Source;
-use super::split::{Parts, chunks};
+use super::split::Parts;
 use crate::error::{Error, require};
-use crate::kernels::prelu::{BLOCK, Block, Convert, Staging, add_runs, prelu, repeat_each};
-use crate::kernels::relu::prelu_run;
+use crate::kernels::prelu::{
+    BLOCK, Block, Convert, Staging, TERMS_IN_F32, add_runs, prelu, prelu_run, repeat_each,
+};
+
 use crate::kernels::sum::sum_rows;
 use crate::runtime::{Context, Need, Scratch, Subnormals};
 use crate::simd::{Dst, Isa, PANEL, Src};
@@ -19,8 +21,8 @@ pub fn check_rank(rank: usize) -> Result<(), Error> {
     require((1..=MAX_RANK).contains(&rank), Error::Argument("the rank is not 1 to 8"))
 }
 
-/// Blocks that are summed in f32 before their total moves on to f64.
-const BLOCKS_PER_FLUSH: usize = 16;
+/// The longest piece of a run that needs no table.
+const LONG_BLOCK: usize = 1 << 14;
 
 /// The types that [`Prelu`] works on: `f32`, [`half::f16`], [`half::bf16`], `i32`, `i8` and `u8`.
 ///
@@ -63,11 +65,74 @@ struct Operands<'a, T> {
     grad_slope: Option<Dst<'a>>,
 }
 
-#[repr(align(64))]
+impl<'a, T: Convert> Operands<'a, T> {
+    fn as_floats(self) -> Option<Operands<'a, f32>> {
+        let (input, grads, result) = (
+            T::as_float_input(self.input)?,
+            self.grads.and_then(T::as_float_input),
+            self.result.and_then(T::as_floats),
+        );
+        Some(Operands { input, grads, slope: self.slope, result, grad_slope: self.grad_slope })
+    }
+}
+
+#[repr(C, align(64))]
 struct Tables {
     slopes: [f32; BLOCK + PANEL],
     sums: [f32; BLOCK + PANEL],
     totals: [f64; BLOCK],
+    staging: Staging,
+}
+
+impl Tables {
+    fn new() -> Self {
+        Self { slopes: [0.0; _], sums: [0.0; _], totals: [0.0; _], staging: Staging::new() }
+    }
+}
+
+/// One axis that blocks are numbered along, and the elements and slopes that one index of it spans.
+#[derive(Clone, Copy, Default)]
+struct Counter {
+    steps: usize,
+    elements: usize,
+    slopes: usize,
+}
+
+struct Counters {
+    axes: [Counter; MAX_RANK],
+    rank: usize,
+    /// If the innermost counts the pieces of the cut axis.
+    pieces: Option<Parts>,
+}
+
+/// How far into the elements and the slopes some counters lead, and the piece's length if they decide it.
+#[derive(Clone, Copy, Default)]
+struct Place {
+    element: usize,
+    slope: usize,
+    piece_len: Option<usize>,
+}
+
+impl Counters {
+    fn count(&self) -> usize {
+        self.axes[..self.rank].iter().map(|axis| axis.steps).product()
+    }
+
+    fn locate(&self, mut index: usize) -> Place {
+        let (mut place, mut pieces) = (Place::default(), self.pieces);
+        for axis in &self.axes[..self.rank] {
+            let mut position = index % axis.steps;
+            if let Some(piece) = pieces.take().map(|pieces| pieces.get(position)) {
+                (position, place.piece_len) = (piece.start, Some(piece.len()));
+            }
+            (place.element, place.slope, index) = (
+                place.element + position * axis.elements,
+                place.slope + position * axis.slopes,
+                index / axis.steps,
+            );
+        }
+        place
+    }
 }
 
 impl Prelu {
@@ -91,7 +156,10 @@ impl Prelu {
         let rank = rank.max(1);
         let cut = (0..rank).take_while(|&axis| elements(&axes[axis + 1..rank]) > BLOCK).count();
         let inner = elements(&axes[cut + 1..rank]);
-        let pieces = Parts::at_most(axes[cut].len, if inner == 1 { PANEL } else { 1 }, BLOCK / inner);
+        // Blocks start on cache lines if they can.
+        let aligned = PANEL >> inner.trailing_zeros().min(PANEL.ilog2());
+        let pieces =
+            Parts::at_most(axes[cut].len, if aligned * inner <= BLOCK { aligned } else { 1 }, BLOCK / inner);
         Ok(Self { axes, rank, cut, pieces })
     }
 
@@ -108,52 +176,12 @@ impl Prelu {
         slope: &[f32],
         output: &mut [T],
     ) -> Result<(), Error> {
-        let (result, last) = (Dst::new(output), self.axes[self.rank - 1]);
+        let result = Dst::new(output);
         let input = input.into().resolve(result);
-        if last.shared
-            && last.len >= BLOCK / 2
-            && let (Some(input), Some(result)) = (T::as_float_input(input), T::as_floats(result))
-        {
-            return self.output_in_runs(context, input, slope, result);
-        }
         self.run(
             context,
             Operands { input, grads: None, slope: Src::new(slope), result: Some(result), grad_slope: None },
         )
-    }
-
-    /// Long runs of floats with one slope each need no table, and are taken as they lie in memory.
-    fn output_in_runs(&self, context: &Context, input: Src, slope: &[f32], output: Dst) -> Result<(), Error> {
-        require_lens(
-            [input.len(), slope.len(), output.len()],
-            [self.lens()[0], self.lens()[1], self.lens()[0]],
-        )?;
-        let (run, outer) = (self.axes[self.rank - 1].len, &self.axes[..self.rank - 1]);
-        context.crew(context.workers_for(input.len() as f64 / 3.0), Subnormals::Keep).run_ranges(
-            input.len(),
-            PANEL,
-            &|_, range| {
-                for index in range.start / run..range.end.div_ceil(run) {
-                    let (start, end) = (range.start.max(index * run), range.end.min((index + 1) * run));
-                    let (owner, ..) =
-                        outer.iter().rev().fold((0, 1, index), |(owner, stride, rest), axis| {
-                            match axis.shared {
-                                true => (owner, stride, rest / axis.len),
-                                false => {
-                                    (owner + rest % axis.len * stride, stride * axis.len, rest / axis.len)
-                                }
-                            }
-                        });
-                    prelu_run(
-                        context.isa,
-                        input.part(start, end - start),
-                        output.part(start, end - start),
-                        slope[owner],
-                    );
-                }
-            },
-        );
-        Ok(())
     }
 
     /// Computes either gradient or both in one pass. That of the slope is `Σ min(x, 0) · grad_output` over
@@ -176,13 +204,23 @@ impl Prelu {
         )
     }
 
-    /// The axes that number the blocks, as how many steps each has.
-    fn steps(&self, shared: bool) -> impl DoubleEndedIterator<Item = (usize, usize)> {
-        let steps = move |axis: usize| if axis == self.cut { self.pieces.count } else { self.axes[axis].len };
-
-        (0..=self.cut)
-            .filter(move |&axis| self.axes[axis].shared == shared)
-            .map(move |axis| (axis, steps(axis)))
+    /// The axes that number the blocks of one kind, innermost first.
+    fn counters(&self, shared: bool) -> Counters {
+        let mut counters = Counters {
+            axes: [Counter::default(); MAX_RANK],
+            rank: 0,
+            pieces: (self.axes[self.cut].shared == shared).then_some(self.pieces),
+        };
+        for axis in (0..=self.cut).rev().filter(|&axis| self.axes[axis].shared == shared) {
+            let (later, steps) = (
+                &self.axes[axis + 1..self.rank],
+                if axis == self.cut { self.pieces.count } else { self.axes[axis].len },
+            );
+            counters.axes[counters.rank] =
+                Counter { steps, elements: elements(later), slopes: slopes(later) };
+            counters.rank += 1;
+        }
+        counters
     }
 
     fn run<T: Convert>(&self, context: &Context, operands: Operands<T>) -> Result<(), Error> {
@@ -190,30 +228,38 @@ impl Prelu {
             (self.lens(), operands);
         require_lens([input.len(), grads.map_or(len, Src::len), result.map_or(len, Dst::len)], [len; 3])?;
         require_lens([slope.len(), grad_slope.map_or(slope_len, Dst::len)], [slope_len; 2])?;
+        // Long runs of floats with one slope each need no table, so their blocks can be longer.
+        let last = self.axes[self.rank - 1];
+        let floats = operands.as_floats().filter(|_| last.shared && last.len >= BLOCK / 2);
+        let in_runs =
+            Self { cut: self.rank - 1, pieces: Parts::at_most(last.len, PANEL, LONG_BLOCK), ..*self };
+        let layer = if floats.is_some() { &in_runs } else { self };
+        let [owner_counters, repeat_counters] = [false, true].map(|shared| layer.counters(shared));
         // An owner is a set of slopes, and its repeats are the blocks that use it. With few owners the
         // repeats are cut into segments, whose number depends on the shape alone.
-        let [owners, repeats] =
-            [false, true].map(|shared| self.steps(shared).map(|(_, steps)| steps).product::<usize>());
-        let segments = Parts::new(repeats, 1, (repeats / BLOCKS_PER_FLUSH).min(64 / owners));
+        let (owners, repeats) = (owner_counters.count(), repeat_counters.count());
+        let segments = Parts::new(repeats, 1, (len / owners / LONG_BLOCK).min(64 / owners));
         let partial_len =
             if grad_slope.is_some() && segments.count > 1 { segments.count * slope_len } else { 0 };
         let scratch = Scratch::new(Need { shared: partial_len, slot: 0, workers: 0 }, None)?;
         let partials = scratch.shared();
         let crew = context.crew(context.workers_for(len as f64 / 3.0), Subnormals::Keep);
         crew.run_ranges(segments.count * owners, 1, &|_, tasks| {
-            let (mut tables, mut staging) =
-                (Tables { slopes: [0.0; _], sums: [0.0; _], totals: [0.0; _] }, Staging::new());
-            for (segment, owner) in tasks.map(|task| (task / owners, task % owners)) {
+            let mut tables = None;
+            for (segment, owner) in tasks.map(|task| (task / owners, owner_counters.locate(task % owners))) {
                 let grad_slope =
                     if partial_len > 0 { Some(partials.skip(segment * slope_len)) } else { grad_slope };
-                self.task(
-                    context.isa,
-                    Operands { grad_slope, ..operands },
-                    owner,
-                    segments.get(segment),
-                    &mut tables,
-                    &mut staging,
-                );
+                let repeats = segments.get(segment).map(|repeat| repeat_counters.locate(repeat));
+                match floats {
+                    Some(floats) => runs_task(context.isa, Operands { grad_slope, ..floats }, owner, repeats),
+                    None => self.task(
+                        context.isa,
+                        Operands { grad_slope, ..operands },
+                        owner,
+                        repeats,
+                        tables.get_or_insert_with(Tables::new),
+                    ),
+                }
             }
         });
         if let Some(grad_slope) = grad_slope.filter(|_| partial_len > 0) {
@@ -222,57 +268,36 @@ impl Prelu {
         Ok(())
     }
 
-    /// Where block number `index` of one kind starts among the elements and the slopes, and the length of
-    /// its piece if that kind decides it.
-    fn locate(&self, shared: bool, mut index: usize) -> (usize, usize, Option<usize>) {
-        let (mut element, mut slope, mut piece_len) = (0, 0, None);
-        for (axis, steps) in self.steps(shared).rev() {
-            let mut position = index % steps;
-            index /= steps;
-            if axis == self.cut {
-                (position, piece_len) =
-                    (self.pieces.get(position).start, Some(self.pieces.get(position).len()));
-            }
-            let later = &self.axes[axis + 1..self.rank];
-            element += position * elements(later);
-            slope += position * slopes(later);
-        }
-        (element, slope, piece_len)
-    }
-
     fn task<T: Convert>(
         &self,
         isa: Isa,
         operands: Operands<T>,
-        owner: usize,
-        repeats: std::ops::Range<usize>,
+        owner: Place,
+        repeats: impl Iterator<Item = Place>,
         tables: &mut Tables,
-        staging: &mut Staging,
     ) {
-        let ((first, first_slope, piece_len), mut axes) = (self.locate(false, owner), self.axes);
-        axes[self.cut].len = piece_len.unwrap_or(self.pieces.longest());
+        let (mut axes, mut repeats) = (self.axes, repeats.enumerate().peekable());
+        axes[self.cut].len = owner.piece_len.unwrap_or(self.pieces.longest());
         let axes = &axes[self.cut..self.rank];
         let (inner, totals) = (elements(&axes[1..]), &mut tables.totals[..slopes(axes)]);
         let (table, sums) = (Dst::new(&mut tables.slopes), Dst::new(&mut tables.sums));
-        spell_out(isa, axes, operands.slope.skip(first_slope), table);
+        spell_out(isa, axes, operands.slope.skip(owner.slope), table);
         totals.fill(0.0);
-        let mut next = self.locate(true, repeats.start);
-
-        for batch in chunks(repeats, BLOCKS_PER_FLUSH) {
-            for repeat in batch {
-                let (offset, _, piece_len) = std::mem::replace(&mut next, self.locate(true, repeat + 1));
-                let (start, len) = (first + offset, piece_len.unwrap_or(axes[0].len) * inner);
-                let block = Block {
-                    input: operands.input.part(start, len),
-                    grads: operands.grads.map(|grads| grads.part(start, len)),
-                    slopes: table.src(),
-                    result: operands.result.map(|result| result.part(start, len)),
-                    slope_sums: operands.grad_slope.map(|_| sums),
-                    ahead: if next.0 > offset { next.0 - offset } else { len },
-                };
-                prelu(isa, &block, staging);
-            }
-            if operands.grad_slope.is_some() {
+        while let Some((index, repeat)) = repeats.next() {
+            let (start, len) =
+                (owner.element + repeat.element, repeat.piece_len.unwrap_or(axes[0].len) * inner);
+            let block = Block {
+                input: operands.input.part(start, len),
+                grads: operands.grads.map(|grads| grads.part(start, len)),
+                slopes: table.src(),
+                result: operands.result.map(|result| result.part(start, len)),
+                slope_sums: operands.grad_slope.map(|_| sums),
+                ahead: repeats.peek().map_or(len, |(_, next)| next.element - repeat.element),
+            };
+            prelu(isa, &block, &mut tables.staging);
+            if operands.grad_slope.is_some()
+                && ((index + 1).is_multiple_of(TERMS_IN_F32) || repeats.peek().is_none())
+            {
                 fold(isa, axes, sums, totals);
                 sums.part(0, elements(axes)).fill(0.0);
             }
@@ -281,8 +306,23 @@ impl Prelu {
             totals
                 .iter()
                 .enumerate()
-                .for_each(|(index, &total)| grad_slope.set(first_slope + index, total as f32));
+                .for_each(|(index, &total)| grad_slope.set(owner.slope + index, total as f32));
         }
+    }
+}
+
+/// As [`Prelu::task`], for blocks that have one slope.
+fn runs_task(isa: Isa, operands: Operands<f32>, owner: Place, repeats: impl Iterator<Item = Place>) {
+    let Operands { input, grads, slope, result, grad_slope } = operands;
+    let run = |repeat: Place| {
+        let (start, len) = (owner.element + repeat.element, repeat.piece_len.unwrap_or(0));
+        let (grads, result) =
+            (grads.map(|grads| grads.part(start, len)), result.map(|result| result.part(start, len)));
+        prelu_run(isa, input.part(start, len), grads, slope.get(owner.slope), result)
+    };
+    let total: f64 = repeats.map(run).sum();
+    if let Some(grad_slope) = grad_slope {
+        grad_slope.set(owner.slope, total as f32);
     }
 }
 

@@ -7,6 +7,9 @@ use crate::error::{Error, require};
 use crate::runtime::{Context, Need, Scratch};
 use std::fmt;
 
+/// Threads stay idle rather than take the workspace to 64 MiB.
+const MAX_FLOATS: usize = (63 << 20) / 4;
+
 #[derive(Clone, Copy)]
 enum Work {
     One(Job),
@@ -63,7 +66,8 @@ impl<'a> Schedule<'a> {
     fn need_in(&self, context: &Context) -> Need {
         let mut need = Need::default();
         self.for_each_job(|job| need = need.max(job.need(context)));
-        need
+        let affordable = MAX_FLOATS.saturating_sub(need.shared) / need.slot.max(1);
+        Need { workers: need.workers.min(affordable).max(1), ..need }
     }
 
     /// The shortest workspace that is accepted: what one thread needs.

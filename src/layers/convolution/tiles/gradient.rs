@@ -3,7 +3,7 @@
 
 use super::image::{Selection, Spectra};
 use super::kernel::KernelBlock;
-use super::{Scheme, Tiling, affordable_workers, slot_budget};
+use super::{Scheme, Tiling, slot_budget};
 use crate::kernels::Epilogue;
 use crate::kernels::gemm::{Gemm, Operand, Term, gemm};
 use crate::layers::convolution::geometry::Geometry;
@@ -168,11 +168,7 @@ impl TileGradient {
 impl Plan for TileGradient {
     fn need(&self) -> Need {
         let slot = self.buffers().iter().sum();
-        Need {
-            shared: self.segments.shared_floats(),
-            slot,
-            workers: affordable_workers(self.workers.min(self.tasks()), slot),
-        }
+        Need { shared: self.segments.shared_floats(), slot, workers: self.workers.min(self.tasks()) }
     }
 
     fn tasks(&self) -> usize {

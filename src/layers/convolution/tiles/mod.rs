@@ -26,13 +26,9 @@ const MAX_FLOATS_IN_SLOTS: usize = (56 << 20) / 4;
 /// The largest transformed kernel that a workspace holds.
 const MAX_SHARED_FLOATS: usize = (9 << 19) / 4;
 
-/// The floats that each of `workers` may have, and the workers that may have `slot` floats each.
+/// The floats that each of `workers` may have.
 fn slot_budget(workers: usize) -> usize {
     MAX_SLOT_FLOATS.min(MAX_FLOATS_IN_SLOTS / workers.min(32))
-}
-
-fn affordable_workers(workers: usize, slot: usize) -> usize {
-    workers.min(MAX_FLOATS_IN_SLOTS / slot).max(1)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -3,7 +3,7 @@
 
 use super::image::{Selection, Spectra};
 use super::kernel::{KernelBlock, KernelLayout, MAX_DEPTH, transform_whole_kernel};
-use super::{Scheme, Tiling, affordable_workers, slot_budget};
+use super::{Scheme, Tiling, slot_budget};
 use crate::kernels::Epilogue;
 use crate::kernels::gemm::{Gemm, Operand, TILE_ROWS, gemm};
 use crate::kernels::window::{Buffer, Planes, Window, copy_window};
@@ -232,7 +232,7 @@ impl Plan for TileOutput {
     fn need(&self) -> Need {
         let slot = self.buffers().iter().sum();
         let shared = if self.supply == KernelSupply::UpFront { self.kernel_floats() } else { 0 };
-        Need { shared, slot, workers: affordable_workers(self.workers.min(self.tasks()), slot) }
+        Need { shared, slot, workers: self.workers.min(self.tasks()) }
     }
 
     fn tasks(&self) -> usize {
