@@ -150,6 +150,7 @@ fn of_shape<S: Simd, const ROWS: usize, const VECTORS: usize>(simd: S, block: &B
 
 /// Steps in depth for each turn of the inner loop.
 const UNROLL: usize = 8;
+const MIN_UNROLLED_ROWS: usize = 4;
 
 /// Where column `column` of a packed operand lies within its row.
 #[inline(always)]
@@ -175,7 +176,7 @@ fn multiply<S: Simd, const ROWS: usize, const VECTORS: usize, const TRANSPOSED: 
     let main = Turns::<UNROLL>::new::<S, ROWS, VECTORS, TRANSPOSED>(block.gemm, 0);
     let rest = Turns::<1>::new::<S, ROWS, VECTORS, TRANSPOSED>(
         block.gemm,
-        if const { S::UNROLLS && ROWS > 3 } { depth / UNROLL * UNROLL } else { 0 },
+        if const { S::UNROLLS && ROWS >= MIN_UNROLLED_ROWS } { depth / UNROLL * UNROLL } else { 0 },
     );
     let c_shape = Shape::new([(panels, c.across), (ROWS, c.row)], width);
     let fetch_lines = if b_ahead == 0 { 0 } else { UNROLL.div_ceil(row_tiles) };
@@ -211,7 +212,7 @@ fn multiply<S: Simd, const ROWS: usize, const VECTORS: usize, const TRANSPOSED: 
                     0
                 };
                 let operands = [(a.data, a_start), (b.data, b_start)];
-                if const { S::UNROLLS && ROWS > 3 } {
+                if const { S::UNROLLS && ROWS >= MIN_UNROLLED_ROWS } {
                     main.add_products::<S, ROWS, VECTORS, TRANSPOSED>(
                         simd,
                         operands,
@@ -357,6 +358,10 @@ impl<const STEPS: usize> Turns<STEPS> {
                 let mut b_row = [simd.zero(); VECTORS];
                 for panel in 0..panels {
                     let part = b_walks[panel].step();
+                    // A tile of few rows gets through B faster than memory delivers it unasked.
+                    if ROWS < MIN_UNROLLED_ROWS {
+                        part.prefetch(b_fetch.distance);
+                    }
                     for vector in 0..VECTORS / panels {
                         b_row[panel + vector] = part.load(simd, vector * S::LANES);
                     }

@@ -314,13 +314,14 @@ impl Prelu {
 /// As [`Prelu::task`], for blocks that have one slope.
 fn runs_task(isa: Isa, operands: Operands<f32>, owner: Place, repeats: impl Iterator<Item = Place>) {
     let Operands { input, grads, slope, result, grad_slope } = operands;
-    let run = |repeat: Place| {
+    let (mut repeats, mut total) = (repeats.peekable(), 0.0);
+    while let Some(repeat) = repeats.next() {
         let (start, len) = (owner.element + repeat.element, repeat.piece_len.unwrap_or(0));
         let (grads, result) =
             (grads.map(|grads| grads.part(start, len)), result.map(|result| result.part(start, len)));
-        prelu_run(isa, input.part(start, len), grads, slope.get(owner.slope), result)
-    };
-    let total: f64 = repeats.map(run).sum();
+        let ahead = repeats.peek().map_or(len, |next| next.element - repeat.element);
+        total += prelu_run(isa, input.part(start, len), grads, slope.get(owner.slope), result, ahead);
+    }
     if let Some(grad_slope) = grad_slope {
         grad_slope.set(owner.slope, total as f32);
     }

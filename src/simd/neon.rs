@@ -60,8 +60,9 @@ impl Simd for Neon {
 
     #[inline(always)]
     unsafe fn read_halves(self, from: *const u16) -> V {
-        // SAFETY: the caller vouches for the memory.
-        unsafe { vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from))) }
+        // SAFETY: the caller vouches for the memory. The intrinsic for this cast would ask for a CPU with
+        // half-precision arithmetic, which the conversion does not need.
+        unsafe { vcvt_f32_f16(std::mem::transmute::<uint16x4_t, float16x4_t>(vld1_u16(from))) }
     }
 
     #[inline(always)]
