@@ -33,9 +33,14 @@ fn clients_get_what_they_expect() {
 #[test]
 fn hosts_are_not_disturbed() {
     let program = link("hosts.c");
-    for scenario in ["concurrent", "fork", "float-state", "small-stack"] {
+    for scenario in ["concurrent", "fork", "float-state"] {
         run(&program, &[scenario]);
     }
+}
+
+#[test]
+fn a_small_stack_is_enough() {
+    run(&link("hosts.c"), &["small-stack"]);
 }
 
 // Tests named `native_` need the real loader, allocator and limits: no emulator and no sanitizer.

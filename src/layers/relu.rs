@@ -44,7 +44,7 @@ fn apply(context: &Context, input: Src, values: Option<Src>, result: Dst, slope:
     let streams = result.len() >= MIN_STREAMED_FLOATS
         && !result.starts_at(input)
         && !values.is_some_and(|values| result.starts_at(values));
-    let workers = context.workers_for(result.len() as f64 / 3.0);
+    let workers = context.workers_for(result.len() as f64 / 2.0);
     context.crew(workers, Subnormals::Keep).run_ranges(result.len(), 4 * PANEL, &|_, range| {
         let (start, len) = (range.start, range.len());
         let values = values.map(|values| values.part(start, len));

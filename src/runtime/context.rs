@@ -27,7 +27,7 @@ pub struct Context<'a> {
 const MAX_THREADS: usize = 256;
 
 /// A thread must save more time than it takes to hand it work.
-const CYCLES_WORTH_A_THREAD: f64 = 9000.0;
+const CYCLES_WORTH_A_THREAD: f64 = 16_000.0;
 
 impl Default for Context<'_> {
     fn default() -> Self {

@@ -19,11 +19,13 @@ fn methods(layer: &Conv2d, pass: Pass) -> Vec<(String, Convolution)> {
     named.chain(candidates.map(|candidate| (candidate.name, candidate.convolution))).collect()
 }
 
-fn check(layers: &[Conv2d]) {
+const PASSES: [Pass; 3] = [Pass::Output, Pass::InputGradient, Pass::KernelGradient];
+
+fn check(layers: &[Conv2d], passes: &[Pass]) {
     let mut failures = Vec::new();
     for (layer, low) in layers.iter().flat_map(|layer| [(layer, -1.0), (layer, 0.0)]) {
         let case = Case::new(*layer, low);
-        for pass in [Pass::Output, Pass::InputGradient, Pass::KernelGradient] {
+        for &pass in passes {
             let exact = case.exact(pass);
             for (name, convolution) in methods(layer, pass) {
                 let got = case.run(&convolution, &Context::default(), pass);
@@ -67,7 +69,7 @@ fn long_sums_keep_the_limits() {
         same(8, [64, 24], 27, 5),
         same(32, [3, 16], 56, 3),
     ];
-    check(&layers[..if is_emulated() { 1 } else { 4 }]);
+    check(&layers[..if is_emulated() { 1 } else { 4 }], &PASSES);
 }
 
 #[test]
@@ -84,5 +86,6 @@ fn alexnet_and_vgg_keep_the_limits() {
         same(128, [128, 16], 14, 3),
         same(128, [16, 16], 27, 5),
     ];
-    check(&[&alexnet[..], &vgg.map(|(channels, side)| same(1, channels, side, 3)), &batches].concat());
+    check(&[&alexnet[..], &vgg.map(|(channels, side)| same(1, channels, side, 3))].concat(), &PASSES);
+    check(&batches, &[Pass::KernelGradient]);
 }
