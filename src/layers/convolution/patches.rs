@@ -3,7 +3,7 @@
 //! It has a row for each input channel and tap, and a column for each output pixel of the batch.
 
 use super::geometry::Geometry;
-use crate::kernels::window::{Buffer, Planes, copy_window};
+use crate::kernels::window::{Buffer, Planes, Window, copy_window};
 use crate::layers::split::{Region, regions};
 use crate::simd::{Dst, Isa, Src};
 use std::ops::Range;
@@ -40,12 +40,25 @@ impl<'a> Patches<'a> {
                     geometry.input_planes(self.input, region.image, self.group, channel..channel + count);
                 let window = geometry.input_window([tap / width, tap % width], region.start, region.size);
                 let data = block.skip((row - rows.start) * row_stride + region.offset);
-                copy_window(
-                    self.isa,
-                    &planes,
-                    &window,
-                    &Buffer { data, plane: taps * row_stride, row: region.size[1] },
-                );
+                let to = Buffer { data, plane: taps * row_stride, row: region.size[1] };
+                if region.size[0] == 1 && (0..planes.size[0] as isize).contains(&window.start[0]) {
+                    // The copy is fastest down a column, so the channels take the place of the rows.
+                    let (data, size) =
+                        (planes.data.skip(window.start[0] as usize * planes.row), [count, planes.size[1]]);
+                    let window = Window {
+                        start: [0, window.start[1]],
+                        step: [1, window.step[1]],
+                        size: [count, region.size[1]],
+                    };
+                    copy_window(
+                        self.isa,
+                        &Planes { data, count: 1, size, row: planes.stride, ..planes },
+                        &window,
+                        &Buffer { row: to.plane, ..to },
+                    );
+                } else {
+                    copy_window(self.isa, &planes, &window, &to);
+                }
             }
         }
     }
