@@ -45,7 +45,8 @@ static size_t mapping_count;
 /* Every byte is 0xFF, so every float is NaN. */
 static inline void* guarded(size_t bytes) {
     size_t page = (size_t)sysconf(_SC_PAGESIZE), inner = (bytes + page - 1) / page * page;
-    char* start = (char*)mmap(NULL, inner + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    int guard = getenv("NNPACK_TEST_READABLE_GUARDS") ? PROT_READ : PROT_NONE;
+    char* start = (char*)mmap(NULL, inner + 2 * page, guard, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     CHECK(start != MAP_FAILED && mapping_count < COUNT(mappings));
     CHECK(mprotect(start + page, inner, PROT_READ | PROT_WRITE) == 0);
     mappings[mapping_count].start = start;
