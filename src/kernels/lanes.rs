@@ -11,7 +11,7 @@ pub struct Pixels<Data> {
     pub size: [usize; 2],
     pub row: usize,
     pub column: usize,
-    /// How far beyond each element of the planes lies one that a later call will want.
+    /// The wrapping distance from each element of the planes to one that a later call will want.
     pub ahead: usize,
 }
 
@@ -24,7 +24,7 @@ impl<Data> Pixels<Data> {
 
 /// Fills `to` from the rectangle at `start`, with zeros wherever that leaves the plane.
 ///
-/// Spare lanes are zero. Each row is written up to a whole number of vectors' worth of pixels.
+/// Spare lanes are zero. Each row may be written up to a whole number of vectors' worth of pixels.
 pub fn planes_to_lanes(isa: Isa, from: &Planes<Src>, start: [isize; 2], to: &Pixels<Dst>) {
     dispatch!(isa, simd => gather(simd, from, start, to));
 }
@@ -34,38 +34,46 @@ fn gather<S: Simd>(simd: S, from: &Planes<Src>, start: [isize; 2], to: &Pixels<D
     let (Planes { size: [height, width], .. }, Pixels { size: [rows, columns], ahead, .. }, zero) =
         (*from, *to, simd.zero());
     let (from, to) = (*from, *to);
-    let pixels = Shape::new([(S::LANES, to.column)], S::LANES);
+    let square_of_pixels = Shape::new([(S::LANES, to.column)], S::LANES);
+    let left = (-start[1]).clamp(0, columns as isize) as usize;
+    let right = (width as isize - start[1]).clamp(left as isize, columns as isize) as usize;
+    // The last square overlaps its neighbour, so that only a narrow rectangle needs masks.
+    let is_wide = right - left >= S::LANES;
+    let last = if is_wide { right } else { columns.next_multiple_of(S::LANES) }.saturating_sub(S::LANES);
     for first in (0..from.count).step_by(S::LANES) {
         let planes = S::LANES.min(from.count - first);
         let lines = Shape::new([(planes, from.stride)], width);
         for row in 0..rows {
-            let y = (start[0] + row as isize) as usize;
-            for column in (0..columns).step_by(S::LANES) {
+            let (y, pixels) = ((start[0] + row as isize) as usize, to.data.skip(first + row * to.row));
+            let inside = if y < height { left..right } else { 0..0 };
+            for column in inside.clone().step_by(S::LANES) {
+                let column = column.min(last);
                 let (x, mut square) = (start[1] + column as isize, simd.square(zero));
-                if y < height {
-                    let mut lines = from.data.walk(first * from.stride + y * from.row, &lines);
-                    if planes < S::LANES {
-                        for lane in 0..S::LANES {
-                            if lane < planes {
-                                square[lane] = lines.step().load_clipped(simd, x, zero);
-                            }
-                        }
-                    } else if width >= S::LANES && x as usize <= width - S::LANES {
-                        for lane in 0..S::LANES {
+                let mut lines = from.data.walk(first * from.stride + y * from.row, &lines);
+                if is_wide && planes == S::LANES {
+                    for lane in 0..S::LANES {
+                        let line = lines.step();
+                        line.prefetch((x as usize).wrapping_add(ahead));
+                        square[lane] = line.load(simd, x as usize);
+                    }
+                } else {
+                    for lane in 0..S::LANES {
+                        if lane < planes {
                             let line = lines.step();
-                            line.prefetch(x as usize + ahead);
-                            square[lane] = line.load(simd, x as usize);
-                        }
-                    } else {
-                        for lane in 0..S::LANES {
-                            square[lane] = lines.step().load_clipped(simd, x, zero);
+                            line.prefetch((x as usize).wrapping_add(ahead));
+                            square[lane] = line.load_clipped(simd, x, zero);
                         }
                     }
-                    square = simd.transpose(square);
                 }
-                let mut pixels = to.data.walk(first + row * to.row + column * to.column, &pixels);
+                let (square, mut pixels) =
+                    (simd.transpose(square), pixels.walk(column * to.column, &square_of_pixels));
                 for column in 0..S::LANES {
                     pixels.step().store(simd, 0, square[column]);
+                }
+            }
+            for padding in [0..inside.start, inside.end..columns] {
+                for column in padding {
+                    pixels.store(simd, column * to.column, zero);
                 }
             }
         }
@@ -88,11 +96,16 @@ pub fn lanes_to_planes(
     to: &Planes<Dst>,
     finish: &Finish,
 ) -> bool {
-    dispatch!(isa, simd => scatter(simd, from, start, to, finish))
+    if from.size[1] >= isa.lanes() && to.count.is_multiple_of(isa.lanes()) && !finish.accumulate {
+        dispatch!(isa, simd => scatter::<_, true>(simd, from, start, to, finish))
+    } else {
+        dispatch!(isa, simd => scatter::<_, false>(simd, from, start, to, finish))
+    }
 }
 
+/// `WHOLE` promises full squares that only need storing.
 #[inline(always)]
-fn scatter<S: Simd>(
+fn scatter<S: Simd, const WHOLE: bool>(
     simd: S,
     from: &Pixels<Src>,
     start: [usize; 2],
@@ -100,60 +113,49 @@ fn scatter<S: Simd>(
     finish: &Finish,
 ) -> bool {
     let (from, to, zero) = (*from, *to, simd.zero());
-    let (
-        Pixels { size: [rows, columns], ahead, .. },
-        Finish { epilogue: Epilogue { bias, slope }, accumulate },
-    ) = (from, *finish);
-    let taken = columns.min(S::LANES);
-    let pixels = Shape::new([(taken, from.column)], S::LANES);
+    let Pixels { size: [rows, columns], ahead, .. } = from;
+    let Finish { epilogue: Epilogue { bias, slope }, accumulate } = *finish;
+    let taken = if WHOLE { S::LANES } else { columns.min(S::LANES) };
     // Zero times the sum of everything: NaN from the first value that is not finite.
     let mut probe = zero;
     for first in (0..to.count).step_by(S::LANES) {
-        let planes = S::LANES.min(to.count - first);
-        let (lines, corner) =
-            (Shape::new([(planes, to.stride)], taken), first * to.stride + start[0] * to.row + start[1]);
+        let (planes, squares) =
+            (if WHOLE { S::LANES } else { S::LANES.min(to.count - first) }, columns + 1 - taken);
+        let source = from
+            .data
+            .skip(first)
+            .rows([(rows, from.row), (squares, from.column), (taken, from.column)], S::LANES);
+        let corner = to.data.skip(first * to.stride + start[0] * to.row + start[1]);
+        let target = corner.rows([(rows, to.row), (squares, 1), (planes, to.stride)], taken);
         let bias =
             if let Some(bias) = bias { bias.load_or(simd, first as isize, zero) } else { simd.splat(-0.0) };
         for row in 0..rows {
             for column in (0..columns).step_by(S::LANES) {
                 // The last square overlaps its neighbour rather than storing part of a vector.
-                let x = column.min(columns - taken);
-                let (mut pixels, mut square) =
-                    (from.data.walk(first + row * from.row + x * from.column, &pixels), simd.square(zero));
-                let mut sum = simd.splat(-0.0);
+                let x = column.min(squares - 1);
+                let (mut pixels, mut square) = (source.walk([row, x, 0]), simd.square(zero));
+                let mut sums = [simd.splat(-0.0); 2];
                 for index in 0..S::LANES {
-                    if taken == S::LANES || index < taken {
+                    if index < taken {
                         square[index] = simd.add(pixels.step().load(simd, 0), bias);
-                        sum = simd.add(sum, square[index]);
+                        sums[index % 2] = simd.add(sums[index % 2], square[index]);
                     }
                 }
-                probe = simd.mul_add(sum, zero, probe);
+                probe = simd.mul_add(simd.add(sums[0], sums[1]), zero, probe);
                 if let Some(slope) = slope {
                     for index in 0..S::LANES {
                         square[index] = leaky(simd, square[index], square[index], simd.splat(slope));
                     }
                 }
-                let (square, mut lines) =
-                    (simd.transpose(square), to.data.walk(corner + row * to.row + x, &lines));
-                if taken == S::LANES && planes == S::LANES && !accumulate {
-                    for lane in 0..S::LANES {
-                        let line = lines.step();
-                        line.prefetch(ahead);
-                        line.store(simd, 0, square[lane]);
-                    }
-                    continue;
-                }
-                let mut spilled = simd.square(zero);
-                for lane in 0..S::LANES {
-                    spilled[lane] = square[lane];
-                }
+                let (square, mut lines) = (simd.transpose(square), target.walk([row, x, 0]));
                 // What the previous square has added must not be added again.
                 let is_new = simd.greater(simd.lane_numbers(), simd.splat((column - x) as f32 - 0.5));
                 for lane in 0..planes {
-                    let (line, mut value) = (lines.step(), spilled[lane]);
-                    if accumulate {
+                    let (line, mut value) = (lines.step(), square[lane]);
+                    if !WHOLE && accumulate {
                         value = simd.add(simd.select(is_new, value, zero), line.load_or(simd, 0, zero));
                     }
+                    line.prefetch(ahead);
                     line.store_clipped(simd, 0, value);
                 }
             }

@@ -5,6 +5,9 @@
 use crate::simd::{Dst, Grid, Isa, PANEL, Simd, Src, dispatch};
 use std::ops::Range;
 
+/// About this many floats are copied while the next are fetched.
+const BATCH_FLOATS: usize = 1024;
+
 /// Planes of one size, evenly spaced.
 #[derive(Clone, Copy)]
 pub struct Planes<Data> {
@@ -98,16 +101,32 @@ pub fn load_stepped<S: Simd, const STEP: usize, const INSIDE: bool>(
 /// Each row is written in whole vectors, so it may spill into the rows and planes after it. Those are
 /// written later, but the buffer needs [`PANEL`] floats of slack after the last.
 pub fn copy_window(isa: Isa, from: &Planes<Src>, window: &Window, to: &Buffer<Dst>) {
-    dispatch!(isa, simd => match window.step[1] {
-        1 => copy_stepped::<_, 1>(simd, from, window, to),
-        2 => copy_stepped::<_, 2>(simd, from, window, to),
-        4 => copy_stepped::<_, 4>(simd, from, window, to),
-        _ => copy_stepped::<_, 0>(simd, from, window, to),
-    });
+    // A few planes at a time, which stay in the level-1 cache from column to column while the next are fetched.
+    let batch = (BATCH_FLOATS / (window.size[0] * window.size[1]).max(1)).clamp(1, from.count.max(1));
+    for first in (0..from.count).step_by(batch) {
+        let from = &Planes {
+            data: from.data.skip(first * from.stride),
+            count: batch.min(from.count - first),
+            ..*from
+        };
+        let (to, ahead) = (&Buffer { data: to.data.skip(first * to.plane), ..*to }, batch * from.stride);
+        dispatch!(isa, simd => match window.step[1] {
+            1 => copy_stepped::<_, 1>(simd, from, window, to, ahead),
+            2 => copy_stepped::<_, 2>(simd, from, window, to, ahead),
+            4 => copy_stepped::<_, 4>(simd, from, window, to, ahead),
+            _ => copy_stepped::<_, 0>(simd, from, window, to, ahead),
+        });
+    }
 }
 
 #[inline(always)]
-fn copy_stepped<S: Simd, const STEP: usize>(simd: S, from: &Planes<Src>, window: &Window, to: &Buffer<Dst>) {
+fn copy_stepped<S: Simd, const STEP: usize>(
+    simd: S,
+    from: &Planes<Src>,
+    window: &Window,
+    to: &Buffer<Dst>,
+    ahead: usize,
+) {
     let (from, to, Window { start, step, size }) = (*from, *to, *window);
     let ([height, width], vectors) = (from.size, size[1].div_ceil(S::LANES));
     let reach = if STEP == 0 { step[1] } else { STEP } * S::LANES;
@@ -151,6 +170,7 @@ fn copy_stepped<S: Simd, const STEP: usize>(simd: S, from: &Planes<Src>, window:
                         to.rows([(count, S::LANES)], S::LANES),
                     );
                     for vector in 0..count {
+                        from.at([vector]).prefetch(ahead);
                         to.at([vector]).store(
                             simd,
                             0,
@@ -168,6 +188,7 @@ fn copy_stepped<S: Simd, const STEP: usize>(simd: S, from: &Planes<Src>, window:
                 &rows,
                 #[inline(always)]
                 |from, to| {
+                    from.prefetch(ahead.wrapping_add_signed(x));
                     to.store(simd, 0, load_stepped::<S, STEP, true>(simd, from, x, step[1], 0.0));
                 },
             );
@@ -180,6 +201,7 @@ fn copy_stepped<S: Simd, const STEP: usize>(simd: S, from: &Planes<Src>, window:
                 &rows,
                 #[inline(always)]
                 |from, to| {
+                    from.prefetch(ahead.wrapping_add_signed(x));
                     to.store(simd, 0, load_stepped::<S, STEP, false>(simd, from, x, step[1], 0.0));
                 },
             );
@@ -232,11 +254,13 @@ fn paste<S: Simd>(simd: S, from: &Buffer<Src>, window: &Window, to: &Planes<Dst>
     let source = from.data.rows([(to.count, from.plane), (rows, from.row)], columns);
     let first = to.data.skip(start[0] as usize * to.row + start[1] as usize);
     let row_stride = step[0].saturating_mul(to.row);
+    let ahead = BATCH_FLOATS.div_ceil((rows * columns).max(1)).wrapping_mul(to.stride);
     if step[1] == 1 {
         let target = first.rows([(to.count, to.stride), (rows, row_stride)], columns);
         for plane in 0..to.count {
             for row in 0..rows {
                 let (source, target) = (source.at([plane, row]), target.at([plane, row]));
+                target.prefetch_lines(ahead, columns / PANEL + 1);
                 if columns < S::LANES {
                     target.store_clipped(simd, 0, source.load_clipped(simd, 0, simd.zero()));
                     continue;
@@ -252,6 +276,9 @@ fn paste<S: Simd>(simd: S, from: &Buffer<Src>, window: &Window, to: &Planes<Dst>
         let target = first.rows([(to.count, to.stride), (rows, row_stride), (columns, step[1])], 1);
         for plane in 0..to.count {
             for row in 0..rows {
+                target
+                    .at([plane, row, 0])
+                    .prefetch_lines(ahead, columns.min(columns.saturating_mul(step[1]) / PANEL + 1));
                 for column in 0..columns {
                     target.at([plane, row, column]).set(0, source.at([plane, row]).get(column));
                 }

@@ -3,6 +3,8 @@
 mod clock;
 mod context;
 mod float_mode;
+#[cfg(target_os = "linux")]
+mod placement;
 #[cfg(unix)]
 mod pool_lookup;
 mod pthreadpool;

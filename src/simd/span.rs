@@ -94,7 +94,7 @@ impl<'a, T: Copy, const W: bool> Span<'a, T, W> {
         self.part(offset, self.len.wrapping_sub(offset))
     }
 
-    /// The rows of a line  that starts at `offset`.
+    /// The rows of a line that starts at `offset`.
     #[inline(always)]
     pub fn walk(self, offset: usize, line: &Shape<1>) -> Walk<'a, T, W> {
         Walk { next: self.shaped(offset, line).first, stride: line.axes[0].1, left: line.axes[0].0 }
@@ -128,6 +128,18 @@ impl<'a, T: Copy, const W: bool> Span<'a, T, W> {
         }
     }
 
+    /// Prefetches `count` cache lines from `index` on.
+    #[inline(always)]
+    pub fn prefetch_lines(mut self, index: usize, count: usize) {
+        self.start = self.start.wrapping_add(index);
+        for _ in 0..count {
+            // Unrolling this loop would take registers from the one around it.
+            self.hide_address();
+            self.prefetch(0);
+            self.start = self.start.wrapping_byte_add(4 * PANEL);
+        }
+    }
+
     /// Rows of `width` elements at `origin + Σ index · stride`, for axes given as `(count, stride)`.
     /// The extremes are checked here, so that loops over the grid need no further checks.
     #[inline(always)]
@@ -137,15 +149,18 @@ impl<'a, T: Copy, const W: bool> Span<'a, T, W> {
         axes: [(usize, isize); D],
         width: usize,
     ) -> Grid<'a, T, W, D> {
-        let (mut before, mut after, mut empty) = (0u128, width as u128, false);
+        let (mut before, mut after, mut empty) = (0usize, width, false);
         for axis in 0..D {
             let (count, stride) = axes[axis];
-            let reach = count.wrapping_sub(1) as u128 * stride.unsigned_abs() as u128;
-            let reach = if reach >> 64 == 0 { reach } else { u64::MAX.into() };
-            *(if stride < 0 { &mut before } else { &mut after }) += reach;
+            let reach = count.wrapping_sub(1).saturating_mul(stride.unsigned_abs());
+            if stride < 0 {
+                before = before.saturating_add(reach)
+            } else {
+                after = after.saturating_add(reach)
+            }
             empty |= count == 0;
         }
-        assert!(empty || (before <= origin as u128 && origin as u128 + after <= self.len as u128));
+        assert!(empty || (before <= origin && origin.saturating_add(after) <= self.len));
         Grid { first: Self { start: self.start.wrapping_add(origin), len: width, ..self }, axes }
     }
 
@@ -202,14 +217,15 @@ impl<'a, T, const W: bool, const D: usize> Grid<'a, T, W, D> {
         Span { start, ..self.first }
     }
 
-    /// The grid with only this index of its last axis. Like a [`Walk`], it has a register of its own.
+    /// The first `counts` indices of each axis, and the first `width` elements of each row.
     #[inline(always)]
-    pub fn slice_at(mut self, index: usize) -> Self {
-        let (count, stride) = self.axes[D - 1];
-        assert!(index < count);
-        self.first.start = self.first.start.wrapping_offset((index as isize).wrapping_mul(stride));
-        self.first.hide_address();
-        self.axes[D - 1].0 = 1;
+    pub fn cropped(mut self, counts: [usize; D], width: usize) -> Self {
+        assert!(width <= self.first.len);
+        self.first.len = width;
+        for axis in 0..D {
+            assert!(counts[axis] <= self.axes[axis].0);
+            self.axes[axis].0 = counts[axis];
+        }
         self
     }
 
@@ -234,12 +250,24 @@ pub struct Walk<'a, T, const W: bool> {
 
 impl<'a, T, const W: bool> Walk<'a, T, W> {
     #[inline(always)]
-    pub fn step(&mut self) -> Span<'a, T, W> {
-        assert!(self.left > 0);
+    pub fn left(&self) -> usize {
+        self.left
+    }
+
+    /// The next `count` rows.
+    #[inline(always)]
+    pub fn take(&mut self, count: usize) -> Grid<'a, T, W, 1> {
+        assert!(self.left >= count);
         self.next.hide_address();
-        let row = self.next;
-        (self.next.start, self.left) = (row.start.wrapping_offset(self.stride), self.left - 1);
-        row
+        let first = self.next;
+        self.next.start = first.start.wrapping_offset((count as isize).wrapping_mul(self.stride));
+        self.left -= count;
+        Grid { first, axes: [(count, self.stride)] }
+    }
+
+    #[inline(always)]
+    pub fn step(&mut self) -> Span<'a, T, W> {
+        self.take(1).first
     }
 }
 

@@ -4,7 +4,7 @@
 //! In a two-dimensional spectrum, lines 0 and 1 have that form. Each later pair of lines holds the real and
 //! the imaginary parts of `N` complex values.
 
-use super::{Lines, Step, Term, axes, map_lines};
+use super::{Grids, Step, Term, map_lines};
 use crate::simd::Simd;
 use std::f32::consts::FRAC_1_SQRT_2;
 
@@ -96,7 +96,7 @@ fn transposed<S: Simd, const N: usize>(simd: S, y: [S::Vector; N]) -> [S::Vector
 }
 
 #[inline(always)]
-pub fn transform<S: Simd, const N: usize>(simd: S, step: Step, lines: &Lines) {
+pub fn transform<S: Simd, const N: usize>(simd: S, step: Step, lines: &Grids) {
     match (step, lines.across_points) {
         (Step::Collapse(values), false) => {
             map_lines(
@@ -132,12 +132,11 @@ pub fn transform<S: Simd, const N: usize>(simd: S, step: Step, lines: &Lines) {
 /// The patch carries the `scale` that makes the transposed transform the inverse one. A complex value
 /// gets twice that, because it also stands for its conjugate.
 #[inline(always)]
-fn expand_pairs<S: Simd, const N: usize>(simd: S, lines: &Lines, len: usize, scale: Option<f32>) {
-    let source = lines.from.data.grid(lines.from.origin, axes::<S>(lines, lines.from.strides, len), S::LANES);
-    let target = lines.to.data.grid(lines.to.origin, axes::<S>(lines, lines.to.strides, N), S::LANES);
+fn expand_pairs<S: Simd, const N: usize>(simd: S, lines: &Grids, len: usize, scale: Option<f32>) {
+    let (source, target) = lines.sized::<S>([len, N]);
     for line in (0..N).step_by(2) {
         for inner in 0..lines.counts[1] {
-            for vector in 0..lines.channels.div_ceil(S::LANES) {
+            for vector in 0..lines.counts[2] {
                 let (mut p, mut q) = ([simd.zero(); N], [simd.zero(); N]);
                 let mut from =
                     [source.walk([line, inner, vector, 0]), source.walk([line + 1, inner, vector, 0])];
@@ -173,12 +172,11 @@ fn expand_pairs<S: Simd, const N: usize>(simd: S, lines: &Lines, len: usize, sca
 
 /// The transpose of [`expand_pairs`].
 #[inline(always)]
-fn collapse_pairs<S: Simd, const N: usize>(simd: S, lines: &Lines, len: usize) {
-    let source = lines.from.data.grid(lines.from.origin, axes::<S>(lines, lines.from.strides, N), S::LANES);
-    let target = lines.to.data.grid(lines.to.origin, axes::<S>(lines, lines.to.strides, len), S::LANES);
+fn collapse_pairs<S: Simd, const N: usize>(simd: S, lines: &Grids, len: usize) {
+    let (source, target) = lines.sized::<S>([N, len]);
     for line in (0..N).step_by(2) {
         for inner in 0..lines.counts[1] {
-            for vector in 0..lines.channels.div_ceil(S::LANES) {
+            for vector in 0..lines.counts[2] {
                 let (mut p, mut q) = ([simd.zero(); N], [simd.zero(); N]);
                 let mut from =
                     [source.walk([line, inner, vector, 0]), source.walk([line + 1, inner, vector, 0])];

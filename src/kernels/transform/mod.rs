@@ -8,7 +8,7 @@ mod fourier;
 mod winograd;
 
 use super::gemm::Term;
-use crate::simd::{Dst, Isa, Simd, Src, dispatch};
+use crate::simd::{Dst, Grid, Isa, Simd, Src, dispatch};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Basis {
@@ -73,7 +73,49 @@ pub struct Lines<'a> {
     pub across_points: bool,
 }
 
+/// [`Lines`] with their bounds checked, once for all the kernels. The axes are the two counts, the vectors
+/// of an element, and the elements of a line.
+struct Grids<'a> {
+    counts: [usize; 3],
+    source: Grid<'a, f32, false, 4>,
+    target: Grid<'a, f32, true, 4>,
+    across_points: bool,
+}
+
+impl<'a> Grids<'a> {
+    fn new(lines: &Lines<'a>, lanes: usize, lens: [usize; 2]) -> Self {
+        let Lines { from, to, across_points, .. } = *lines;
+        let counts = [lines.counts[0], lines.counts[1], lines.channels.div_ceil(lanes)];
+        let axes = |strides: [isize; 3], len| {
+            [(counts[0], strides[0]), (counts[1], strides[1]), (counts[2], lanes as isize), (len, strides[2])]
+        };
+        let source = from.data.grid(from.origin, axes(from.strides, lens[0]), lanes);
+        Self {
+            counts,
+            source,
+            target: to.data.grid(to.origin, axes(to.strides, lens[1]), lanes),
+            across_points,
+        }
+    }
+
+    /// The grids with sizes that the compiler knows, so that it drops the checks from the loops.
+    #[inline(always)]
+    fn sized<S: Simd>(&self, lens: [usize; 2]) -> (Grid<'a, f32, false, 4>, Grid<'a, f32, true, 4>) {
+        let [outer, inner, vectors] = self.counts;
+        (
+            self.source.cropped([outer, inner, vectors, lens[0]], S::LANES),
+            self.target.cropped([outer, inner, vectors, lens[1]], S::LANES),
+        )
+    }
+}
+
 pub fn transform(isa: Isa, basis: Basis, step: Step, lines: &Lines) {
+    let lens = match step {
+        Step::Patch => [basis.points(); 2],
+        Step::Expand(values) => [values.len, basis.points()],
+        Step::Collapse(values) => [basis.points(), values.len],
+    };
+    let lines = &Grids::new(lines, isa.lanes(), lens);
     match basis {
         Basis::Winograd(1) => {
             dispatch!(isa, simd => map_lines(simd, lines, [1, 1], #[inline(always)] |x: [_; 1]| x))
@@ -92,17 +134,14 @@ pub fn transform(isa: Isa, basis: Basis, step: Step, lines: &Lines) {
 #[inline(always)]
 fn map_lines<S: Simd, const FROM: usize, const TO: usize>(
     simd: S,
-    lines: &Lines,
+    lines: &Grids,
     lens: [usize; 2],
     map: impl Fn([S::Vector; FROM]) -> [S::Vector; TO],
 ) {
-    let (counts, vectors) = (lines.counts, lines.channels.div_ceil(S::LANES));
-    let source =
-        lines.from.data.grid(lines.from.origin, axes::<S>(lines, lines.from.strides, lens[0]), S::LANES);
-    let target = lines.to.data.grid(lines.to.origin, axes::<S>(lines, lines.to.strides, lens[1]), S::LANES);
+    let (counts, (source, target)) = (lines.counts, lines.sized::<S>(lens));
     for outer in 0..counts[0] {
         for inner in 0..counts[1] {
-            for vector in 0..vectors {
+            for vector in 0..counts[2] {
                 let (mut line, mut from) = ([simd.zero(); FROM], source.walk([outer, inner, vector, 0]));
                 for index in 0..FROM {
                     if index < lens[0] {
@@ -118,10 +157,4 @@ fn map_lines<S: Simd, const FROM: usize, const TO: usize>(
             }
         }
     }
-}
-
-#[inline(always)]
-fn axes<S: Simd>(lines: &Lines, strides: [isize; 3], len: usize) -> [(usize, isize); 4] {
-    let vectors = (lines.channels.div_ceil(S::LANES), S::LANES as isize);
-    [(lines.counts[0], strides[0]), (lines.counts[1], strides[1]), vectors, (len, strides[2])]
 }

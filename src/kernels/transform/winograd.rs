@@ -3,7 +3,7 @@
 //! `Expand` evaluates a polynomial at the points, in that order. Row `p` of `Patch` holds the coefficients
 //! of the Lagrange polynomial of `p`. Opposite points share their even and their odd part.
 
-use super::{Lines, Step, Term, Values, map_lines};
+use super::{Grids, Step, Term, Values, map_lines};
 use crate::simd::Simd;
 
 pub static TERMS: [Term; 64] = {
@@ -67,7 +67,7 @@ const fn pairs(points: usize) -> [Pair; 3] {
 }
 
 #[inline(always)]
-pub fn transform<S: Simd, const POINTS: usize>(simd: S, step: Step, lines: &Lines) {
+pub fn transform<S: Simd, const POINTS: usize>(simd: S, step: Step, lines: &Grids) {
     let (Step::Expand(values) | Step::Collapse(values)) = step else {
         return map_lines(
             simd,
@@ -94,7 +94,7 @@ fn of_length<S: Simd, const POINTS: usize, const LEN: usize>(
     simd: S,
     expands: bool,
     values: Values,
-    lines: &Lines,
+    lines: &Grids,
 ) {
     assert!(values.len == LEN && LEN < POINTS);
     if const { LEN < POINTS } {

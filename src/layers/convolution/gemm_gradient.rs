@@ -4,7 +4,7 @@ use super::geometry::Geometry;
 use super::job::{CYCLES_PER_FETCH, Plan, Segments, Tensors, gemm_cycles, padded_row, resident_floats};
 use super::patches::Patches;
 use crate::kernels::Epilogue;
-use crate::kernels::gemm::{Gemm, Operand, TILE_ROWS, Term, gemm};
+use crate::kernels::gemm::{Ahead, Gemm, Operand, TILE_ROWS, Term, gemm};
 use crate::kernels::lanes::{Finish, Pixels, lanes_to_planes, planes_to_lanes};
 use crate::kernels::window::Planes;
 use crate::layers::split::{Cut, Parts, balance, chunks, regions, unravel};
@@ -90,7 +90,7 @@ impl GemmGradient {
                         terms: Term::SINGLE,
                         accumulate: block > batch.start,
                         epilogue: Epilogue::default(),
-                        b_ahead: None,
+                        ahead: Ahead::Nothing,
                     };
                     worker.timed(Phase::Multiply, || gemm(isa, &product));
                 }

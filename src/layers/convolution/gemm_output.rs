@@ -5,7 +5,7 @@ use super::job::{CYCLES_PER_FETCH, Plan, Tensors, gemm_cycles, padded_row, resid
 use super::patches::Patches;
 use crate::kernels::Epilogue;
 use crate::kernels::dot::append_columns;
-use crate::kernels::gemm::{Gemm, Operand, TILE_ROWS, Term, column_offset, gemm};
+use crate::kernels::gemm::{Ahead, Gemm, Operand, TILE_ROWS, Term, column_offset, gemm};
 use crate::kernels::lanes::{Pixels, planes_to_lanes};
 use crate::kernels::window::{Buffer, Planes, pack_panels, paste_window};
 use crate::layers::split::{Cut, Parts, balance, chunks, unravel};
@@ -131,7 +131,7 @@ impl GemmOutput {
                     terms: Term::SINGLE,
                     accumulate: depth.start > 0,
                     epilogue: if is_last { tensors.epilogue.skip(first) } else { Epilogue::default() },
-                    b_ahead: None,
+                    ahead: self.ahead(task, &depth, tensors.input, &rows, &channels),
                 };
                 worker.timed(Phase::Multiply, || {
                     gemm(isa, &product);
@@ -148,6 +148,39 @@ impl GemmOutput {
                     paste_window(isa, &from, &geometry.output_window(region.start, [1, 1], region.size), &to);
                 }
             });
+        }
+    }
+
+    /// The part of a pointwise layer's input that is packed next, shared out among the `rows` of `channels`.
+    fn ahead<'a>(
+        &self,
+        task: usize,
+        depth: &Range<usize>,
+        input: Src<'a>,
+        rows: &Range<usize>,
+        channels: &Range<usize>,
+    ) -> Ahead<'a> {
+        let (geometry, plane) = (&self.geometry, self.geometry.pixels());
+        let (task, first) =
+            if depth.end < geometry.inputs { (task, depth.end) } else { (task + self.workers, 0) };
+        if self.pooled
+            || !geometry.is_pointwise()
+            || task >= self.tasks()
+            || input.len() < 16 * resident_floats()
+        {
+            return Ahead::Nothing;
+        }
+        let [image, group, block, _] = unravel(task, self.grid());
+        let count = self.depth.longest().min(geometry.inputs - first);
+        let [start, end] =
+            [rows.start, rows.end].map(|row| first + count * (row - channels.start) / channels.len());
+        let (columns, planes) =
+            (self.pixels.get(block), geometry.input_planes(input, image, group, start..end));
+        Ahead::Runs {
+            data: planes.data.skip(columns.start),
+            count: planes.count,
+            stride: plane,
+            len: columns.len(),
         }
     }
 

@@ -5,7 +5,7 @@ use super::image::{Selection, Spectra};
 use super::kernel::KernelBlock;
 use super::{Scheme, Tiling, slot_budget};
 use crate::kernels::Epilogue;
-use crate::kernels::gemm::{Gemm, Operand, Term, gemm};
+use crate::kernels::gemm::{Ahead, Gemm, Operand, Term, gemm};
 use crate::layers::convolution::geometry::Geometry;
 use crate::layers::convolution::job::{CYCLES_PER_FETCH, Plan, Segments, Tensors, gemm_cycles};
 use crate::layers::split::{Cut, Parts, balance, chunks, unravel};
@@ -139,7 +139,7 @@ impl TileGradient {
                     terms,
                     accumulate: block > batch.start,
                     epilogue: Epilogue::default(),
-                    b_ahead: Some(grad_position),
+                    ahead: Ahead::NextB,
                 };
                 worker.timed(Phase::Multiply, || gemm(tiling.isa, &product));
             }

@@ -27,6 +27,12 @@ pub struct Selection {
     pub tiles: Range<usize>,
 }
 
+#[derive(Clone, Copy)]
+enum Tensor {
+    Input,
+    Output,
+}
+
 /// Long rows matter more to the speed of memory than the level-1 cache does.
 const STRIP_PIXELS: usize = 1200;
 
@@ -72,13 +78,35 @@ impl Tiling {
         (image, [first(0, y), first(1, x)])
     }
 
-    /// How far beyond a region the next one lies, in a plane of this width.
-    fn ahead(&self, region: &Region, width: usize) -> usize {
-        if region.size[1] < self.grid[1] {
-            region.size[1] * self.outputs[1]
-        } else {
-            region.size[0] * self.outputs[0] * width
-        }
+    /// The regions of a selection, each with the wrapping distance to the one that is visited next. That is the
+    /// first of the next panel after the last.
+    fn regions(&self, selection: &Selection, tensor: Tensor) -> impl Iterator<Item = (Region, usize)> {
+        let (geometry, tiles) = (&self.geometry, self.strip().tiles);
+        let (channels, size, step) = match tensor {
+            Tensor::Input => {
+                (geometry.inputs, geometry.each(|axis| axis.input), geometry.each(|axis| axis.stride))
+            }
+            Tensor::Output => {
+                (geometry.outputs, geometry.each(|axis| axis.target), geometry.each(|axis| axis.target_step))
+            }
+        };
+        let corner = move |region: &Region| {
+            let (image, [y, x]) = self.locate(region);
+            ((image * geometry.groups * channels * size[0]).wrapping_add(y.wrapping_mul(step[0])))
+                .wrapping_mul(size[1])
+                .wrapping_add(x.wrapping_mul(step[1]))
+        };
+        let mut all = regions(selection.tiles.clone(), self.grid, tiles).peekable();
+        let next_panel = all
+            .peek()
+            .map_or(0, corner)
+            .wrapping_add((size[0] * size[1]).wrapping_mul(selection.channels.len()));
+
+        std::iter::from_fn(move || {
+            let region = all.next()?;
+
+            Some((region, all.peek().map_or(next_panel, corner).wrapping_sub(corner(&region))))
+        })
     }
 
     /// Transforms input patches. The selected channels count each phase of a stride.
@@ -152,23 +180,17 @@ impl Tiling {
     ) {
         let (strip, channels) = (self.strip(), selection.channels.len());
         let [pixels, halfway, compacted] = strip.buffers().map(|len| temporary.take(len));
-        let (row, lens) =
-            (strip.pitch * PANEL, if let Step::Patch = steps[0] { self.points } else { self.outputs });
-        for region in regions(selection.tiles.clone(), self.grid, strip.tiles) {
+        let row = strip.pitch * PANEL;
+        let (tensor, lens) = if let Step::Patch = steps[0] {
+            (Tensor::Input, self.points)
+        } else {
+            (Tensor::Output, self.outputs)
+        };
+        for (region, ahead) in self.regions(selection, tensor) {
             let size = [0, 1].map(|i| (region.size[i] - 1) * self.outputs[i] + lens[i]);
             let compacted =
                 Planes::dense(compacted, channels, [size[0], size[1].next_multiple_of(self.isa.lanes())]);
-            fetch(
-                &region,
-                &Pixels {
-                    data: pixels,
-                    size,
-                    row,
-                    column: PANEL,
-                    ahead: self.ahead(&region, self.geometry.axes[1].input),
-                },
-                &compacted,
-            );
+            fetch(&region, &Pixels { data: pixels, size, row, column: PANEL, ahead }, &compacted);
             for tile_row in 0..region.size[0] {
                 let vertical = Lines {
                     counts: [1, size[1]],
@@ -210,7 +232,7 @@ impl Tiling {
         let (dilation, finish) =
             (geometry.each(|axis| axis.dilation), Finish { epilogue, accumulate: false });
         let mut finite = true;
-        for region in regions(selection.tiles.clone(), self.grid, strip.tiles) {
+        for (region, ahead) in self.regions(selection, Tensor::Output) {
             let (image, first) = self.locate(&region);
             let inside = |i: usize| geometry.axes[i].outputs.saturating_sub(first[i]).div_ceil(dilation[i]);
             let size = [0, 1].map(|i| inside(i).min(region.size[i] * self.outputs[i]));
@@ -246,7 +268,7 @@ impl Tiling {
                 size,
                 row: row * self.keep[0],
                 column: PANEL * self.keep[1],
-                ahead: self.ahead(&region, geometry.axes[1].target),
+                ahead,
             };
             let planes = geometry.output_planes(output, image, selection.group, selection.channels.clone());
             let window = geometry.output_window(first, dilation, size);

@@ -5,7 +5,7 @@ use super::image::{Selection, Spectra};
 use super::kernel::{KernelBlock, KernelLayout, MAX_DEPTH, transform_whole_kernel};
 use super::{Scheme, Tiling, slot_budget};
 use crate::kernels::Epilogue;
-use crate::kernels::gemm::{Gemm, Operand, TILE_ROWS, gemm};
+use crate::kernels::gemm::{Ahead, Gemm, Operand, TILE_ROWS, gemm};
 use crate::kernels::window::{Buffer, Planes, Window, copy_window};
 use crate::layers::convolution::geometry::Geometry;
 use crate::layers::convolution::job::{CYCLES_PER_FETCH, Plan, Tensors, gemm_cycles};
@@ -41,7 +41,7 @@ impl TileOutput {
         let (cache, chunk, positions) =
             (settings().l2_floats, tiling.isa.tile_columns().max(PANEL), tiling.positions());
         let fresh = supply == KernelSupply::JustInTime;
-        let fresh_depth = (cache * 3 / 5 / (positions * chunk) / PANEL * PANEL).clamp(32, MAX_DEPTH);
+        let fresh_depth = (cache * 4 / 5 / (positions * chunk) / PANEL * PANEL).clamp(32, MAX_DEPTH);
         let slices = tiling.slices(if fresh { fresh_depth } else { MAX_DEPTH });
         let per_tile = positions
             * (slices.count * (slices.longest() * tiling.geometry.phases()).next_multiple_of(PANEL) + chunk)
@@ -53,10 +53,10 @@ impl TileOutput {
         let cached = cache / per_tile;
         let wanted = if fresh {
             256
-        } else if cached >= 24 {
+        } else if 20 * per_tile + tiling.temporary_floats() <= cache {
             cached
         } else {
-            72
+            102
         };
         let limit = wanted.min(affordable).max(1);
         let tiles = Cut {
@@ -139,7 +139,7 @@ impl TileOutput {
         for outputs in chunks(self.channels.get(part), self.chunk()) {
             for (slice, real) in self.slices.iter().enumerate() {
                 let block = KernelBlock { group, outputs: outputs.clone(), inputs: real };
-                let (b, b_ahead) = worker.timed(Phase::Kernel, || {
+                let (b, ahead) = worker.timed(Phase::Kernel, || {
                     self.kernel_operand(tensors.other, &block, kernel_block, temporary)
                 });
                 let product = Gemm {
@@ -157,7 +157,7 @@ impl TileOutput {
                     terms: tiling.terms(),
                     accumulate: slice > 0,
                     epilogue: Epilogue::default(),
-                    b_ahead,
+                    ahead,
                 };
                 worker.timed(Phase::Multiply, || gemm(tiling.isa, &product));
             }
@@ -177,14 +177,14 @@ impl TileOutput {
         finite
     }
 
-    /// One slice of one chunk of the transformed kernel, and how far ahead of it to prefetch.
+    /// One slice of one chunk of the transformed kernel, and what to fetch while it is multiplied.
     fn kernel_operand<'a>(
         &self,
         kernel: Src<'a>,
         block: &KernelBlock,
         scratch: Dst<'a>,
         temporary: Dst,
-    ) -> (Operand<Src<'a>>, Option<usize>) {
+    ) -> (Operand<Src<'a>>, Ahead<'a>) {
         let (tiling, positions) = (&self.tiling, self.tiling.positions());
         let panel = |outputs: Range<usize>| KernelBlock { outputs, ..block.clone() };
         let mut panels = chunks(block.outputs.clone(), PANEL).map(panel).peekable();
@@ -200,7 +200,7 @@ impl TileOutput {
             let (data, matrix) = (kernel.skip(tiling.kernel_offset(layout, first)), depth * PANEL);
             return (
                 Operand { data, row: PANEL, across: positions * tiling.depth() * PANEL, matrix },
-                Some(matrix),
+                if self.kernel_floats() > settings().l2_floats / 2 { Ahead::NextB } else { Ahead::Nothing },
             );
         }
         let (matrix, across) = (self.kernel_stride(), positions * self.kernel_stride());
@@ -220,7 +220,35 @@ impl TileOutput {
                 tiling.transform_kernel(kernel, &panel, to, matrix, temporary);
             }
         }
-        (Operand { data: scratch.src(), row: PANEL, across, matrix }, None)
+        (
+            Operand { data: scratch.src(), row: PANEL, across, matrix },
+            if layout.is_none() && kernel.len() > settings().l2_floats {
+                self.raw_kernel_after(kernel, block)
+            } else {
+                Ahead::Nothing
+            },
+        )
+    }
+
+    /// The part of the raw kernel that is transformed next.
+    fn raw_kernel_after<'a>(&self, kernel: Src<'a>, block: &KernelBlock) -> Ahead<'a> {
+        let geometry = &self.tiling.geometry;
+        let (input, output) = if block.inputs.end < geometry.inputs {
+            (block.inputs.end, block.outputs.start)
+        } else {
+            (0, block.outputs.end)
+        };
+        if output == geometry.outputs {
+            return Ahead::Nothing;
+        }
+        let [group_stride, input_stride, output_stride] = geometry.kernel_strides();
+        let data = kernel.skip(block.group * group_stride + input * input_stride + output * output_stride);
+        let (inputs, outputs, area) = (block.inputs.len(), block.outputs.len(), geometry.kernel_area());
+        if geometry.transposed {
+            Ahead::Runs { data, count: inputs, stride: input_stride, len: outputs * area }
+        } else {
+            Ahead::Runs { data, count: outputs, stride: output_stride, len: inputs * area }
+        }
     }
 
     fn kernel_floats(&self) -> usize {

@@ -1,0 +1,165 @@
+//! The matrix multiplication under every convolution: `C (+)= A · B`.
+//!
+//! Elements of A are broadcast from wherever they lie. Rows of B and C go in the vector lanes, and are cut
+//! into panels of [`PANEL`] columns; a plain row-major matrix has a panel stride of `PANEL`.
+
+mod ahead;
+mod tile;
+
+pub use ahead::Ahead;
+
+use super::Epilogue;
+use crate::simd::{Dst, Isa, PANEL, Simd, Src, dispatch};
+use ahead::Fetcher;
+use tile::multiply;
+
+/// Rows of the register tile.
+pub const TILE_ROWS: usize = 6;
+
+/// Where an operand's elements lie.
+#[derive(Clone, Copy)]
+pub struct Operand<Data> {
+    pub data: Data,
+    pub row: usize,
+    /// Between columns of A, and between panels of B and C.
+    pub across: usize,
+    /// Between the matrices that a [`Term`] picks from.
+    pub matrix: usize,
+}
+
+impl<Data> Operand<Data> {
+    pub fn single(data: Data, row: usize, across: usize) -> Self {
+        Self { data, row, across, matrix: 0 }
+    }
+}
+
+/// One product of a batch: `C[c] += ± A[a] · B[b]`.
+#[derive(Clone, Copy, Default)]
+pub struct Term {
+    pub a: u8,
+    pub b: u8,
+    pub c: u8,
+    /// An earlier term of the batch has written `C[c]`.
+    pub continues: bool,
+    /// Only where `continues`.
+    pub subtracts: bool,
+}
+
+impl Term {
+    pub const SINGLE: &[Term] = &[Term { a: 0, b: 0, c: 0, continues: false, subtracts: false }];
+}
+
+pub struct Gemm<'a> {
+    pub rows: usize,
+    pub columns: usize,
+    /// The sum over the depth starts from zero, so a caller that slices the depth gets blocked sums.
+    pub depth: usize,
+    /// One of its two strides is 1.
+    pub a: Operand<Src<'a>>,
+    /// Its rows must be readable up to the next whole vector.
+    pub b: Operand<Src<'a>>,
+    pub c: Operand<Dst<'a>>,
+    pub terms: &'a [Term],
+    pub accumulate: bool,
+    /// The bias is indexed by row.
+    pub epilogue: Epilogue<'a>,
+    pub ahead: Ahead<'a>,
+}
+
+/// Register tiles of one size, side by side along the rows or the columns.
+#[derive(Clone, Copy)]
+struct Tiles {
+    start: usize,
+    count: usize,
+    size: usize,
+}
+
+pub fn gemm(isa: Isa, gemm: &Gemm) {
+    // Even heights, because a tile of one or two rows cannot hide the latency of its own sums.
+    let row_tiles = gemm.rows.div_ceil(TILE_ROWS).max(1);
+    let (height, taller) = (gemm.rows / row_tiles, gemm.rows % row_tiles);
+    let rows = [
+        Tiles { start: 0, count: taller, size: height + 1 },
+        Tiles { start: taller * (height + 1), count: row_tiles - taller, size: height },
+    ];
+    let (whole, rest) = (gemm.columns / isa.tile_columns(), gemm.columns % isa.tile_columns());
+    let columns = [
+        Tiles { start: 0, count: whole, size: isa.tile_columns() },
+        Tiles { start: gemm.columns - rest, count: usize::from(rest > 0), size: rest },
+    ];
+    // As many terms at once as keep their B in the level-1 cache from one height to the next.
+    let batch = if taller == 0 { gemm.terms.len() } else { (128 / gemm.depth).max(1) };
+    let fetcher =
+        &Fetcher::new(gemm, row_tiles * (whole + columns[1].count), if taller == 0 { 1 } else { batch });
+    for first_term in (0..gemm.terms.len()).step_by(batch) {
+        let mut first_tile = 0;
+        for rows in rows.into_iter().filter(|tiles| tiles.count > 0) {
+            for columns in columns.into_iter().filter(|tiles| tiles.count > 0) {
+                let block = &Block {
+                    gemm,
+                    terms: first_term..gemm.terms.len().min(first_term + batch),
+                    rows,
+                    columns,
+                    first_tile,
+                    fetcher,
+                };
+                first_tile += rows.count * columns.count;
+                dispatch!(isa, simd => match rows.size {
+                    6 => of_height::<_, 6>(simd, block),
+                    5 => of_height::<_, 5>(simd, block),
+                    4 => of_height::<_, 4>(simd, block),
+                    3 => of_height::<_, 3>(simd, block),
+                    2 => of_height::<_, 2>(simd, block),
+                    _ => of_height::<_, 1>(simd, block),
+                });
+            }
+        }
+    }
+}
+
+/// The part of a multiplication that one shape of register tile covers.
+struct Block<'a> {
+    gemm: &'a Gemm<'a>,
+    terms: std::ops::Range<usize>,
+    rows: Tiles,
+    columns: Tiles,
+    /// The tiles of each term that earlier blocks have covered.
+    first_tile: usize,
+    fetcher: &'a Fetcher<'a>,
+}
+
+#[inline(always)]
+fn of_height<S: Simd, const ROWS: usize>(simd: S, block: &Block) {
+    let vectors = block.columns.size.div_ceil(S::LANES);
+    if const { S::TILE_VECTORS == 4 } {
+        match vectors {
+            4 => return of_shape::<S, ROWS, 4>(simd, block),
+            3 => return of_shape::<S, ROWS, 3>(simd, block),
+            _ => {}
+        }
+    }
+    if vectors == 2 { of_shape::<S, ROWS, 2>(simd, block) } else { of_shape::<S, ROWS, 1>(simd, block) }
+}
+
+/// Each variant is a function of its own, or the register allocator spills in all of them.
+#[inline(always)]
+fn of_shape<S: Simd, const ROWS: usize, const VECTORS: usize>(simd: S, block: &Block) {
+    if block.gemm.a.across == 1 {
+        simd.enter(
+            #[inline(always)]
+            || multiply::<S, ROWS, VECTORS, false>(simd, block),
+        );
+    } else {
+        assert!(block.gemm.a.row == 1);
+        simd.enter(
+            #[inline(always)]
+            || multiply::<S, ROWS, VECTORS, true>(simd, block),
+        );
+    }
+}
+
+/// Where column `column` of a packed operand lies within its row.
+#[inline(always)]
+pub fn column_offset(column: usize, panel_stride: usize) -> usize {
+    column / PANEL * panel_stride + column % PANEL
+}
