@@ -50,7 +50,7 @@ mod tests;
 
 pub use isa::Isa;
 pub(crate) use isa::dispatch;
-pub use span::{Dst, Grid, Shape, Span, Src, Walk};
+pub use span::{Dst, Grid, Listed, Offsets, PaddedWalk, Shape, Span, Src, Walk};
 
 use std::ops::{IndexMut, Range};
 

@@ -178,6 +178,53 @@ impl<'a, T: Copy, const W: bool> Span<'a, T, W> {
     }
 }
 
+/// Where rows lie that are not evenly spaced.
+#[derive(Clone, Copy)]
+pub struct Offsets<'a> {
+    list: &'a [u32],
+    largest: usize,
+}
+
+impl<'a> Offsets<'a> {
+    pub fn new(list: &'a [u32]) -> Self {
+        Self { list, largest: list.iter().max().map_or(0, |&offset| offset as usize) }
+    }
+
+    /// The first `count` rows of `data`, from `origin` on.
+    #[inline(always)]
+    pub fn rows(self, data: Src<'a>, origin: usize, count: usize, width: usize) -> Listed<'a> {
+        let first = data.part(origin, self.largest.saturating_add(width)).part(0, width);
+        Listed { first, list: &self.list[..count] }
+    }
+}
+
+/// See [`Offsets::rows`].
+#[derive(Clone, Copy)]
+pub struct Listed<'a> {
+    first: Src<'a>,
+    list: &'a [u32],
+}
+
+impl<'a> Listed<'a> {
+    #[inline(always)]
+    pub fn left(&self) -> usize {
+        self.list.len()
+    }
+
+    /// Cuts `count` rows off the front, and returns them.
+    #[inline(always)]
+    pub fn take(&mut self, count: usize) -> Self {
+        let list;
+        (list, self.list) = self.list.split_at(count);
+        Self { list, ..*self }
+    }
+
+    #[inline(always)]
+    pub fn at(&self, index: usize) -> Src<'a> {
+        Span { start: self.first.start.wrapping_add(self.list[index] as usize), ..self.first }
+    }
+}
+
 /// The axes of a grid that runs forwards, and how far it reaches.
 pub struct Shape<const D: usize> {
     axes: [(usize, isize); D],
@@ -234,6 +281,35 @@ impl<'a, T, const W: bool, const D: usize> Grid<'a, T, W, D> {
     pub fn walk(&self, index: [usize; D]) -> Walk<'a, T, W> {
         let (count, stride) = self.axes[D - 1];
         Walk { next: self.at(index), stride, left: count - index[D - 1] }
+    }
+}
+
+impl<'a, T, const W: bool> Grid<'a, T, W, 2> {
+    /// The rows along the last axis from number `first` on, which may lie beyond either end.
+    #[inline(always)]
+    pub fn padded_walk(&self, outer: usize, first: isize) -> PaddedWalk<'a, T, W> {
+        let (mut next, (count, stride)) = (self.at([outer, 0]), self.axes[1]);
+        next.start = next.start.wrapping_offset(first.wrapping_mul(stride));
+        PaddedWalk { next, stride, index: first as usize, count }
+    }
+}
+
+/// As a [`Walk`], but it gives `None` for rows outside the grid.
+pub struct PaddedWalk<'a, T, const W: bool> {
+    next: Span<'a, T, W>,
+    stride: isize,
+    index: usize,
+    count: usize,
+}
+
+impl<'a, T, const W: bool> PaddedWalk<'a, T, W> {
+    #[inline(always)]
+    pub fn step(&mut self) -> Option<Span<'a, T, W>> {
+        self.next.hide_address();
+        let row = (self.index < self.count).then_some(self.next);
+        (self.next.start, self.index) =
+            (self.next.start.wrapping_offset(self.stride), self.index.wrapping_add(1));
+        row
     }
 }
 

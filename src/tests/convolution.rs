@@ -22,6 +22,10 @@ pub fn same(batch_size: usize, channels: [usize; 2], side: usize, kernel: usize)
     Conv2d { batch_size, input_padding: Padding::uniform(kernel / 2), ..plain }
 }
 
+fn depthwise(batch_size: usize, groups: usize, side: usize, kernel: usize) -> Conv2d {
+    Conv2d { groups, ..same(batch_size, [groups; 2], side, kernel) }
+}
+
 pub fn auto(layer: &Conv2d) -> Convolution {
     Convolution::new(layer, Algorithm::Auto, Activation::Identity).unwrap()
 }
@@ -116,10 +120,31 @@ fn depthwise_layers_match_the_reference() {
 }
 
 #[test]
+fn the_usual_depthwise_kernels_match_the_reference() {
+    let kernels = prop_oneof![Just(3), Just(5), Just(7)].prop_map(Size::square);
+    for_random(30, (layers(1, kernels, 1), 2..40usize, 1..3usize), |(layer, groups, stride)| {
+        let layer = Conv2d {
+            groups,
+            input_channels: groups,
+            output_channels: groups,
+            stride: Size::square(stride),
+            ..layer
+        };
+        check_candidates(layer, Case::run);
+    });
+}
+
+#[test]
 fn results_do_not_depend_on_the_threads() {
     let strided = Conv2d { stride: Size::square(2), groups: 2, ..same(3, [12, 36], 21, 3) };
-    let layers = [strided, same(2, [20, 40], 20, 3), same(9, [3, 5], 33, 3), same(3, [40, 70], 7, 1)];
-    for &layer in &layers[..if is_emulated() { 1 } else { 4 }] {
+    let layers = [
+        strided,
+        same(2, [20, 40], 20, 3),
+        same(9, [3, 5], 33, 3),
+        same(3, [40, 70], 7, 1),
+        depthwise(2, 35, 14, 5),
+    ];
+    for &layer in &layers[..if is_emulated() { 1 } else { 5 }] {
         check_candidates(layer, |case, convolution, context, pass| {
             on_any_threads(context, |context| case.run(convolution, context, pass))
         });
@@ -136,12 +161,14 @@ fn shapes_that_cross_every_block_match_the_reference() {
         same(1, [270, 20], 5, 3),
         same(2, [300, 60], 13, 1),
         same(1, [2, 3], 280, 3),
+        // Large enough for the GEMM to fetch its next input.
+        same(3, [40, 7], 190, 1),
         Conv2d { batch_size: 300, ..Conv2d::new(4, 5, row(30), row(5)) },
         Conv2d { batch_size: 40, ..Conv2d::new(1, 3, row(6000), row(2)) },
     ];
     layers
         .into_iter()
-        .take(if is_emulated() { 1 } else { 7 })
+        .take(if is_emulated() { 1 } else { usize::MAX })
         .for_each(|layer| check_candidates(layer, Case::run));
 }
 
@@ -184,7 +211,10 @@ fn named_algorithms_match_the_reference() {
 
 #[test]
 fn relu_is_fused_into_every_method() {
-    let layer = same(2, [5, 19], 11, 3);
+    [same(2, [5, 19], 11, 3), depthwise(2, 19, 11, 3)].into_iter().for_each(check_fused_relu);
+}
+
+fn check_fused_relu(layer: Conv2d) {
     let case = Case::new(layer, -1.0);
     let exact: Vec<f64> =
         case.exact(Pass::Output).iter().map(|&sum| if sum < 0.0 { 0.25 * sum } else { sum }).collect();
@@ -202,9 +232,12 @@ fn auto_keeps_what_is_not_finite_in_its_windows() {
     let row = |width| Size { width, height: 1 };
     let reported = Conv2d { batch_size: 16, ..Conv2d::new(1, 1, row(14), row(3)) };
     let strided = Conv2d { stride: Size::square(2), ..same(2, [5, 6], 16, 3) };
-    for (layer, poison) in
-        [(reported, f32::NAN), (same(2, [9, 10], 14, 3), f32::INFINITY), (strided, f32::NAN)]
-    {
+    for (layer, poison) in [
+        (reported, f32::NAN),
+        (same(2, [9, 10], 14, 3), f32::INFINITY),
+        (strided, f32::NAN),
+        (depthwise(2, 9, 14, 3), f32::NAN),
+    ] {
         let mut case = Case::new(layer, -1.0);
         let image = case.input.len() / layer.batch_size;
         case.input

@@ -1,6 +1,6 @@
 //! Brings what is needed next into cache a little at a time, while the multiplication keeps the core busy.
 
-use super::tile::UNROLL;
+use super::depth::UNROLL;
 use super::{Gemm, Term};
 use crate::simd::{PANEL, Src};
 

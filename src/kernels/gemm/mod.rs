@@ -4,12 +4,13 @@
 //! into panels of [`PANEL`] columns; a plain row-major matrix has a panel stride of `PANEL`.
 
 mod ahead;
+mod depth;
 mod tile;
 
 pub use ahead::Ahead;
 
 use super::Epilogue;
-use crate::simd::{Dst, Isa, PANEL, Simd, Src, dispatch};
+use crate::simd::{Dst, Isa, Offsets, PANEL, Simd, Src, dispatch};
 use ahead::Fetcher;
 use tile::multiply;
 
@@ -47,6 +48,17 @@ pub struct Term {
 
 impl Term {
     pub const SINGLE: &[Term] = &[Term { a: 0, b: 0, c: 0, continues: false, subtracts: false }];
+
+    /// `C[i] = A[i] · B[i]`.
+    pub const MATCHING: &[Term; 64] = &{
+        let mut terms = [Term::SINGLE[0]; 64];
+        let mut index = 0;
+        while index < 64 {
+            terms[index as usize] = Term { a: index, b: index, c: index, ..terms[0] };
+            index += 1;
+        }
+        terms
+    };
 }
 
 pub struct Gemm<'a> {
@@ -58,6 +70,8 @@ pub struct Gemm<'a> {
     pub a: Operand<Src<'a>>,
     /// Its rows must be readable up to the next whole vector.
     pub b: Operand<Src<'a>>,
+    /// Where the rows of B lie, if `b.row` cannot say. Each is then contiguous, and A is not transposed.
+    pub b_rows: Option<Offsets<'a>>,
     pub c: Operand<Dst<'a>>,
     pub terms: &'a [Term],
     pub accumulate: bool,
@@ -74,6 +88,30 @@ struct Tiles {
     size: usize,
 }
 
+impl<'a> Gemm<'a> {
+    /// One plain product, which overwrites C. The sides are rows, columns and depth.
+    pub fn new(
+        [rows, columns, depth]: [usize; 3],
+        a: Operand<Src<'a>>,
+        b: Operand<Src<'a>>,
+        c: Operand<Dst<'a>>,
+    ) -> Self {
+        Self {
+            rows,
+            columns,
+            depth,
+            a,
+            b,
+            b_rows: None,
+            c,
+            terms: Term::SINGLE,
+            accumulate: false,
+            epilogue: Epilogue::default(),
+            ahead: Ahead::Nothing,
+        }
+    }
+}
+
 pub fn gemm(isa: Isa, gemm: &Gemm) {
     // Even heights, because a tile of one or two rows cannot hide the latency of its own sums.
     let row_tiles = gemm.rows.div_ceil(TILE_ROWS).max(1);
@@ -83,6 +121,13 @@ pub fn gemm(isa: Isa, gemm: &Gemm) {
         Tiles { start: taller * (height + 1), count: row_tiles - taller, size: height },
     ];
     let (whole, rest) = (gemm.columns / isa.tile_columns(), gemm.columns % isa.tile_columns());
+    // Computing a few columns twice is faster than storing part of a vector.
+    let overlaps = !gemm.accumulate
+        && [gemm.b.across, gemm.c.across] == [PANEL; 2]
+        && gemm.terms.iter().all(|term| !term.continues);
+    let rest = Some(rest.next_multiple_of(isa.lanes()))
+        .filter(|&rest| overlaps && rest <= gemm.columns)
+        .unwrap_or(rest);
     let columns = [
         Tiles { start: 0, count: whole, size: isa.tile_columns() },
         Tiles { start: gemm.columns - rest, count: usize::from(rest > 0), size: rest },
@@ -144,16 +189,22 @@ fn of_height<S: Simd, const ROWS: usize>(simd: S, block: &Block) {
 /// Each variant is a function of its own, or the register allocator spills in all of them.
 #[inline(always)]
 fn of_shape<S: Simd, const ROWS: usize, const VECTORS: usize>(simd: S, block: &Block) {
-    if block.gemm.a.across == 1 {
+    if block.gemm.b_rows.is_some() {
+        assert!(block.gemm.a.across == 1 && block.gemm.b.across == PANEL);
         simd.enter(
             #[inline(always)]
-            || multiply::<S, ROWS, VECTORS, false>(simd, block),
+            || multiply::<S, ROWS, VECTORS, false, true>(simd, block),
+        );
+    } else if block.gemm.a.across == 1 {
+        simd.enter(
+            #[inline(always)]
+            || multiply::<S, ROWS, VECTORS, false, false>(simd, block),
         );
     } else {
         assert!(block.gemm.a.row == 1);
         simd.enter(
             #[inline(always)]
-            || multiply::<S, ROWS, VECTORS, true>(simd, block),
+            || multiply::<S, ROWS, VECTORS, true, false>(simd, block),
         );
     }
 }

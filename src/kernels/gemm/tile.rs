@@ -1,23 +1,23 @@
-//! The inner loops: one register tile of C after another.
+//! The loops over the register tiles of C, and what happens to their sums.
 
-use super::ahead::{Cursor, Fetcher};
+use super::depth::{Walks, products};
 use super::{Block, Gemm, column_offset};
 use crate::kernels::relu::leaky;
-use crate::simd::{Dst, Grid, PANEL, Shape, Simd, Walk};
-
-/// Steps in depth for each turn of the inner loop.
-pub const UNROLL: usize = 8;
-/// Steps that are addressed from one pointer. x86 reaches this many rows without an addition.
-const STRIDES: usize = 4;
-const MIN_UNROLLED_ROWS: usize = 4;
+use crate::simd::{Dst, Grid, PANEL, Shape, Simd};
 
 #[inline(always)]
-pub fn multiply<S: Simd, const ROWS: usize, const VECTORS: usize, const TRANSPOSED: bool>(
+pub fn multiply<
+    S: Simd,
+    const ROWS: usize,
+    const VECTORS: usize,
+    const TRANSPOSED: bool,
+    const LISTED: bool,
+>(
     simd: S,
     block: &Block,
 ) {
     let Block {
-        gemm: &Gemm { a, b, c, depth, accumulate, epilogue, .. },
+        gemm: &Gemm { a, b, b_rows, c, depth, accumulate, epilogue, .. },
         rows,
         columns,
         ref terms,
@@ -34,7 +34,7 @@ pub fn multiply<S: Simd, const ROWS: usize, const VECTORS: usize, const TRANSPOS
     };
     let b_shape = Shape::new([(panels, b.across), (depth, b.row)], width);
     let c_shape = Shape::new([(panels, c.across), (ROWS, c.row)], width);
-    let is_deep = depth > 2 * PANEL;
+    let is_deep = depth > 2 * PANEL && !LISTED;
     // A deep tile has time to fetch its own C. A shallow one fetches for a later tile of a row-major C.
     let c_fetch = if is_deep {
         width - 1
@@ -67,9 +67,20 @@ pub fn multiply<S: Simd, const ROWS: usize, const VECTORS: usize, const TRANSPOS
                             .prefetch(c_start + index / panels * c.row + index % panels * c.across + c_fetch);
                     }
                 }
-                let operands = [a_tile, b.data.shaped(b_start, &b_shape)];
-                let mut sums =
-                    products::<S, ROWS, VECTORS, TRANSPOSED>(simd, operands, a_fetch, fetcher, &mut cursor);
+                let a_rows = Walks::new(&a_tile, if TRANSPOSED { 1 } else { ROWS });
+                let fetch = (a_fetch, fetcher, &mut cursor);
+                let mut sums = if LISTED {
+                    let b_rows = b_rows.expect("the caller has looked").rows(
+                        b.data,
+                        b_start,
+                        depth,
+                        VECTORS * S::LANES,
+                    );
+                    products::<S, ROWS, VECTORS, TRANSPOSED, _>(simd, a_rows, b_rows, fetch)
+                } else {
+                    let b_rows = Walks::<VECTORS>::new(&b.data.shaped(b_start, &b_shape), panels);
+                    products::<S, ROWS, VECTORS, TRANSPOSED, _>(simd, a_rows, b_rows, fetch)
+                };
                 // The first tile of a row has fetched the next rows of A.
                 a_fetch = if TRANSPOSED { a_fetch } else { 0 };
                 if let Some(bias) = epilogue.bias {
@@ -118,106 +129,6 @@ pub fn multiply<S: Simd, const ROWS: usize, const VECTORS: usize, const TRANSPOS
                     |row, vector, target| target.store(simd, 0, sums[row][vector]),
                 );
             }
-        }
-    }
-}
-
-/// Sums one tile over the depth, and meanwhile fetches from `cursor` on, and whatever lies `a_fetch` ahead in A.
-#[inline(always)]
-fn products<S: Simd, const ROWS: usize, const VECTORS: usize, const TRANSPOSED: bool>(
-    simd: S,
-    [a, b]: [Grid<f32, false, 2>; 2],
-    a_fetch: usize,
-    fetcher: &Fetcher,
-    cursor: &mut Cursor,
-) -> [[S::Vector; VECTORS]; ROWS] {
-    let mut a = Walks::<ROWS>::new(&a, if TRANSPOSED { 1 } else { ROWS });
-    let mut b = Walks::<VECTORS>::new(&b, (VECTORS * S::LANES).div_ceil(PANEL));
-    let mut sums = [[simd.zero(); VECTORS]; ROWS];
-    if const { S::UNROLLS && ROWS >= MIN_UNROLLED_ROWS } {
-        while b.left() >= UNROLL {
-            fetcher.turn(cursor);
-            let mut a_steps = a.take(if TRANSPOSED { STRIDES } else { UNROLL });
-            if !TRANSPOSED && a_fetch != 0 {
-                for row in 0..ROWS {
-                    a_steps[row].at([0]).prefetch(a_fetch);
-                }
-            }
-            let mut b_steps = b.take(STRIDES);
-            unrolled!(step in 0..UNROLL, {
-                if step == STRIDES {
-                    b_steps = b.take(STRIDES);
-                    if TRANSPOSED {
-                        a_steps = a.take(STRIDES);
-                    }
-                }
-                if TRANSPOSED {
-                    a_steps[0].at([step % STRIDES]).prefetch(a_fetch);
-                }
-                let at = [if TRANSPOSED { step % STRIDES } else { step }, step % STRIDES];
-                add_step::<S, ROWS, VECTORS, TRANSPOSED>(simd, &a_steps, &b_steps, at, &mut sums);
-            });
-        }
-    }
-    let rest = b.left();
-    let (a_steps, b_steps) = (a.take(rest), b.take(rest));
-    for step in 0..rest {
-        // A tile of few rows gets through B faster than memory delivers it unasked.
-        for panel in 0..if ROWS < MIN_UNROLLED_ROWS { b.count } else { 0 } {
-            b_steps[panel].at([step]).prefetch(fetcher.distance);
-        }
-        add_step::<S, ROWS, VECTORS, TRANSPOSED>(simd, &a_steps, &b_steps, [step; 2], &mut sums);
-    }
-    sums
-}
-
-/// Pointers that move through the depth together: one for each row of A, or for each panel of B.
-struct Walks<'a, const N: usize> {
-    walks: [Walk<'a, f32, false>; N],
-    count: usize,
-}
-
-impl<'a, const N: usize> Walks<'a, N> {
-    #[inline(always)]
-    fn new(grid: &Grid<'a, f32, false, 2>, count: usize) -> Self {
-        let mut walks = [grid.walk([0, 0]); N];
-        for index in 1..count {
-            walks[index] = grid.walk([index, 0]);
-        }
-        Self { walks, count }
-    }
-
-    #[inline(always)]
-    fn left(&self) -> usize {
-        self.walks[0].left()
-    }
-
-    #[inline(always)]
-    fn take(&mut self, steps: usize) -> [Grid<'a, f32, false, 1>; N] {
-        let mut taken = [self.walks[0].take(steps); N];
-        for index in 1..self.count {
-            taken[index] = self.walks[index].take(steps);
-        }
-        taken
-    }
-}
-
-#[inline(always)]
-fn add_step<S: Simd, const ROWS: usize, const VECTORS: usize, const TRANSPOSED: bool>(
-    simd: S,
-    a: &[Grid<f32, false, 1>; ROWS],
-    b: &[Grid<f32, false, 1>; VECTORS],
-    [a_step, b_step]: [usize; 2],
-    sums: &mut [[S::Vector; VECTORS]; ROWS],
-) {
-    let mut b_row = [simd.zero(); VECTORS];
-    for vector in 0..VECTORS {
-        b_row[vector] = b[vector * S::LANES / PANEL].at([b_step]).load(simd, vector * S::LANES % PANEL);
-    }
-    for row in 0..ROWS {
-        let factor = if TRANSPOSED { a[0].at([a_step]).get(row) } else { a[row].at([a_step]).get(0) };
-        for vector in 0..VECTORS {
-            sums[row][vector] = simd.pin(simd.scale_add(b_row[vector], factor, sums[row][vector]));
         }
     }
 }

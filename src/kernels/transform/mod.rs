@@ -28,7 +28,7 @@ impl Basis {
     /// Operand A is the patch, B the kernel, and C the output.
     pub fn terms(self, positions: usize) -> &'static [Term] {
         match self {
-            Basis::Winograd(_) => &winograd::TERMS[..positions],
+            Basis::Winograd(_) => &Term::MATCHING[..positions],
             Basis::Fourier(points) => fourier::terms(points),
         }
     }

@@ -3,18 +3,8 @@
 //! `Expand` evaluates a polynomial at the points, in that order. Row `p` of `Patch` holds the coefficients
 //! of the Lagrange polynomial of `p`. Opposite points share their even and their odd part.
 
-use super::{Grids, Step, Term, Values, map_lines};
+use super::{Grids, Step, Values, map_lines};
 use crate::simd::Simd;
-
-pub static TERMS: [Term; 64] = {
-    let mut terms = [Term::SINGLE[0]; 64];
-    let mut position = 0;
-    while position < 64 {
-        terms[position as usize] = Term { a: position, b: position, c: position, ..terms[0] };
-        position += 1;
-    }
-    terms
-};
 
 /// The positive points. They are short binary fractions, so their products are exact in f32.
 const fn positive_points(points: usize) -> &'static [f32] {

@@ -3,8 +3,8 @@
 use super::geometry::Geometry;
 use super::job::{CYCLES_PER_FETCH, Plan, Segments, Tensors, gemm_cycles, padded_row, resident_floats};
 use super::patches::Patches;
-use crate::kernels::Epilogue;
-use crate::kernels::gemm::{Ahead, Gemm, Operand, TILE_ROWS, Term, gemm};
+
+use crate::kernels::gemm::{Ahead, Gemm, Operand, TILE_ROWS, gemm};
 use crate::kernels::lanes::{Finish, Pixels, lanes_to_planes, planes_to_lanes};
 use crate::kernels::window::Planes;
 use crate::layers::split::{Cut, Parts, balance, chunks, regions, unravel};
@@ -32,7 +32,7 @@ impl GemmGradient {
         let (geometry, plane) = (geometry.flattened(), geometry.pixels());
         let in_place = geometry.is_pointwise() && (geometry.batch == 1 || plane >= 128);
         let (copies, len) = if in_place { (geometry.batch, plane) } else { (1, geometry.batch * plane) };
-        let pixels = Parts::at_most(len, PANEL, 400);
+        let pixels = Parts::at_most(len, PANEL, 256);
         let segments = Segments::new(&geometry, copies * pixels.count, 8);
         let limit = (resident_floats() / pixels.longest()).min(256);
         let channels = Cut { len: geometry.outputs, unit: isa.tile_columns().max(PANEL), limit, overhead: 8 };
@@ -68,8 +68,7 @@ impl GemmGradient {
             (channels.len().next_multiple_of(isa.lanes()), padded_row(self.pixels.longest()));
         for batch in chunks(blocks.clone(), Segments::BLOCKS_PER_FLUSH) {
             for block in batch.clone() {
-                let (image, pixels) = (block / self.pixels.count, self.pixels.get(block % self.pixels.count));
-                let pixels = image * plane + pixels.start..image * plane + pixels.end;
+                let pixels = self.block(block);
                 worker
                     .timed(Phase::Output, || self.transpose(tensors.other, group, &channels, &pixels, grads));
                 let patches = Patches { geometry, isa, input: tensors.input, group, pixels };
@@ -80,17 +79,20 @@ impl GemmGradient {
                         worker.timed(Phase::Input, || patches.copy(part.clone(), copied, patch_row));
                         Operand::single(copied.src(), patch_row, 1)
                     };
+                    let b = Operand::single(grads.src(), PANEL, self.panel_stride());
+                    let c = Operand::single(sums.skip((part.start - rows.start) * width), width, PANEL);
+                    // The next rows of patches, and after the last of them the next gradients.
+                    let ahead = if part.end < rows.end {
+                        patches.source(part.end..rows.end.min(part.end + PATCH_ROWS))
+                    } else if block + 1 < blocks.end {
+                        self.gradients(tensors.other, group, &channels, self.block(block + 1))
+                    } else {
+                        Ahead::Nothing
+                    };
                     let product = Gemm {
-                        rows: part.len(),
-                        columns: width,
-                        depth: patches.pixels.len(),
-                        a,
-                        b: Operand::single(grads.src(), PANEL, self.panel_stride()),
-                        c: Operand::single(sums.skip((part.start - rows.start) * width), width, PANEL),
-                        terms: Term::SINGLE,
                         accumulate: block > batch.start,
-                        epilogue: Epilogue::default(),
-                        ahead: Ahead::Nothing,
+                        ahead,
+                        ..Gemm::new([part.len(), width, patches.pixels.len()], a, b, c)
                     };
                     worker.timed(Phase::Multiply, || gemm(isa, &product));
                 }
@@ -105,6 +107,31 @@ impl GemmGradient {
             let from = Pixels::line(sums.src(), rows.len(), width);
             let finish = Finish { accumulate: batch.start > blocks.start, ..Finish::default() };
             worker.timed(Phase::Kernel, || lanes_to_planes(isa, &from, [0, rows.start], &to, &finish));
+        }
+    }
+
+    /// The pixels of a block, counted through the batch.
+    fn block(&self, block: usize) -> Range<usize> {
+        let (first, pixels) =
+            (block / self.pixels.count * self.geometry.pixels(), self.pixels.get(block % self.pixels.count));
+        first + pixels.start..first + pixels.end
+    }
+
+    /// The output's gradient at `pixels`, as far as they lie in one image.
+    fn gradients<'a>(
+        &self,
+        grad_output: Src<'a>,
+        group: usize,
+        channels: &Range<usize>,
+        pixels: Range<usize>,
+    ) -> Ahead<'a> {
+        let (plane, first) = (self.geometry.pixels(), pixels.start % self.geometry.pixels());
+        let planes = self.geometry.output_planes(grad_output, pixels.start / plane, group, channels.clone());
+        Ahead::Runs {
+            data: planes.data.skip(first),
+            count: planes.count,
+            stride: plane,
+            len: pixels.len().min(plane - first),
         }
     }
 

@@ -5,7 +5,7 @@ use super::job::{CYCLES_PER_FETCH, Plan, Tensors, gemm_cycles, padded_row, resid
 use super::patches::Patches;
 use crate::kernels::Epilogue;
 use crate::kernels::dot::append_columns;
-use crate::kernels::gemm::{Ahead, Gemm, Operand, TILE_ROWS, Term, column_offset, gemm};
+use crate::kernels::gemm::{Ahead, Gemm, Operand, TILE_ROWS, column_offset, gemm};
 use crate::kernels::lanes::{Pixels, planes_to_lanes};
 use crate::kernels::window::{Buffer, Planes, pack_panels, paste_window};
 use crate::layers::split::{Cut, Parts, balance, chunks, unravel};
@@ -15,6 +15,8 @@ use std::ops::Range;
 
 /// Rows of the kernel that are taken at a time, when they are rearranged or read twice.
 const ROW_CHUNK: usize = 48;
+
+const MAX_SHARED_FLOATS: usize = 9 << 17;
 
 pub struct GemmOutput {
     geometry: Geometry,
@@ -27,6 +29,8 @@ pub struct GemmOutput {
     stragglers: usize,
     pixels: Parts,
     channels: Parts,
+    /// For a transposed kernel that is rearranged once, and not by each task.
+    shared_floats: usize,
 }
 
 impl GemmOutput {
@@ -53,12 +57,16 @@ impl GemmOutput {
         let rest = plane % isa.lanes();
         let straggles =
             !pooled && 2 * rest <= isa.lanes() && plane < 32 * isa.lanes() && depth.longest() >= 64;
+        let whole = (geometry.groups * geometry.outputs.next_multiple_of(PANEL))
+            .saturating_mul(padded_row(geometry.inputs * geometry.taps()));
+        let shares = geometry.transposed && copies * pixels.count > 2 && whole <= MAX_SHARED_FLOATS;
         Self {
             geometry,
             isa,
             workers,
             depth,
             pooled,
+            shared_floats: if shares { whole } else { 0 },
             stragglers: if straggles { rest } else { 0 },
             pixels,
             channels,
@@ -77,7 +85,11 @@ impl GemmOutput {
     /// Floats for the patches, the rearranged kernel, the pooled outputs and the stragglers.
     fn buffers(&self) -> [usize; 4] {
         let (row, depth) = (padded_row(self.pixels.longest()), self.depth.longest());
-        let kernel = if self.geometry.transposed { ROW_CHUNK * padded_row(depth) } else { 0 };
+        let kernel = if self.geometry.transposed && self.shared_floats == 0 {
+            ROW_CHUNK * padded_row(depth)
+        } else {
+            0
+        };
         [
             (depth + 1) * row,
             kernel,
@@ -90,8 +102,7 @@ impl GemmOutput {
         let (geometry, isa, plane) = (&self.geometry, self.isa, self.geometry.pixels());
         let [image, group, block, part] = unravel(task, self.grid());
         let (columns, channels) = (self.pixels.get(block), self.channels.get(part));
-        let pixels = image * plane + columns.start..image * plane + columns.end;
-        let patches = Patches { geometry, isa, input: tensors.input, group, pixels };
+        let patches = self.patches(task, tensors.input);
         let (mut slot, row) = (worker.slot, padded_row(self.pixels.longest()));
         let [block, packed, pooled, mut stragglers] = self.buffers().map(|len| slot.take(len));
         let straggling = if columns.end == plane { self.stragglers } else { 0 };
@@ -110,28 +121,24 @@ impl GemmOutput {
                     b.data.get(k * b.row + column_offset(width + pixel, b.across)),
                 );
             }
-            let is_last = depth.end == geometry.inputs * geometry.taps();
+            let is_last = depth.end == self.full_depth();
             for rows in chunks(
                 channels.clone(),
-                if geometry.transposed || straggling > 0 { ROW_CHUNK } else { channels.len() },
+                if packed.len() > 0 || straggling > 0 { ROW_CHUNK } else { channels.len() },
             ) {
                 let first = group * geometry.outputs + rows.start;
+                let a =
+                    worker.timed(Phase::Kernel, || self.weights(tensors.other, group, &rows, &depth, packed));
+                let c = Operand::single(
+                    output.skip((rows.start - channels.start) * output_row),
+                    output_row,
+                    PANEL,
+                );
                 let product = Gemm {
-                    rows: rows.len(),
-                    columns: width,
-                    depth: depth.len(),
-                    a: worker
-                        .timed(Phase::Kernel, || self.weights(tensors.other, group, &rows, &depth, packed)),
-                    b,
-                    c: Operand::single(
-                        output.skip((rows.start - channels.start) * output_row),
-                        output_row,
-                        PANEL,
-                    ),
-                    terms: Term::SINGLE,
                     accumulate: depth.start > 0,
                     epilogue: if is_last { tensors.epilogue.skip(first) } else { Epilogue::default() },
                     ahead: self.ahead(task, &depth, tensors.input, &rows, &channels),
+                    ..Gemm::new([rows.len(), width, depth.len()], a, b, c)
                 };
                 worker.timed(Phase::Multiply, || {
                     gemm(isa, &product);
@@ -151,37 +158,40 @@ impl GemmOutput {
         }
     }
 
-    /// The part of a pointwise layer's input that is packed next, shared out among the `rows` of `channels`.
+    fn patches<'a>(&'a self, task: usize, input: Src<'a>) -> Patches<'a> {
+        let [image, group, block, _] = unravel(task, self.grid());
+        let (first, columns) = (image * self.geometry.pixels(), self.pixels.get(block));
+        Patches {
+            geometry: &self.geometry,
+            isa: self.isa,
+            input,
+            group,
+            pixels: first + columns.start..first + columns.end,
+        }
+    }
+
+    /// The input that is copied after this slice. Some `rows` of a task's `channels` fetch their share.
     fn ahead<'a>(
-        &self,
+        &'a self,
         task: usize,
         depth: &Range<usize>,
         input: Src<'a>,
         rows: &Range<usize>,
         channels: &Range<usize>,
     ) -> Ahead<'a> {
-        let (geometry, plane) = (&self.geometry, self.geometry.pixels());
         let (task, first) =
-            if depth.end < geometry.inputs { (task, depth.end) } else { (task + self.workers, 0) };
-        if self.pooled
-            || !geometry.is_pointwise()
-            || task >= self.tasks()
-            || input.len() < 16 * resident_floats()
-        {
+            if depth.end < self.full_depth() { (task, depth.end) } else { (task + self.workers, 0) };
+        if task >= self.tasks() {
             return Ahead::Nothing;
         }
-        let [image, group, block, _] = unravel(task, self.grid());
-        let count = self.depth.longest().min(geometry.inputs - first);
+        let count = self.depth.longest().min(self.full_depth() - first);
         let [start, end] =
             [rows.start, rows.end].map(|row| first + count * (row - channels.start) / channels.len());
-        let (columns, planes) =
-            (self.pixels.get(block), geometry.input_planes(input, image, group, start..end));
-        Ahead::Runs {
-            data: planes.data.skip(columns.start),
-            count: planes.count,
-            stride: plane,
-            len: columns.len(),
-        }
+        self.patches(task, input).source(start..end)
+    }
+
+    fn full_depth(&self) -> usize {
+        self.geometry.inputs * self.geometry.taps()
     }
 
     /// Copies one slice of the patches. Panels are faster to multiply, but only whole rows fill them easily.
@@ -202,47 +212,73 @@ impl GemmOutput {
         Operand::single(block.src(), PANEL, panel)
     }
 
-    /// A block of the kernel with a row for each output channel. Only a transposed kernel is copied.
+    /// A block of the kernel with a row for each output channel. `scratch` is for a transposed kernel.
     fn weights<'a>(
         &self,
         kernel: Src<'a>,
         group: usize,
         rows: &Range<usize>,
         depth: &Range<usize>,
-        packed: Dst<'a>,
+        scratch: Dst<'a>,
     ) -> Operand<Src<'a>> {
-        let geometry = &self.geometry;
+        if self.geometry.transposed && self.shared_floats == 0 {
+            let row = padded_row(self.depth.longest());
+            self.rearrange(kernel, group, rows, depth, scratch, row);
+            return Operand::single(scratch.src(), row, 1);
+        }
+        let row = if self.geometry.transposed { padded_row(self.full_depth()) } else { self.full_depth() };
+        Operand::single(kernel.skip((group * self.shared_rows() + rows.start) * row + depth.start), row, 1)
+    }
+
+    /// Copies a block of a transposed kernel. `to` has room for whole panels of rows.
+    fn rearrange(
+        &self,
+        kernel: Src,
+        group: usize,
+        rows: &Range<usize>,
+        depth: &Range<usize>,
+        to: Dst,
+        row: usize,
+    ) {
+        let (geometry, [vertical, horizontal]) = (&self.geometry, self.geometry.axes);
         let [group_stride, input_stride, output_stride] = geometry.kernel_strides();
         let kernel = kernel.skip(group * group_stride + rows.start * output_stride);
-        if !geometry.transposed {
-            return Operand::single(kernel.skip(depth.start), output_stride, 1);
-        }
-        let row = padded_row(self.depth.longest());
         if geometry.kernel_area() == 1 {
-            let from = Planes {
-                stride: input_stride,
-                ..Planes::lines(kernel.skip(depth.start * input_stride), depth.len(), rows.len())
-            };
-            planes_to_lanes(self.isa, &from, [0, 0], &Pixels::line(packed, rows.len(), row));
-        } else {
-            let [vertical, horizontal] = geometry.axes;
-            for k in depth.clone() {
-                let [channel, y, x] = unravel(k, [geometry.inputs, vertical.taps, horizontal.taps]);
-                let tap = channel * input_stride
-                    + vertical.tap_index(y) * horizontal.kernel
-                    + horizontal.tap_index(x);
-                let from = kernel.skip(tap).rows([(rows.len(), output_stride)], 1);
-                let to = packed.skip(k - depth.start).rows([(rows.len(), row)], 1);
-                (0..rows.len()).for_each(|index| to.at([index]).set(0, from.at([index]).get(0)));
-            }
+            let lines = Planes::lines(kernel.skip(depth.start * input_stride), depth.len(), rows.len());
+            return planes_to_lanes(
+                self.isa,
+                &Planes { stride: input_stride, ..lines },
+                [0, 0],
+                &Pixels::line(to, rows.len(), row),
+            );
         }
-        Operand::single(packed.src(), row, 1)
+        for k in depth.clone() {
+            let [channel, y, x] = unravel(k, [geometry.inputs, vertical.taps, horizontal.taps]);
+            let tap =
+                channel * input_stride + vertical.tap_index(y) * horizontal.kernel + horizontal.tap_index(x);
+            let from = kernel.skip(tap).rows([(rows.len(), output_stride)], 1);
+            let to = to.skip(k - depth.start).rows([(rows.len(), row)], 1);
+            (0..rows.len()).for_each(|index| to.at([index]).set(0, from.at([index]).get(0)));
+        }
+    }
+
+    /// The rows from group to group, in the kernel that the tasks read.
+    fn shared_rows(&self) -> usize {
+        if self.geometry.transposed {
+            self.geometry.outputs.next_multiple_of(PANEL)
+        } else {
+            self.geometry.outputs
+        }
     }
 }
 
 impl Plan for GemmOutput {
     fn need(&self) -> Need {
-        Need { shared: 0, slot: self.buffers().iter().sum(), workers: self.workers.min(self.tasks()) }
+        Need {
+            shared: self.shared_floats,
+            slot: self.buffers().iter().sum(),
+            workers: self.workers.min(self.tasks()),
+        }
     }
 
     fn tasks(&self) -> usize {
@@ -258,7 +294,7 @@ impl Plan for GemmOutput {
         let copy = depth as f64 * vectors * (1.0 + 1.5 * horizontal.stride.min(8) as f64)
             + 150.0 * geometry.taps().min(depth) as f64 * (1.0 + columns as f64 / geometry.pixels() as f64);
         let repack =
-            if geometry.transposed && geometry.kernel_area() > 1 { 1.5 } else { CYCLES_PER_FETCH / 2.0 };
+            if self.buffers()[1] > 0 && geometry.kernel_area() > 1 { 1.5 } else { CYCLES_PER_FETCH / 2.0 };
         let slice = gemm_cycles(self.isa, rows, columns - self.stragglers.min(columns - 1), depth)
             + copy
             + (rows * depth) as f64 * repack;
@@ -266,8 +302,20 @@ impl Plan for GemmOutput {
         self.tasks() as f64 * (self.depth.count as f64 * slice + (rows * columns) as f64 * paste)
     }
 
-    fn run(&self, crew: &Crew, _shared: Dst, tensors: &Tensors) -> bool {
-        crew.run(self.tasks(), &|worker, task| self.task(worker, task, tensors));
+    fn run(&self, crew: &Crew, shared: Dst, tensors: &Tensors) -> bool {
+        let mut tensors = *tensors;
+        if self.shared_floats > 0 {
+            let (panels, depth) =
+                (Parts::at_most(self.geometry.outputs, PANEL, ROW_CHUNK), 0..self.full_depth());
+            crew.run(self.geometry.groups * panels.count, &|worker, task| {
+                let (group, rows, row) =
+                    (task / panels.count, panels.get(task % panels.count), padded_row(depth.len()));
+                let to = shared.skip((group * self.shared_rows() + rows.start) * row);
+                worker.timed(Phase::Kernel, || self.rearrange(tensors.other, group, &rows, &depth, to, row));
+            });
+            tensors.other = shared.src();
+        }
+        crew.run(self.tasks(), &|worker, task| self.task(worker, task, &tensors));
         true
     }
 }

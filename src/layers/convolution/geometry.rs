@@ -124,6 +124,11 @@ impl Axis {
         (self.taps - phase).div_ceil(self.stride)
     }
 
+    /// How far past its own position an output reads, within one phase.
+    pub fn halo(&self) -> usize {
+        (self.taps_in_phase(0) - 1) * self.dilation
+    }
+
     /// The correlation that gives the gradient of the inputs `phase`, `phase + stride`, …, if any tap
     /// reaches them.
     fn transposed(&self, phase: usize) -> Option<Axis> {
@@ -241,6 +246,11 @@ impl Geometry {
         self.area(|axis| axis.outputs)
     }
 
+    /// Floats in one plane of the input.
+    pub fn input_area(&self) -> usize {
+        self.area(|axis| axis.input)
+    }
+
     pub fn taps(&self) -> usize {
         self.area(|axis| axis.taps)
     }
@@ -263,7 +273,7 @@ impl Geometry {
     /// Floats in the input, the kernel and the output.
     pub fn lens(&self) -> [usize; 3] {
         let planes = self.batch * self.groups;
-        let (input, output) = (self.area(|axis| axis.input), self.area(|axis| axis.target));
+        let (input, output) = (self.input_area(), self.area(|axis| axis.target));
         [planes * self.inputs * input, self.groups * self.kernel_strides()[0], planes * self.outputs * output]
     }
 
@@ -280,11 +290,7 @@ impl Geometry {
         channels: Range<usize>,
     ) -> Planes<Span<'a, f32, W>> {
         let first = (image * self.groups + group) * self.inputs + channels.start;
-        Planes::dense(
-            input.skip(first * self.area(|axis| axis.input)),
-            channels.len(),
-            self.each(|axis| axis.input),
-        )
+        Planes::dense(input.skip(first * self.input_area()), channels.len(), self.each(|axis| axis.input))
     }
 
     /// As [`Self::input_planes`].

@@ -1,12 +1,15 @@
 //! Convolution: its three passes, by any algorithm, on one engine.
 
 mod depthwise;
+mod depthwise_across;
 mod gemm_gradient;
 mod gemm_output;
 mod geometry;
+mod indirect;
 #[cfg(any(test, feature = "internals"))]
 pub mod internals;
 mod job;
+mod padded;
 mod patches;
 mod planner;
 mod precomputed;

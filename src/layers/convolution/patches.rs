@@ -3,9 +3,11 @@
 //! It has a row for each input channel and tap, and a column for each output pixel of the batch.
 
 use super::geometry::Geometry;
+use crate::kernels::gemm::Ahead;
 use crate::kernels::window::{Buffer, Planes, Window, copy_window};
 use crate::layers::split::{Region, regions};
-use crate::simd::{Dst, Isa, Src};
+use crate::runtime::settings;
+use crate::simd::{Dst, Isa, PANEL, Src};
 use std::ops::Range;
 
 pub struct Patches<'a> {
@@ -27,6 +29,35 @@ impl<'a> Patches<'a> {
         let planes =
             self.geometry.input_planes(self.input, self.pixels.start / plane, self.group, first..first);
         planes.data.skip(self.pixels.start % plane)
+    }
+
+    /// The input under `rows`, as far as it lies in the first image. Nothing if the whole input is in cache.
+    pub fn source(&self, rows: Range<usize>) -> Ahead<'a> {
+        let (geometry, plane, [vertical, horizontal]) =
+            (self.geometry, self.geometry.pixels(), self.geometry.axes);
+        if self.input.len() < 8 * settings().l2_floats || rows.is_empty() {
+            return Ahead::Nothing;
+        }
+        let (image, first) = (self.pixels.start / plane, self.pixels.start % plane);
+        let under = |pixel: usize, tap: [usize; 2]| {
+            let window =
+                geometry.input_window(tap, [pixel / horizontal.outputs, pixel % horizontal.outputs], [1, 1]);
+            let [y, x] = [(0, vertical), (1, horizontal)]
+                .map(|(i, axis)| window.start[i].clamp(0, axis.input as isize - 1) as usize);
+            y * horizontal.input + x
+        };
+        let (start, last) = (
+            under(first, [0, 0]),
+            under(plane.min(first + self.pixels.len()) - 1, geometry.each(|axis| axis.taps - 1)),
+        );
+        let channels = rows.start / geometry.taps()..rows.end.div_ceil(geometry.taps());
+        let planes = geometry.input_planes(self.input, image, self.group, channels);
+        Ahead::Runs {
+            data: planes.data.skip(start),
+            count: planes.count,
+            stride: planes.stride,
+            len: last.saturating_sub(start) + PANEL,
+        }
     }
 
     /// Copies `rows` to `block`. A row of `block` needs room for a vector after its last column.

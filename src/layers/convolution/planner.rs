@@ -1,9 +1,11 @@
 //! Chooses an algorithm by comparing estimates, which depend only on the shape and the CPU.
 
 use super::depthwise::DepthwisePlan;
+use super::depthwise_across::DepthwiseAcross;
 use super::gemm_gradient::GemmGradient;
 use super::gemm_output::GemmOutput;
 use super::geometry::Geometry;
+use super::indirect::IndirectPlan;
 use super::job::{Plan, Tensors};
 use super::stencil::StencilPlan;
 use super::tiles::{KernelSupply, Scheme, TileGradient, TileOutput};
@@ -21,8 +23,10 @@ pub enum Target {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Method {
     Gemm,
+    Indirect,
     Stencil,
     Depthwise,
+    DepthwiseAcross,
     /// A kernel gradient has no kernel to supply, and is listed as `JustInTime`.
     Tiles(Scheme, KernelSupply),
 }
@@ -31,7 +35,9 @@ impl fmt::Display for Method {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match *self {
             Method::Gemm => formatter.write_str("gemm"),
+            Method::Indirect => formatter.write_str("indirect"),
             Method::Depthwise => formatter.write_str("depthwise"),
+            Method::DepthwiseAcross => formatter.write_str("depthwise-across"),
             Method::Stencil => formatter.write_str("stencil"),
             Method::Tiles(Scheme { basis, .. }, supply) => {
                 let name = if matches!(basis, Basis::Winograd(_)) { "winograd" } else { "fourier" };
@@ -110,9 +116,11 @@ impl Job {
         match (method, self.target) {
             (Method::Gemm, Target::Output) => use_plan(&GemmOutput::new(geometry, isa, workers)),
             (Method::Gemm, Target::KernelGradient) => use_plan(&GemmGradient::new(geometry, isa, workers)),
+            (Method::Indirect, _) => use_plan(&IndirectPlan::new(geometry, isa, workers)),
             (Method::Depthwise, target) => {
                 use_plan(&DepthwisePlan::new(geometry, isa, workers, target == Target::KernelGradient))
             }
+            (Method::DepthwiseAcross, _) => use_plan(&DepthwiseAcross::new(geometry, isa, workers)),
             (Method::Stencil, target) => {
                 use_plan(&StencilPlan::new(geometry, isa, workers, target == Target::KernelGradient))
             }
@@ -167,8 +175,10 @@ pub fn candidates(geometry: &Geometry, target: Target) -> impl Iterator<Item = M
     let tiles = Scheme::candidates(geometry).flat_map(move |scheme| tile_methods(geometry, target, scheme));
     let direct = [
         (Method::Gemm, true),
+        (Method::Indirect, target == Target::Output && IndirectPlan::serves(geometry)),
         (Method::Stencil, StencilPlan::serves(geometry)),
         (Method::Depthwise, DepthwisePlan::serves(geometry)),
+        (Method::DepthwiseAcross, target == Target::Output && DepthwiseAcross::serves(geometry)),
     ];
     direct.into_iter().filter_map(|(method, serves)| serves.then_some(method)).chain(tiles)
 }

@@ -2,10 +2,11 @@
 
 use super::geometry::{Axis, Geometry};
 use super::job::{CYCLES_PER_FETCH, Plan, Segments, Tensors};
+use super::padded::{Padded, Rectangle};
 use crate::kernels::stencil::{
     MAX_ROWS, MAX_RUN, Run, Stencil, Weights, block_rows, stencil, stencil_gradient,
 };
-use crate::kernels::window::{Buffer, Window, copy_window, paste_window};
+use crate::kernels::window::{Buffer, paste_window};
 use crate::layers::split::{Parts, chunks, unravel};
 use crate::runtime::{Crew, Need, Phase, Worker};
 use crate::simd::{Dst, Isa, PANEL, Src};
@@ -15,8 +16,6 @@ use std::ops::Range;
 const MAX_RUNS: usize = 256;
 /// A block of this size stays in the level-1 cache.
 const CACHED_FLOATS: usize = 4096;
-const MAX_BLOCK_FLOATS: usize = 1 << 18;
-const MAX_COLUMNS: usize = 256;
 
 pub struct StencilPlan {
     geometry: Geometry,
@@ -24,18 +23,10 @@ pub struct StencilPlan {
     workers: usize,
     /// For the kernel gradient. Its blocks are the rectangles of all images.
     segments: Option<Segments>,
-    rows: Parts,
-    columns: Parts,
+    padded: Padded,
     /// Groups that are copied together, so that small planes do not pay for a call each.
     groups_per_copy: usize,
     groups: Parts,
-    /// The rows and the row stride of one phase of one padded plane.
-    padded: [usize; 2],
-}
-
-/// How far past its own position an output reads, within one phase.
-fn halo(axis: &Axis) -> usize {
-    (axis.taps_in_phase(0) - 1) * axis.dilation
 }
 
 /// The runs of vertical taps, as the first tap and the length.
@@ -51,31 +42,19 @@ fn vertical_runs(axis: Axis) -> impl Iterator<Item = (usize, usize)> {
 impl StencilPlan {
     pub fn serves(geometry: &Geometry) -> bool {
         let [vertical, horizontal] = &geometry.axes;
-        let block = |axis: &Axis, outputs: usize| (halo(axis) + axis.outputs.min(outputs) + 1) as f64;
-        geometry.splits_into_phases()
-            && geometry.kernel_area() <= 1024
+        geometry.kernel_area() <= 1024
             && geometry.inputs * geometry.taps() <= 1024
+            && Padded::fits(geometry, MAX_ROWS)
             && vertical_runs(*vertical).count() * horizontal.taps <= MAX_RUNS
-            && (geometry.inputs * geometry.phases()) as f64
-                * block(vertical, MAX_ROWS)
-                * block(horizontal, MAX_COLUMNS)
-                <= MAX_BLOCK_FLOATS as f64
     }
 
     pub fn new(geometry: &Geometry, isa: Isa, workers: usize, gradient: bool) -> Self {
-        let (geometry, [vertical, horizontal]) = (*geometry, geometry.axes);
-        let isa = isa.fitting(horizontal.outputs);
-        let columns = Parts::at_most(horizontal.outputs, PANEL, MAX_COLUMNS);
-        let pitch = (columns.longest().next_multiple_of(isa.lanes()) + halo(&horizontal))
-            .next_multiple_of(isa.lanes());
-        let (planes, budget) = (geometry.inputs * geometry.phases(), CACHED_FLOATS);
-        let limit = (budget / (planes * pitch))
-            .saturating_sub(halo(&vertical))
-            .max(halo(&vertical).min(4 * MAX_ROWS));
-        let rows = Parts::at_most(vertical.outputs, block_rows(vertical.outputs), limit);
-        let padded = [rows.longest() + halo(&vertical), pitch];
-        let groups_per_copy = (budget / (planes * padded[0] * pitch)).clamp(1, geometry.groups);
-        let rectangles = geometry.batch * rows.count * columns.count;
+        let (geometry, [height, width]) = (*geometry, geometry.each(|axis| axis.outputs));
+        let isa = isa.fitting(width);
+        let padded = Padded::new(&geometry, isa, [block_rows(height), 1], CACHED_FLOATS);
+        let groups_per_copy =
+            (CACHED_FLOATS / (geometry.inputs * padded.channel_floats())).clamp(1, geometry.groups);
+        let rectangles = padded.rectangles();
         let segments = gradient.then(|| Segments::new(&geometry, rectangles, 4));
         let copies = segments.map_or(rectangles, |segments| segments.blocks.count);
         // A task is a run of whole planes if there are enough of them, because memory likes long runs.
@@ -85,22 +64,17 @@ impl StencilPlan {
             groups_per_copy,
             if workers > 1 { (8 * workers).div_ceil(copies) } else { 1 },
         );
-        Self { geometry, isa, workers, segments, rows, columns, groups_per_copy, groups, padded }
-    }
-
-    fn rectangles(&self) -> usize {
-        self.geometry.batch * self.rows.count * self.columns.count
+        Self { geometry, isa, workers, segments, groups_per_copy, groups, padded }
     }
 
     /// The rectangles that one task takes its groups through.
     fn rectangle_parts(&self) -> Parts {
-        let tasks =
-            if self.geometry.groups >= 8 * self.workers { self.geometry.batch } else { self.rectangles() };
-        self.segments.map_or(Parts::new(self.rectangles(), 1, tasks), |segments| segments.blocks)
-    }
-
-    fn phase_stride(&self) -> usize {
-        self.padded[0] * self.padded[1]
+        let tasks = if self.geometry.groups >= 8 * self.workers {
+            self.geometry.batch
+        } else {
+            self.padded.rectangles()
+        };
+        self.segments.map_or(Parts::new(self.padded.rectangles(), 1, tasks), |segments| segments.blocks)
     }
 
     /// Floats for the padded planes, and for scattered outputs or the gradient's running sums.
@@ -109,21 +83,17 @@ impl StencilPlan {
         let results = match self.segments {
             Some(_) => geometry.taps() * PANEL + groups * geometry.kernel_strides()[0],
             None if geometry.is_dense() => 0,
-            None => groups * geometry.outputs * self.rows.longest() * self.columns.longest(),
+            None => groups * geometry.outputs * self.padded.rows.longest() * self.padded.columns.longest(),
         };
-        [groups * geometry.inputs * geometry.phases() * self.phase_stride(), results]
+        [groups * geometry.inputs * self.padded.channel_floats(), results]
     }
 
     fn list_runs<'a>(&self, list: &'a mut [Run; MAX_RUNS]) -> &'a [Run] {
         let [vertical, horizontal] = self.geometry.axes;
-        let place = |axis: &Axis, tap: usize| (tap % axis.stride, tap / axis.stride * axis.dilation);
         let mut count = 0;
         for (first, len) in vertical_runs(vertical) {
             for x in 0..horizontal.taps {
-                let ((phase_y, row), (phase_x, column)) = (place(&vertical, first), place(&horizontal, x));
-                let offset = (phase_y * horizontal.phases() + phase_x) * self.phase_stride()
-                    + row * self.padded[1]
-                    + column;
+                let offset = self.padded.offset([first, x]);
                 list[count] = Run { offset: offset as u32, len: len as u32, taps: [0; MAX_RUN] };
                 for tap in 0..len {
                     let y = vertical.tap_index(first + tap * vertical.stride);
@@ -135,44 +105,20 @@ impl StencilPlan {
         &list[..count]
     }
 
-    /// Pads the input of one rectangle. Returns its image and its first output too.
+    /// Pads the input of one rectangle.
     fn stage<'a>(
         &self,
         input: Src,
-        rectangle: usize,
+        rectangle: &Rectangle,
         groups: &Range<usize>,
         block: Dst<'a>,
         runs: &'a [Run],
-    ) -> (Stencil<'a>, usize, [usize; 2]) {
-        let geometry = &self.geometry;
-        let [image, row, column] = unravel(rectangle, [geometry.batch, self.rows.count, self.columns.count]);
-        let (rows, columns) = (self.rows.get(row), self.columns.get(column));
-        let (start, size) = ([rows.start, columns.start], [rows.len(), columns.len()]);
-        let planes = geometry.input_planes(input, image, groups.start, 0..groups.len() * geometry.inputs);
-        let (plane, row, phases) =
-            (geometry.phases() * self.phase_stride(), self.padded[1], geometry.each(Axis::phases));
-        let padded = [size[0] + halo(&geometry.axes[0]), size[1] + halo(&geometry.axes[1])];
-        for phase in 0..geometry.phases() {
-            let window: Window = geometry.input_window(unravel(phase, phases), start, padded);
-            copy_window(
-                self.isa,
-                &planes,
-                &window,
-                &Buffer { data: block.skip(phase * self.phase_stride()), plane, row },
-            );
-        }
-        let input = Buffer { data: block.src(), plane, row };
-        (
-            Stencil {
-                input,
-                runs,
-                groups: groups.len(),
-                channels: [geometry.inputs, geometry.outputs],
-                size,
-            },
-            image,
-            start,
-        )
+    ) -> Stencil<'a> {
+        let (input, channels) = (
+            self.padded.copy(input, rectangle, groups, block),
+            [self.geometry.inputs, self.geometry.outputs],
+        );
+        Stencil { input, runs, groups: groups.len(), channels, size: rectangle.size }
     }
 
     fn output(
@@ -188,8 +134,9 @@ impl StencilPlan {
         let weights = Weights { data: tensors.other.skip(groups.start * strides[0]), strides };
         let epilogue = tensors.epilogue.skip(groups.start * geometry.outputs);
         for rectangle in rectangles {
-            let (job, image, start) =
-                worker.timed(Phase::Input, || self.stage(tensors.input, rectangle, &groups, block, runs));
+            let rectangle @ Rectangle { image, start, .. } = self.padded.rectangle(rectangle);
+            let job =
+                worker.timed(Phase::Input, || self.stage(tensors.input, &rectangle, &groups, block, runs));
             let planes = geometry.output_planes(
                 tensors.result,
                 image,
@@ -234,8 +181,9 @@ impl StencilPlan {
         for batch in chunks(rectangles, Segments::BLOCKS_PER_FLUSH) {
             sums.fill(0.0);
             for rectangle in batch {
-                let (job, image, start) =
-                    worker.timed(Phase::Input, || self.stage(tensors.input, rectangle, &groups, block, runs));
+                let rectangle @ Rectangle { image, start, .. } = self.padded.rectangle(rectangle);
+                let job = worker
+                    .timed(Phase::Input, || self.stage(tensors.input, &rectangle, &groups, block, runs));
                 let planes = geometry.output_planes(tensors.other, image, groups.start, 0..0);
                 let grads = Buffer {
                     data: planes.data.skip(start[0] * planes.row + start[1]),
@@ -264,8 +212,9 @@ impl Plan for StencilPlan {
     fn cycles(&self) -> f64 {
         let (geometry, lanes, [vertical, horizontal]) =
             (&self.geometry, self.isa.lanes(), self.geometry.axes);
-        let height = block_rows(self.rows.longest());
-        let blocks = (self.rows.longest().div_ceil(height) * self.columns.longest().div_ceil(lanes)) as f64;
+        let height = block_rows(self.padded.rows.longest());
+        let blocks = (self.padded.rows.longest().div_ceil(height)
+            * self.padded.columns.longest().div_ceil(lanes)) as f64;
         let run = |(_, len): (usize, usize)| {
             (0.55 * (height * len) as f64).max(0.9 * (height + len) as f64).max(4.0 * len as f64) + 3.0
         };
@@ -275,10 +224,8 @@ impl Plan for StencilPlan {
         let store = (height * lanes) as f64 * if geometry.is_dense() { CYCLES_PER_FETCH } else { 1.5 };
         let multiply =
             geometry.outputs as f64 * blocks * (geometry.inputs as f64 * (runs + 5.0) + store + 25.0);
-        let copy = (geometry.inputs * geometry.phases() * self.phase_stride() / lanes) as f64
-            * (1.0 + 1.5 * horizontal.stride.min(8) as f64);
         let calls = 150.0 * (geometry.phases() + 1) as f64 / self.groups_per_copy as f64;
-        self.rectangles() as f64 * geometry.groups as f64 * (multiply + copy + calls)
+        self.padded.rectangles() as f64 * geometry.groups as f64 * (multiply + self.padded.cycles() + calls)
     }
 
     fn run(&self, crew: &Crew, shared: Dst, tensors: &Tensors) -> bool {

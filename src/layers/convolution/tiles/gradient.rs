@@ -4,7 +4,7 @@
 use super::image::{Selection, Spectra};
 use super::kernel::KernelBlock;
 use super::{Scheme, Tiling, slot_budget};
-use crate::kernels::Epilogue;
+
 use crate::kernels::gemm::{Ahead, Gemm, Operand, Term, gemm};
 use crate::layers::convolution::geometry::Geometry;
 use crate::layers::convolution::job::{CYCLES_PER_FETCH, Plan, Segments, Tensors, gemm_cycles};
@@ -124,22 +124,24 @@ impl TileGradient {
                         tiling.transform_output_gradient(tensors.other, &select(channels), to, temporary)
                     });
                 }
+                let sides = [
+                    inputs.len() * phases,
+                    outputs.len().next_multiple_of(tiling.isa.lanes()),
+                    self.tiles.get(block).len(),
+                ];
+                let a = Operand {
+                    data: patches.src(),
+                    row: 1,
+                    across: self.input_stride(),
+                    matrix: patch_position,
+                };
+                let b = Operand { data: grads.src(), row: PANEL, across: grad_panel, matrix: grad_position };
+                let c = Operand { data: sums, row: PANEL, across: sum_panel, matrix: sum_position };
                 let product = Gemm {
-                    rows: inputs.len() * phases,
-                    columns: outputs.len().next_multiple_of(tiling.isa.lanes()),
-                    depth: self.tiles.get(block).len(),
-                    a: Operand {
-                        data: patches.src(),
-                        row: 1,
-                        across: self.input_stride(),
-                        matrix: patch_position,
-                    },
-                    b: Operand { data: grads.src(), row: PANEL, across: grad_panel, matrix: grad_position },
-                    c: Operand { data: sums, row: PANEL, across: sum_panel, matrix: sum_position },
                     terms,
                     accumulate: block > batch.start,
-                    epilogue: Epilogue::default(),
                     ahead: Ahead::NextB,
+                    ..Gemm::new(sides, a, b, c)
                 };
                 worker.timed(Phase::Multiply, || gemm(tiling.isa, &product));
             }

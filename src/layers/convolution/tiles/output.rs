@@ -4,7 +4,7 @@
 use super::image::{Selection, Spectra};
 use super::kernel::{KernelBlock, KernelLayout, MAX_DEPTH, transform_whole_kernel};
 use super::{Scheme, Tiling, slot_budget};
-use crate::kernels::Epilogue;
+
 use crate::kernels::gemm::{Ahead, Gemm, Operand, TILE_ROWS, gemm};
 use crate::kernels::window::{Buffer, Planes, Window, copy_window};
 use crate::layers::convolution::geometry::Geometry;
@@ -142,23 +142,20 @@ impl TileOutput {
                 let (b, ahead) = worker.timed(Phase::Kernel, || {
                     self.kernel_operand(tensors.other, &block, kernel_block, temporary)
                 });
-                let product = Gemm {
-                    rows: tiles.len(),
-                    columns: outputs.len().next_multiple_of(tiling.isa.lanes()),
-                    depth: block.inputs.len() * phases,
-                    a: Operand { data: slice_inputs(slice).src(), row: tile, across: 1, matrix: position },
-                    b,
-                    c: Operand {
-                        data: products,
-                        row: self.product_stride(),
-                        across: panel_stride,
-                        matrix: PANEL,
-                    },
-                    terms: tiling.terms(),
-                    accumulate: slice > 0,
-                    epilogue: Epilogue::default(),
-                    ahead,
+                let sides = [
+                    tiles.len(),
+                    outputs.len().next_multiple_of(tiling.isa.lanes()),
+                    block.inputs.len() * phases,
+                ];
+                let a = Operand { data: slice_inputs(slice).src(), row: tile, across: 1, matrix: position };
+                let c = Operand {
+                    data: products,
+                    row: self.product_stride(),
+                    across: panel_stride,
+                    matrix: PANEL,
                 };
+                let product =
+                    Gemm { terms: tiling.terms(), accumulate: slice > 0, ahead, ..Gemm::new(sides, a, b, c) };
                 worker.timed(Phase::Multiply, || gemm(tiling.isa, &product));
             }
             for (panel, channels) in chunks(outputs, PANEL).enumerate() {

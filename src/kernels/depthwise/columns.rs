@@ -1,43 +1,11 @@
-//! Depthwise convolution straight from the input, for the square kernels that networks use.
+//! Pixels in the lanes, straight from the input.
 //!
 //! A column of vectors slides down the plane. Each input row is loaded once, and feeds the sums of all the
 //! output rows that see it. The masks that stand in for the padding stay the same down a column.
 
-use super::relu::leaky;
-
+use super::{MAX_SIDE, Slide};
+use crate::kernels::relu::leaky;
 use crate::simd::{Dst, Grid, Isa, PANEL, Shape, Simd, Src, dispatch};
-
-pub const MAX_SIDE: usize = 7;
-
-/// Some rows of one output plane, and the input plane that they read.
-#[derive(Clone, Copy)]
-pub struct Slide {
-    pub side: usize,
-    pub stride: usize,
-    pub input_size: [usize; 2],
-    /// The input under the first tap of the first output.
-    pub start: [isize; 2],
-    pub output_size: [usize; 2],
-}
-
-impl Slide {
-    pub fn supports(side: usize, stride: usize) -> bool {
-        matches!((side, stride), (3 | 5, 1 | 2) | (7, 1))
-    }
-}
-
-/// Calls `$function` with the side and the stride as constants.
-macro_rules! with_shape {
-    ($isa:expr, $slide:expr, $function:ident $arguments:tt, $simd:ident) => {
-        match ($slide.side, $slide.stride) {
-            (3, 1) => dispatch!($isa, $simd => $function::<_, 3, 1> $arguments),
-            (3, _) => dispatch!($isa, $simd => $function::<_, 3, 2> $arguments),
-            (5, 1) => dispatch!($isa, $simd => $function::<_, 5, 1> $arguments),
-            (5, _) => dispatch!($isa, $simd => $function::<_, 5, 2> $arguments),
-            _ => dispatch!($isa, $simd => $function::<_, 7, 1> $arguments),
-        }
-    };
-}
 
 pub struct Filter {
     /// Row after row, `side` to a row.
@@ -74,21 +42,31 @@ impl Slide {
                 let (row, first) = (rows.at([y]), self.start[1] + (column * STRIDE) as isize);
                 let mut odd = simd.zero();
                 unrolled!(x in 0..SIDE, {
-                let at = first + x as isize;
-                                   let mut value = odd;
-                                   if STRIDE == 1 {
-                                       value = row.load_clipped(simd, at, simd.zero());
-                                   } else if x.is_multiple_of(2) {
-                                       let (low, high) = (row.load_clipped(simd, at, simd.zero()), row.load_clipped(simd, at + S::LANES as isize, simd.zero()));
-                                       (value, odd) = (simd.evens(low, high), simd.odds(low, high));
-                                   }
-                                   for older in 0..(SIDE - phase).div_ceil(STRIDE) {
-                                       visit(phase + older * STRIDE, x, value);
-                }
+                    let (at, zero, mut value) = (first + x as isize, simd.zero(), odd);
+                    if STRIDE == 1 {
+                        value = row.load_clipped(simd, at, zero);
+                    } else if x.is_multiple_of(2) {
+                        let low = row.load_clipped(simd, at, zero);
+                        let high = row.load_clipped(simd, at + S::LANES as isize, zero);
+                        (value, odd) = (simd.evens(low, high), simd.odds(low, high));
+                    }
+                    for older in 0..(SIDE - phase).div_ceil(STRIDE) {
+                        visit(phase + older * STRIDE, x, value);
+                    }
                 });
             }
         }
     }
+}
+
+/// Fetches one step's share of the planes that follow these two.
+#[inline(always)]
+fn fetch_next_planes<S: Simd, const STRIDE: usize>(input: Src, output: Src, fetched: &mut usize) {
+    for line in 0..(STRIDE * STRIDE * S::LANES).div_ceil(PANEL) {
+        input.prefetch(input.len() + STRIDE * STRIDE * *fetched + line * PANEL);
+    }
+    output.prefetch(output.len() + *fetched);
+    *fetched += S::LANES;
 }
 
 /// Moves the first `count` vectors one place up, and puts `newest` before them.
@@ -132,11 +110,7 @@ fn correlate<S: Simd, const SIDE: usize, const STRIDE: usize>(
         let (mut targets, mut sums) =
             (output.walk(column, &Shape::new([(height, width)], taken)), [bias; SIDE]);
         for step in 0..height + lag {
-            for line in 0..(STRIDE * STRIDE * S::LANES).div_ceil(PANEL) {
-                input.prefetch(input.len() + STRIDE * STRIDE * fetched + line * PANEL);
-            }
-            output.prefetch(output.len() + fetched);
-            fetched += S::LANES;
+            fetch_next_planes::<S, STRIDE>(input, output.src(), &mut fetched);
             slide.visit_step::<S, SIDE, STRIDE>(
                 simd,
                 &rows,
@@ -176,11 +150,7 @@ fn differentiate<S: Simd, const SIDE: usize, const STRIDE: usize>(
     for column in (0..width).step_by(S::LANES) {
         let mut grads = [zero; SIDE];
         for step in 0..height + lag {
-            for line in 0..(STRIDE * STRIDE * S::LANES).div_ceil(PANEL) {
-                input.prefetch(input.len() + STRIDE * STRIDE * fetched + line * PANEL);
-            }
-            grad_output.prefetch(grad_output.len() + fetched);
-            fetched += S::LANES;
+            fetch_next_planes::<S, STRIDE>(input, grad_output, &mut fetched);
             let grad = if step < height {
                 grad_rows.at([step]).load_clipped(simd, column as isize, zero)
             } else {

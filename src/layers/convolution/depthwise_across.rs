@@ -1,0 +1,122 @@
+//! Depthwise layers on small planes: transpose a few whole planes so that channels lie in the lanes.
+
+use super::depthwise::DepthwisePlan;
+use super::geometry::Geometry;
+use super::job::{Plan, Tensors};
+use crate::kernels::depthwise::{Across, BLOCK, Slide, depthwise_across};
+use crate::kernels::lanes::{Finish, Pixels, lanes_to_planes, planes_to_lanes};
+use crate::kernels::window::Planes;
+use crate::layers::split::{Parts, unravel};
+use crate::runtime::{Crew, Need, Phase, Worker};
+use crate::simd::{Dst, Isa, PANEL, Src};
+
+const MAX_PIXELS: usize = 4096;
+/// The planes of one task, which stay in the level-1 cache.
+const CACHED_FLOATS: usize = 4096;
+
+pub struct DepthwiseAcross {
+    geometry: Geometry,
+    isa: Isa,
+    workers: usize,
+    channels: Parts,
+}
+
+impl DepthwiseAcross {
+    pub fn serves(geometry: &Geometry) -> bool {
+        DepthwisePlan::serves(geometry)
+            && geometry.outputs == 1
+            && geometry.groups > 1
+            && geometry.taps() == geometry.kernel_area()
+            && geometry.input_area().max(geometry.pixels()) <= MAX_PIXELS
+    }
+
+    pub fn new(geometry: &Geometry, isa: Isa, workers: usize) -> Self {
+        let isa = isa.fitting(geometry.groups);
+        let limit = CACHED_FLOATS / (geometry.input_area() + geometry.pixels() + geometry.taps());
+        Self {
+            geometry: *geometry,
+            isa,
+            workers,
+            channels: Parts::at_most(geometry.groups, isa.lanes(), limit),
+        }
+    }
+
+    /// Pixels in a plane of the input, the kernel and the output.
+    fn areas(&self) -> [usize; 3] {
+        [self.geometry.input_area(), self.geometry.taps(), self.geometry.pixels()]
+    }
+
+    fn buffers(&self) -> [usize; 3] {
+        self.areas().map(|area| {
+            area.next_multiple_of(PANEL) * self.channels.longest().next_multiple_of(self.isa.lanes())
+        })
+    }
+
+    fn task(&self, worker: &Worker, task: usize, tensors: &Tensors) {
+        let (geometry, isa, [vertical, _], mut slot) =
+            (&self.geometry, self.isa, self.geometry.axes, worker.slot);
+        let [image, part] = unravel(task, [geometry.batch, self.channels.count]);
+        let (part, [input_area, taps, pixels]) = (self.channels.get(part), self.areas());
+        let (first, channels) =
+            (image * geometry.groups + part.start, part.len().next_multiple_of(isa.lanes()));
+        let [input, kernel, output] = self.buffers().map(|len| slot.take(len));
+        let transpose = |from: Src, area: usize, to: Dst| {
+            let to = Pixels { ahead: part.len() * area, ..Pixels::line(to, area, channels) };
+            planes_to_lanes(isa, &Planes::lines(from, part.len(), area), [0, 0], &to);
+        };
+        worker.timed(Phase::Input, || transpose(tensors.input.skip(first * input_area), input_area, input));
+        worker.timed(Phase::Kernel, || transpose(tensors.other.skip(part.start * taps), taps, kernel));
+        let slide = Slide {
+            side: vertical.taps,
+            stride: vertical.stride,
+            input_size: geometry.each(|axis| axis.input),
+            start: geometry.each(|axis| axis.start),
+            output_size: geometry.each(|axis| axis.outputs),
+        };
+        let across = Across {
+            channels,
+            input: input.src(),
+            kernel: kernel.src(),
+            reversed: geometry.transposed,
+            output,
+        };
+        worker.timed(Phase::Multiply, || depthwise_across(isa, &slide, &across));
+        let from = Pixels { ahead: part.len() * pixels, ..Pixels::line(output.src(), pixels, channels) };
+        let to = Planes::lines(tensors.result.skip(first * pixels), part.len(), pixels);
+        let finish = Finish { epilogue: tensors.epilogue.skip(part.start), accumulate: false };
+        worker.timed(Phase::Output, || lanes_to_planes(isa, &from, [0, 0], &to, &finish));
+    }
+}
+
+impl Plan for DepthwiseAcross {
+    fn need(&self) -> Need {
+        Need { shared: 0, slot: self.buffers().iter().sum(), workers: self.workers.min(self.tasks()) }
+    }
+
+    fn tasks(&self) -> usize {
+        self.geometry.batch * self.channels.count
+    }
+
+    fn cycles(&self) -> f64 {
+        let (geometry, lanes, [vertical, horizontal]) =
+            (&self.geometry, self.isa.lanes(), self.geometry.axes);
+        let side = vertical.taps as f64;
+        // The taps that lie on the padding, if it keeps the size.
+        let inside = |len: usize| (1.0 - side / 4.0 / len as f64).max(0.2);
+        let tap_row = (0.6 * BLOCK as f64 * side * inside(horizontal.input))
+            .max((BLOCK * vertical.stride) as f64 + side);
+        let blocks = (vertical.outputs * horizontal.outputs.div_ceil(BLOCK)) as f64;
+        let transposed: usize = self.areas().iter().map(|area| area.next_multiple_of(lanes)).sum();
+        let per_pixel = if self.buffers()[0] > 2 * CACHED_FLOATS { 3.0 } else { 2.0 } + lanes as f64 / 8.0;
+        let vector =
+            blocks * (side * inside(vertical.input) * tap_row + 12.0) + transposed as f64 * per_pixel;
+        (geometry.batch * geometry.groups.div_ceil(lanes)) as f64 * vector + 400.0 * self.tasks() as f64
+    }
+
+    fn run(&self, crew: &Crew, _shared: Dst, tensors: &Tensors) -> bool {
+        crew.run_ranges(self.tasks(), 1, &|worker, tasks| {
+            tasks.for_each(|task| self.task(worker, task, tensors))
+        });
+        true
+    }
+}

@@ -1,0 +1,126 @@
+//! The output by GEMM straight from a padded copy of the input, where a list says where each tap's row lies.
+//!
+//! It copies each input once and not once for each tap, which pays where few output channels share the copy.
+
+use super::geometry::Geometry;
+use super::job::{CYCLES_PER_FETCH, Plan, Tensors, gemm_cycles};
+use super::padded::Padded;
+use crate::kernels::gemm::{Gemm, Operand, TILE_ROWS, Term, gemm};
+use crate::layers::split::{Parts, chunks, unravel};
+use crate::runtime::{Crew, Need, Phase, Worker};
+use crate::simd::{Dst, Isa, Offsets, PANEL};
+
+/// The longest running sum.
+const MAX_DEPTH: usize = 512;
+const BLOCK_FLOATS: usize = 1 << 15;
+/// A rectangle has about this many rows or more, so that most of its block is not halo.
+const MIN_ROWS: usize = 4;
+
+pub struct IndirectPlan {
+    geometry: Geometry,
+    isa: Isa,
+    workers: usize,
+    padded: Padded,
+}
+
+impl IndirectPlan {
+    pub fn serves(geometry: &Geometry) -> bool {
+        !geometry.transposed
+            && geometry.taps() > 1
+            && geometry.inputs * geometry.taps() <= MAX_DEPTH
+            && Padded::fits(geometry, 4 * MIN_ROWS)
+    }
+
+    pub fn new(geometry: &Geometry, isa: Isa, workers: usize) -> Self {
+        let isa = isa.fitting(geometry.axes[1].outputs);
+        // Smaller blocks, if there would be too few for the threads.
+        let floats = geometry.lens()[0] / if workers == 1 { 1 } else { 4 * workers };
+        let budget = if workers == 1 { BLOCK_FLOATS } else { BLOCK_FLOATS.min(floats) };
+        let padded = Padded::new(geometry, isa, [MIN_ROWS, isa.tile_columns()], budget);
+        Self { geometry: *geometry, isa, workers, padded }
+    }
+
+    fn depth(&self) -> usize {
+        self.geometry.inputs * self.geometry.taps()
+    }
+
+    fn list_rows<'a>(&self, list: &'a mut [u32; MAX_DEPTH]) -> Offsets<'a> {
+        let (taps, list) = (self.geometry.taps(), &mut list[..self.depth()]);
+        for row in 0..list.len() {
+            list[row] = match row.checked_sub(taps) {
+                None => self.padded.offset(unravel(row, self.geometry.each(|axis| axis.taps))) as u32,
+                Some(above) => list[above] + self.padded.channel_floats() as u32,
+            };
+        }
+        Offsets::new(list)
+    }
+
+    fn task(&self, worker: &Worker, task: usize, b_rows: Offsets, tensors: &Tensors) {
+        let (geometry, depth) = (&self.geometry, self.depth());
+        let [group, index] = unravel(task, [geometry.groups, self.padded.rectangles()]);
+        let rectangle = self.padded.rectangle(index);
+        let block = worker.timed(Phase::Input, || {
+            self.padded.copy(tensors.input, &rectangle, &(group..group + 1), worker.slot)
+        });
+        // One register tile of channels at a time, so that the output is written in a few long runs.
+        for channels in Parts::at_most(geometry.outputs, 1, TILE_ROWS).iter() {
+            let planes = geometry.output_planes(tensors.result, rectangle.image, group, channels.clone());
+            let first = group * geometry.outputs + channels.start;
+            let a = Operand::single(tensors.other.skip(first * depth), depth, 1);
+            // Each row of outputs is one term.
+            for rows in chunks(0..rectangle.size[0], Term::MATCHING.len()) {
+                let corner = (rectangle.start[0] + rows.start) * planes.row + rectangle.start[1];
+                let b = Operand {
+                    data: block.data.skip(rows.start * block.row),
+                    row: 0,
+                    across: PANEL,
+                    matrix: block.row,
+                };
+                let c = Operand {
+                    data: planes.data.skip(corner),
+                    row: planes.stride,
+                    across: PANEL,
+                    matrix: planes.row,
+                };
+                let product = Gemm {
+                    b_rows: Some(b_rows),
+                    terms: &Term::MATCHING[..rows.len()],
+                    epilogue: tensors.epilogue.skip(first),
+                    ..Gemm::new([channels.len(), rectangle.size[1], depth], a, b, c)
+                };
+                worker.timed(Phase::Multiply, || gemm(self.isa, &product));
+            }
+        }
+    }
+}
+
+impl Plan for IndirectPlan {
+    fn need(&self) -> Need {
+        let slot = self.geometry.inputs * self.padded.channel_floats();
+        Need { shared: 0, slot, workers: self.workers.min(self.tasks()) }
+    }
+
+    fn tasks(&self) -> usize {
+        self.geometry.groups * self.padded.rectangles()
+    }
+
+    fn cycles(&self) -> f64 {
+        let (geometry, columns) = (&self.geometry, self.padded.columns.longest());
+        let ragged = if columns >= columns.next_multiple_of(self.isa.lanes()).min(self.isa.tile_columns()) {
+            0.0
+        } else {
+            8.0
+        };
+        let row = 1.05 * gemm_cycles(self.isa, geometry.outputs, columns, self.depth())
+            + geometry.outputs as f64 * (columns as f64 * CYCLES_PER_FETCH + ragged);
+        let rows = geometry.axes[0].outputs as f64 / self.padded.rows.count as f64;
+        self.tasks() as f64 * (rows * row + self.padded.cycles() + 150.0 * (geometry.phases() + 2) as f64)
+    }
+
+    fn run(&self, crew: &Crew, _shared: Dst, tensors: &Tensors) -> bool {
+        let mut list = [0; MAX_DEPTH];
+        let b_rows = self.list_rows(&mut list);
+        crew.run(self.tasks(), &|worker, task| self.task(worker, task, b_rows, tensors));
+        true
+    }
+}

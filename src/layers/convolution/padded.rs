@@ -1,0 +1,119 @@
+//! Copies the input under a rectangle of outputs into a block with zero padding, and with one plane for each
+//! phase of the stride. Each tap then reads a contiguous row.
+
+use super::geometry::{Axis, Geometry};
+use crate::kernels::window::{Buffer, copy_window};
+use crate::layers::split::{Parts, unravel};
+use crate::simd::{Dst, Isa, PANEL, Src};
+use std::ops::Range;
+
+const MAX_FLOATS: usize = 1 << 18;
+const MAX_COLUMNS: usize = 256;
+
+/// Some outputs of one image.
+#[derive(Clone, Copy)]
+pub struct Rectangle {
+    pub image: usize,
+    pub start: [usize; 2],
+    pub size: [usize; 2],
+}
+
+/// The rectangles that cover a batch, and the block that holds the input of one.
+pub struct Padded {
+    geometry: Geometry,
+    isa: Isa,
+    pub rows: Parts,
+    pub columns: Parts,
+    /// Between the rows of the block.
+    pub pitch: usize,
+}
+
+impl Padded {
+    /// Whether one group's block stays small, given this many rows of outputs.
+    pub fn fits(geometry: &Geometry, rows: usize) -> bool {
+        let side = |axis: &Axis, outputs: usize| (axis.halo() + axis.outputs.min(outputs) + 1) as f64;
+        let plane = side(&geometry.axes[0], rows) * side(&geometry.axes[1], MAX_COLUMNS);
+        geometry.splits_into_phases()
+            && (geometry.inputs * geometry.phases()) as f64 * plane <= MAX_FLOATS as f64
+    }
+
+    /// A rectangle has a multiple of `unit` rows. Its block keeps to `budget` floats, unless that would
+    /// make it mostly halo.
+    pub fn new(geometry: &Geometry, isa: Isa, unit: [usize; 2], budget: usize) -> Self {
+        let [vertical, horizontal] = geometry.axes;
+        let columns = Parts::at_most(horizontal.outputs, unit[1].max(PANEL), MAX_COLUMNS);
+        let pitch = (columns.longest().next_multiple_of(isa.lanes()) + horizontal.halo())
+            .next_multiple_of(isa.lanes());
+        let fitting = budget / (geometry.inputs * geometry.phases() * pitch);
+        let limit = fitting.saturating_sub(vertical.halo()).max(vertical.halo().min(4 * unit[0]));
+        Self {
+            geometry: *geometry,
+            isa,
+            rows: Parts::at_most(vertical.outputs, unit[0], limit),
+            columns,
+            pitch,
+        }
+    }
+
+    pub fn rectangles(&self) -> usize {
+        self.geometry.batch * self.rows.count * self.columns.count
+    }
+
+    pub fn rectangle(&self, index: usize) -> Rectangle {
+        let [image, row, column] = unravel(index, [self.geometry.batch, self.rows.count, self.columns.count]);
+        let (rows, columns) = (self.rows.get(row), self.columns.get(column));
+        Rectangle { image, start: [rows.start, columns.start], size: [rows.len(), columns.len()] }
+    }
+
+    fn phase_floats(&self) -> usize {
+        (self.rows.longest() + self.geometry.axes[0].halo()) * self.pitch
+    }
+
+    /// In the block, for each input channel.
+    pub fn channel_floats(&self) -> usize {
+        self.geometry.phases() * self.phase_floats()
+    }
+
+    /// Where a tap's input lies within a channel, from the first tap's.
+    pub fn offset(&self, tap: [usize; 2]) -> usize {
+        let place = |i: usize, axis: Axis| {
+            if axis.stride == 1 {
+                (0, tap[i] * axis.dilation)
+            } else {
+                (tap[i] % axis.stride, tap[i] / axis.stride)
+            }
+        };
+        let [(phase_y, row), (phase_x, column)] = [0, 1].map(|i| place(i, self.geometry.axes[i]));
+        (phase_y * self.geometry.axes[1].phases() + phase_x) * self.phase_floats() + row * self.pitch + column
+    }
+
+    pub fn copy<'a>(
+        &self,
+        input: Src,
+        rectangle: &Rectangle,
+        groups: &Range<usize>,
+        block: Dst<'a>,
+    ) -> Buffer<Src<'a>> {
+        let (geometry, plane, row) = (&self.geometry, self.channel_floats(), self.pitch);
+        let planes =
+            geometry.input_planes(input, rectangle.image, groups.start, 0..groups.len() * geometry.inputs);
+        let size = [0, 1].map(|i| rectangle.size[i] + geometry.axes[i].halo());
+        for phase in 0..geometry.phases() {
+            let window =
+                geometry.input_window(unravel(phase, geometry.each(Axis::phases)), rectangle.start, size);
+            copy_window(
+                self.isa,
+                &planes,
+                &window,
+                &Buffer { data: block.skip(phase * self.phase_floats()), plane, row },
+            );
+        }
+        Buffer { data: block.src(), plane, row }
+    }
+
+    /// Cycles to copy one group of one rectangle.
+    pub fn cycles(&self) -> f64 {
+        let vectors = self.geometry.inputs * self.channel_floats() / self.isa.lanes();
+        vectors as f64 * (1.0 + 1.5 * self.geometry.axes[1].stride.min(8) as f64)
+    }
+}
