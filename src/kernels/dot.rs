@@ -1,7 +1,7 @@
 //! Dot products of a few vectors with the rows of a matrix, which is read once and never packed.
 
 use super::gemm::Gemm;
-use crate::simd::{Dst, Isa, Simd, Src, dispatch};
+use crate::simd::{Dst, Isa, Shape, Simd, Src, dispatch};
 
 /// A weight as it is stored.
 pub trait Weight: Copy + Send + Sync {
@@ -55,18 +55,18 @@ pub struct Dots<'a, W> {
 }
 
 /// Rows that are worked on together, whatever the number of vectors.
-pub const ROW_UNIT: usize = 24;
+pub const ROW_UNIT: usize = 12;
 
 pub fn dots(isa: Isa, dots: &Dots<f32>) {
     match dots.vectors {
-        1 => dispatch!(isa, simd => sweep::<_, _, 8, 1>(simd, dots)),
-        2 => dispatch!(isa, simd => sweep::<_, _, 4, 2>(simd, dots)),
-        _ => dispatch!(isa, simd => sweep::<_, _, 3, 4>(simd, dots)),
+        1 => dispatch!(isa, simd => sweep::<_, _, 4, 1, 2>(simd, dots)),
+        2 => dispatch!(isa, simd => sweep::<_, _, 4, 2, 1>(simd, dots)),
+        _ => dispatch!(isa, simd => sweep::<_, _, 3, 4, 1>(simd, dots)),
     }
 }
 
 pub fn dots_with_halves(isa: Isa, dots: &Dots<u16>) {
-    dispatch!(isa, simd => sweep::<_, _, 8, 1>(simd, dots));
+    dispatch!(isa, simd => sweep::<_, _, 6, 1, 2>(simd, dots));
 }
 
 /// Gives `product` `count` more columns, whose B is the rows of `vectors`. `sums` is scratch memory for them.
@@ -97,26 +97,35 @@ pub fn append_columns(isa: Isa, product: &Gemm, vectors: Src, count: usize, sums
     }
 }
 
-/// Spare rows and vectors of a register block repeat the last one.
+/// A register block takes rows that lie far apart, so that each of its streams runs on into the next row.
+/// Its spare rows and vectors repeat the last one. Each product has `SPLIT` running sums: 1 or 2.
 #[inline(always)]
-fn sweep<S: Simd, W: Weight, const ROWS: usize, const VECTORS: usize>(simd: S, dots: &Dots<W>) {
-    let len = dots.len;
-    for row in (0..dots.rows).step_by(ROWS) {
+fn sweep<S: Simd, W: Weight, const ROWS: usize, const VECTORS: usize, const SPLIT: usize>(
+    simd: S,
+    dots: &Dots<W>,
+) {
+    let Dots { len, rows, vectors, weight_stride, output, output_stride, .. } = *dots;
+    let (all_weights, all_inputs) =
+        (dots.weights.rows([(rows, weight_stride)], len), dots.inputs.rows([(vectors, len)], len));
+    let apart = rows.div_ceil(ROWS);
+    for row in 0..apart {
         let mut weights = [dots.weights; ROWS];
         for index in 0..ROWS {
-            weights[index] = dots.weights.part((row + index).min(dots.rows - 1) * dots.weight_stride, len);
+            weights[index] = all_weights.at([(row + index * apart).min(rows - 1)]);
         }
-        for vector in (0..dots.vectors).step_by(VECTORS) {
+        for vector in (0..vectors).step_by(VECTORS) {
             let mut inputs = [dots.inputs; VECTORS];
             for index in 0..VECTORS {
-                inputs[index] = dots.inputs.part((vector + index).min(dots.vectors - 1) * len, len);
+                inputs[index] = all_inputs.at([(vector + index).min(vectors - 1)]);
             }
-            let totals = block::<S, W, ROWS, VECTORS>(simd, len, weights, inputs);
-            for v in 0..VECTORS.min(dots.vectors - vector) {
-                for r in 0..ROWS.min(dots.rows - row) {
-                    let wrong = W::LOAD_MAY_OVERFLOW && !totals[v][r].is_finite();
-                    let total = if wrong { plain_dot(weights[r], inputs[v]) } else { totals[v][r] };
-                    dots.output.set((vector + v) * dots.output_stride + row + r, total);
+            let totals = block::<S, W, ROWS, VECTORS, SPLIT>(simd, len, weights, inputs);
+            for v in 0..VECTORS {
+                for r in 0..ROWS {
+                    if vector + v < vectors && row + r * apart < rows {
+                        let wrong = W::LOAD_MAY_OVERFLOW && !totals[v][r].is_finite();
+                        let total = if wrong { plain_dot(weights[r], inputs[v]) } else { totals[v][r] };
+                        output.set((vector + v) * output_stride + row + r * apart, total);
+                    }
                 }
             }
         }
@@ -124,48 +133,33 @@ fn sweep<S: Simd, W: Weight, const ROWS: usize, const VECTORS: usize>(simd: S, d
 }
 
 #[inline(always)]
-fn block<S: Simd, W: Weight, const ROWS: usize, const VECTORS: usize>(
+fn block<S: Simd, W: Weight, const ROWS: usize, const VECTORS: usize, const SPLIT: usize>(
     simd: S,
     len: usize,
-
     weights: [Src<W>; ROWS],
     inputs: [Src; VECTORS],
 ) -> [[f32; ROWS]; VECTORS] {
     // Steps that one running sum takes, which bounds its error.
     const STEPS: usize = 512;
-    let mut totals = [[0.0; ROWS]; VECTORS];
-    let whole = len / S::LANES;
-    for first in (0..whole).step_by(STEPS) {
-        let (steps, start) = (STEPS.min(whole - first), first * S::LANES);
-        let axes = [(steps, S::LANES)];
-        let mut rows = [weights[0].rows(axes, S::LANES); ROWS];
-        for r in 0..ROWS {
-            rows[r] = weights[r].skip(start).rows(axes, S::LANES);
-        }
-        let mut columns = [inputs[0].rows(axes, S::LANES); VECTORS];
-        for v in 0..VECTORS {
-            columns[v] = inputs[v].skip(start).rows(axes, S::LANES);
-        }
-        let mut sums = [[simd.zero(); ROWS]; VECTORS];
-        for step in 0..steps {
-            let mut values = [simd.zero(); ROWS];
-            for r in 0..ROWS {
-                values[r] = W::load(simd, rows[r].at([step]));
-            }
-            for v in 0..VECTORS {
-                let input = columns[v].at([step]).load(simd, 0);
-                for r in 0..ROWS {
-                    sums[v][r] = simd.mul_add(values[r], input, sums[v][r]);
-                }
-            }
+    let (mut totals, width) = ([[0.0; ROWS]; VECTORS], SPLIT * S::LANES);
+    let mut start = 0;
+    while len - start >= S::LANES {
+        let mut sums = [[[simd.zero(); SPLIT]; ROWS]; VECTORS];
+        let steps = STEPS.min((len - start) / width);
+        add_products(simd, &weights, &inputs, start, steps, SPLIT, &mut sums);
+        start += steps * width;
+        if (S::LANES..width).contains(&(len - start)) {
+            add_products(simd, &weights, &inputs, start, 1, 1, &mut sums);
+            start += S::LANES;
         }
         for v in 0..VECTORS {
             for r in 0..ROWS {
-                totals[v][r] += simd.sum(sums[v][r]);
+                let [first, last] = [sums[v][r][0], sums[v][r][SPLIT - 1]];
+                totals[v][r] += simd.sum(if SPLIT > 1 { simd.add(first, last) } else { first });
             }
         }
     }
-    for at in whole * S::LANES..len {
+    for at in start..len {
         for v in 0..VECTORS {
             for r in 0..ROWS {
                 totals[v][r] += weights[r].get(at).value() * inputs[v].get(at);
@@ -173,6 +167,42 @@ fn block<S: Simd, W: Weight, const ROWS: usize, const VECTORS: usize>(
         }
     }
     totals
+}
+
+/// Takes `steps` steps of `parts` vectors each, from element `start` on.
+#[inline(always)]
+fn add_products<S: Simd, W: Weight, const ROWS: usize, const VECTORS: usize, const SPLIT: usize>(
+    simd: S,
+    weights: &[Src<W>; ROWS],
+    inputs: &[Src; VECTORS],
+    start: usize,
+    steps: usize,
+    parts: usize,
+    sums: &mut [[[S::Vector; SPLIT]; ROWS]; VECTORS],
+) {
+    let shape = Shape::new([(steps, parts * S::LANES), (parts, S::LANES)], S::LANES);
+    let (mut rows, mut columns) =
+        ([weights[0].shaped(start, &shape); ROWS], [inputs[0].shaped(start, &shape); VECTORS]);
+    for r in 1..ROWS {
+        rows[r] = weights[r].shaped(start, &shape);
+    }
+    for v in 1..VECTORS {
+        columns[v] = inputs[v].shaped(start, &shape);
+    }
+    for step in 0..steps {
+        for part in 0..parts {
+            let mut values = [simd.zero(); ROWS];
+            for r in 0..ROWS {
+                values[r] = W::load(simd, rows[r].at([step, part]));
+            }
+            for v in 0..VECTORS {
+                let input = columns[v].at([step, part]).load(simd, 0);
+                for r in 0..ROWS {
+                    sums[v][r][part] = simd.mul_add(values[r], input, sums[v][r][part]);
+                }
+            }
+        }
+    }
 }
 
 #[cold]

@@ -273,40 +273,28 @@ fn apply<S: Simd, T: Convert>(simd: S, block: &Block<T>, staging: &mut Staging) 
     }
 }
 
-/// A run of floats that share one slope, and so need no table. With `grads` it returns the slope's gradient,
-/// and prefetches the next run, which starts `ahead`.
-pub fn prelu_run(
-    isa: Isa,
-    input: Src,
-    grads: Option<Src>,
-    slope: f32,
-    result: Option<Dst>,
-    ahead: usize,
-) -> f64 {
+/// A run of floats that share one slope, and so need no table. With `grads` it returns the slope's gradient.
+pub fn prelu_run(isa: Isa, input: Src, grads: Option<Src>, slope: f32, result: Option<Dst>) -> f64 {
     dispatch!(isa, simd => match grads {
-        Some(grads) => run::<_, true>(simd, input, grads, slope, result, ahead),
-        None => run::<_, false>(simd, input, input, slope, result, ahead),
+        Some(grads) => run::<_, true>(simd, input, grads, slope, result),
+        None => run::<_, false>(simd, input, input, slope, result),
     })
 }
 
 #[inline(always)]
-fn run<S: Simd, const SUMS: bool>(
-    simd: S,
-    input: Src,
-    values: Src,
-    slope: f32,
-    result: Option<Dst>,
-    ahead: usize,
-) -> f64 {
+fn run<S: Simd, const SUMS: bool>(simd: S, input: Src, values: Src, slope: f32, result: Option<Dst>) -> f64 {
     const UNROLL: usize = 4;
     let (len, step, slope, zero) = (input.len(), UNROLL * S::LANES, simd.splat(slope), simd.zero());
     let (axes, mut total, mut sums) = ([(len / step, step)], 0.0, [zero; UNROLL]);
     let (inputs, factors, outputs) =
         (input.rows(axes, step), values.rows(axes, step), result.map(|result| result.rows(axes, step)));
     for index in 0..len / step {
-        for line in 0..if SUMS { step / PANEL } else { 0 } {
-            for tensor in [input, values, result.map_or(values, Dst::src)] {
-                tensor.prefetch(ahead + index * step + line * PANEL);
+        for line in 0..step / PANEL {
+            let ahead = BLOCK + index * step + line * PANEL;
+            input.prefetch(ahead);
+            result.map_or(input, Dst::src).prefetch(ahead);
+            if SUMS {
+                values.prefetch(ahead);
             }
         }
         let mut scaled = [zero; UNROLL];

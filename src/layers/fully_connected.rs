@@ -81,7 +81,9 @@ impl FullyConnected {
     ) -> Result<(), Error> {
         require_lens([input.len(), kernel.len(), output.len()], self.lens::<W>()?)?;
         let (len, output) = (self.input_channels, Dst::new(output));
-        let workers = context.workers_for(kernel.len() as f64 * (2.0 + self.batch_size as f64) / 16.0);
+        // A thread pays sooner than the time alone suggests, because its weights stay in its own cache.
+        let workers =
+            context.workers_for((kernel.len() / context.isa.lanes()) as f64 * (4 + self.batch_size) as f64);
         context.crew(workers, Subnormals::Flush).run_ranges(
             self.output_channels,
             ROW_UNIT,

@@ -5,7 +5,7 @@
 
 use super::shape::{require_lens, tensor_len};
 use super::source::Source;
-use super::split::Parts;
+use super::split::{Parts, Region, regions};
 use crate::error::{Error, require};
 use crate::kernels::prelu::{
     BLOCK, Block, Convert, Staging, TERMS_IN_F32, add_runs, prelu, prelu_run, repeat_each,
@@ -23,6 +23,9 @@ pub fn check_rank(rank: usize) -> Result<(), Error> {
 
 /// The longest piece of a run that needs no table.
 const LONG_BLOCK: usize = 1 << 14;
+
+/// Runs whose slopes' gradients are summed side by side.
+const OWNERS: usize = 64;
 
 /// The types that [`Prelu`] works on: `f32`, [`half::f16`], [`half::bf16`], `i32`, `i8` and `u8`.
 ///
@@ -246,19 +249,28 @@ impl Prelu {
         let crew = context.crew(context.workers_for(len as f64 / 3.0), Subnormals::Keep);
         crew.run_ranges(segments.count * owners, 1, &|_, tasks| {
             let mut tables = None;
-            for (segment, owner) in tasks.map(|task| (task / owners, owner_counters.locate(task % owners))) {
+            // Some owners of one segment at a time.
+            for Region { start: [segment, first], size: [_, count], .. } in
+                regions(tasks, [segments.count, owners], [1, OWNERS])
+            {
                 let grad_slope =
                     if partial_len > 0 { Some(partials.skip(segment * slope_len)) } else { grad_slope };
+                let owners = (first..first + count).map(|owner| owner_counters.locate(owner));
                 let repeats = segments.get(segment).map(|repeat| repeat_counters.locate(repeat));
                 match floats {
-                    Some(floats) => runs_task(context.isa, Operands { grad_slope, ..floats }, owner, repeats),
-                    None => self.task(
-                        context.isa,
-                        Operands { grad_slope, ..operands },
-                        owner,
-                        repeats,
-                        tables.get_or_insert_with(Tables::new),
-                    ),
+                    Some(floats) => {
+                        runs_task(context.isa, Operands { grad_slope, ..floats }, owners, repeats)
+                    }
+                    None => owners.for_each(|owner| {
+                        let tables = tables.get_or_insert_with(Tables::new);
+                        self.task(
+                            context.isa,
+                            Operands { grad_slope, ..operands },
+                            owner,
+                            repeats.clone(),
+                            tables,
+                        );
+                    }),
                 }
             }
         });
@@ -311,19 +323,24 @@ impl Prelu {
     }
 }
 
-/// As [`Prelu::task`], for blocks that have one slope.
-fn runs_task(isa: Isa, operands: Operands<f32>, owner: Place, repeats: impl Iterator<Item = Place>) {
-    let Operands { input, grads, slope, result, grad_slope } = operands;
-    let (mut repeats, mut total) = (repeats.peekable(), 0.0);
-    while let Some(repeat) = repeats.next() {
-        let (start, len) = (owner.element + repeat.element, repeat.piece_len.unwrap_or(0));
-        let (grads, result) =
-            (grads.map(|grads| grads.part(start, len)), result.map(|result| result.part(start, len)));
-        let ahead = repeats.peek().map_or(len, |next| next.element - repeat.element);
-        total += prelu_run(isa, input.part(start, len), grads, slope.get(owner.slope), result, ahead);
+/// As [`Prelu::task`], for blocks that have one slope. The owners take turns, which is the order in memory.
+fn runs_task(
+    isa: Isa,
+    operands: Operands<f32>,
+    owners: impl Iterator<Item = Place> + Clone,
+    repeats: impl Iterator<Item = Place>,
+) {
+    let (Operands { input, grads, slope, result, grad_slope }, mut totals) = (operands, [0.0; OWNERS]);
+    for repeat in repeats {
+        for (owner, total) in owners.clone().zip(&mut totals) {
+            let (start, len) = (owner.element + repeat.element, repeat.piece_len.unwrap_or(0));
+            let (grads, result) =
+                (grads.map(|grads| grads.part(start, len)), result.map(|result| result.part(start, len)));
+            *total += prelu_run(isa, input.part(start, len), grads, slope.get(owner.slope), result);
+        }
     }
     if let Some(grad_slope) = grad_slope {
-        grad_slope.set(owner.slope, total as f32);
+        owners.zip(totals).for_each(|(owner, total)| grad_slope.set(owner.slope, total as f32));
     }
 }
 

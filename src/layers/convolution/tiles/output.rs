@@ -294,9 +294,9 @@ impl Plan for TileOutput {
         let fetch = blocks
             * floats
             * if self.kernel_floats() > 16 * cache {
-                0.6
+                0.85
             } else if self.kernel_floats() > cache / 2 {
-                0.25
+                0.35
             } else {
                 0.0
             };
