@@ -237,6 +237,7 @@ fn auto_keeps_what_is_not_finite_in_its_windows() {
         (same(2, [9, 10], 14, 3), f32::INFINITY),
         (strided, f32::NAN),
         (depthwise(2, 9, 14, 3), f32::NAN),
+        (Conv2d { stride: Size::square(2), ..depthwise(2, 9, 16, 3) }, f32::NAN),
     ] {
         let mut case = Case::new(layer, -1.0);
         let image = case.input.len() / layer.batch_size;

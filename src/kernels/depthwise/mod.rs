@@ -35,5 +35,5 @@ macro_rules! with_shape {
 mod channels;
 mod columns;
 
-pub use channels::{Across, BLOCK, depthwise_across};
+pub use channels::{Across, BLOCK, depthwise_across, depthwise_across_backwards};
 pub use columns::{Filter, depthwise, depthwise_gradient};

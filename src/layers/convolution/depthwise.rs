@@ -13,15 +13,15 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 /// one column of vectors has touched in cache for the next.
 const BAND_PIXELS: usize = 16384;
 
-pub struct DepthwisePlan {
-    geometry: Geometry,
+pub struct DepthwisePlan<'g> {
+    geometry: &'g Geometry,
     isa: Isa,
     workers: usize,
     gradient: bool,
     bands: Parts,
 }
 
-impl DepthwisePlan {
+impl<'g> DepthwisePlan<'g> {
     pub fn serves(geometry: &Geometry) -> bool {
         let [vertical, horizontal] = geometry.each(|axis| (axis.taps, axis.stride, axis.dilation));
         let (side, stride, dilation) = vertical;
@@ -33,10 +33,10 @@ impl DepthwisePlan {
             && geometry.axes[1].outputs <= BAND_PIXELS
     }
 
-    pub fn new(geometry: &Geometry, isa: Isa, workers: usize, gradient: bool) -> Self {
+    pub fn new(geometry: &'g Geometry, isa: Isa, workers: usize, gradient: bool) -> Self {
         let [height, width] = geometry.each(|axis| axis.outputs);
         Self {
-            geometry: *geometry,
+            geometry,
             isa: isa.fitting(width),
             workers,
             gradient,
@@ -51,7 +51,7 @@ impl DepthwisePlan {
     /// One band of one output plane, the input plane under it, and where the band lies in the output.
     fn band<'a>(&self, input: Src<'a>, plane: usize, band: usize) -> (Slide, Src<'a>, Range<usize>) {
         let (geometry, rows, [vertical, horizontal]) =
-            (&self.geometry, self.bands.get(band), &self.geometry.axes);
+            (self.geometry, self.bands.get(band), &self.geometry.axes);
         let slide = Slide {
             side: vertical.taps,
             stride: vertical.stride,
@@ -121,7 +121,7 @@ impl DepthwisePlan {
     }
 }
 
-impl Plan for DepthwisePlan {
+impl Plan for DepthwisePlan<'_> {
     fn need(&self) -> Need {
         Need { shared: 0, slot: 0, workers: self.workers.min(self.tasks()) }
     }
@@ -131,7 +131,7 @@ impl Plan for DepthwisePlan {
     }
 
     fn cycles(&self) -> f64 {
-        let [vertical, horizontal] = self.geometry.axes;
+        let [vertical, horizontal] = &self.geometry.axes;
         let steps =
             (self.bands.longest() + vertical.taps / 2) * horizontal.outputs.div_ceil(self.isa.lanes());
         // A larger kernel's gradient has more sums than there are registers.

@@ -1,42 +1,45 @@
-//! Depthwise layers on small planes: transpose a few whole planes so that channels lie in the lanes.
+//! Depthwise layers by transposing a few whole planes so that channels lie in the lanes.
 
 use super::depthwise::DepthwisePlan;
 use super::geometry::Geometry;
 use super::job::{Plan, Tensors};
-use crate::kernels::depthwise::{Across, BLOCK, Slide, depthwise_across};
+use crate::kernels::depthwise::{Across, BLOCK, Slide, depthwise_across, depthwise_across_backwards};
 use crate::kernels::lanes::{Finish, Pixels, lanes_to_planes, planes_to_lanes};
 use crate::kernels::window::Planes;
 use crate::layers::split::{Parts, unravel};
 use crate::runtime::{Crew, Need, Phase, Worker};
 use crate::simd::{Dst, Isa, PANEL, Src};
 
-const MAX_PIXELS: usize = 4096;
+const MAX_PIXELS: usize = 1 << 14;
 /// The planes of one task, which stay in the level-1 cache.
 const CACHED_FLOATS: usize = 4096;
 
-pub struct DepthwiseAcross {
-    geometry: Geometry,
+pub struct DepthwiseAcross<'g> {
+    geometry: &'g Geometry,
     isa: Isa,
     workers: usize,
     channels: Parts,
+    /// For the input gradient of a strided layer, which it writes in one pass.
+    backwards: bool,
 }
 
-impl DepthwiseAcross {
+impl<'g> DepthwiseAcross<'g> {
     pub fn serves(geometry: &Geometry) -> bool {
         DepthwisePlan::serves(geometry)
             && geometry.outputs == 1
-            && geometry.groups > 1
+            && geometry.groups >= 4
             && geometry.taps() == geometry.kernel_area()
             && geometry.input_area().max(geometry.pixels()) <= MAX_PIXELS
     }
 
-    pub fn new(geometry: &Geometry, isa: Isa, workers: usize) -> Self {
+    pub fn new(geometry: &'g Geometry, isa: Isa, workers: usize, backwards: bool) -> Self {
         let isa = isa.fitting(geometry.groups);
         let limit = CACHED_FLOATS / (geometry.input_area() + geometry.pixels() + geometry.taps());
         Self {
-            geometry: *geometry,
+            geometry,
             isa,
             workers,
+            backwards,
             channels: Parts::at_most(geometry.groups, isa.lanes(), limit),
         }
     }
@@ -54,17 +57,24 @@ impl DepthwiseAcross {
 
     fn task(&self, worker: &Worker, task: usize, tensors: &Tensors) {
         let (geometry, isa, [vertical, _], mut slot) =
-            (&self.geometry, self.isa, self.geometry.axes, worker.slot);
+            (self.geometry, self.isa, self.geometry.axes, worker.slot);
         let [image, part] = unravel(task, [geometry.batch, self.channels.count]);
-        let (part, [input_area, taps, pixels]) = (self.channels.get(part), self.areas());
+        let part = self.channels.get(part);
         let (first, channels) =
             (image * geometry.groups + part.start, part.len().next_multiple_of(isa.lanes()));
-        let [input, kernel, output] = self.buffers().map(|len| slot.take(len));
+        let ([input, kernel, output], [input_area, taps, pixels]) =
+            (self.buffers().map(|len| slot.take(len)), self.areas());
+        let mut ends = [(input, input_area, Phase::Input), (output, pixels, Phase::Output)];
+        if self.backwards {
+            ends.reverse();
+        }
+        let [(source, source_area, source_phase), (result, result_area, result_phase)] = ends;
         let transpose = |from: Src, area: usize, to: Dst| {
             let to = Pixels { ahead: part.len() * area, ..Pixels::line(to, area, channels) };
             planes_to_lanes(isa, &Planes::lines(from, part.len(), area), [0, 0], &to);
         };
-        worker.timed(Phase::Input, || transpose(tensors.input.skip(first * input_area), input_area, input));
+        worker
+            .timed(source_phase, || transpose(tensors.input.skip(first * source_area), source_area, source));
         worker.timed(Phase::Kernel, || transpose(tensors.other.skip(part.start * taps), taps, kernel));
         let slide = Slide {
             side: vertical.taps,
@@ -73,22 +83,18 @@ impl DepthwiseAcross {
             start: geometry.each(|axis| axis.start),
             output_size: geometry.each(|axis| axis.outputs),
         };
-        let across = Across {
-            channels,
-            input: input.src(),
-            kernel: kernel.src(),
-            reversed: geometry.transposed,
-            output,
-        };
-        worker.timed(Phase::Multiply, || depthwise_across(isa, &slide, &across));
-        let from = Pixels { ahead: part.len() * pixels, ..Pixels::line(output.src(), pixels, channels) };
-        let to = Planes::lines(tensors.result.skip(first * pixels), part.len(), pixels);
+        let across = Across { channels, input, kernel: kernel.src(), reversed: geometry.transposed, output };
+        let multiply = if self.backwards { depthwise_across_backwards } else { depthwise_across };
+        worker.timed(Phase::Multiply, || multiply(isa, &slide, &across));
+        let from =
+            Pixels { ahead: part.len() * result_area, ..Pixels::line(result.src(), result_area, channels) };
+        let to = Planes::lines(tensors.result.skip(first * result_area), part.len(), result_area);
         let finish = Finish { epilogue: tensors.epilogue.skip(part.start), accumulate: false };
-        worker.timed(Phase::Output, || lanes_to_planes(isa, &from, [0, 0], &to, &finish));
+        worker.timed(result_phase, || lanes_to_planes(isa, &from, [0, 0], &to, &finish));
     }
 }
 
-impl Plan for DepthwiseAcross {
+impl Plan for DepthwiseAcross<'_> {
     fn need(&self) -> Need {
         Need { shared: 0, slot: self.buffers().iter().sum(), workers: self.workers.min(self.tasks()) }
     }
@@ -98,8 +104,7 @@ impl Plan for DepthwiseAcross {
     }
 
     fn cycles(&self) -> f64 {
-        let (geometry, lanes, [vertical, horizontal]) =
-            (&self.geometry, self.isa.lanes(), self.geometry.axes);
+        let (geometry, lanes, [vertical, horizontal]) = (self.geometry, self.isa.lanes(), self.geometry.axes);
         let side = vertical.taps as f64;
         // The taps that lie on the padding, if it keeps the size.
         let inside = |len: usize| (1.0 - side / 4.0 / len as f64).max(0.2);

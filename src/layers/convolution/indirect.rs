@@ -16,14 +16,14 @@ const BLOCK_FLOATS: usize = 1 << 15;
 /// A rectangle has about this many rows or more, so that most of its block is not halo.
 const MIN_ROWS: usize = 4;
 
-pub struct IndirectPlan {
-    geometry: Geometry,
+pub struct IndirectPlan<'g> {
+    geometry: &'g Geometry,
     isa: Isa,
     workers: usize,
-    padded: Padded,
+    padded: Padded<'g>,
 }
 
-impl IndirectPlan {
+impl<'g> IndirectPlan<'g> {
     pub fn serves(geometry: &Geometry) -> bool {
         !geometry.transposed
             && geometry.taps() > 1
@@ -31,13 +31,13 @@ impl IndirectPlan {
             && Padded::fits(geometry, 4 * MIN_ROWS)
     }
 
-    pub fn new(geometry: &Geometry, isa: Isa, workers: usize) -> Self {
+    pub fn new(geometry: &'g Geometry, isa: Isa, workers: usize) -> Self {
         let isa = isa.fitting(geometry.axes[1].outputs);
         // Smaller blocks, if there would be too few for the threads.
         let floats = geometry.lens()[0] / if workers == 1 { 1 } else { 4 * workers };
         let budget = if workers == 1 { BLOCK_FLOATS } else { BLOCK_FLOATS.min(floats) };
         let padded = Padded::new(geometry, isa, [MIN_ROWS, isa.tile_columns()], budget);
-        Self { geometry: *geometry, isa, workers, padded }
+        Self { geometry, isa, workers, padded }
     }
 
     fn depth(&self) -> usize {
@@ -56,7 +56,7 @@ impl IndirectPlan {
     }
 
     fn task(&self, worker: &Worker, task: usize, b_rows: Offsets, tensors: &Tensors) {
-        let (geometry, depth) = (&self.geometry, self.depth());
+        let (geometry, depth) = (self.geometry, self.depth());
         let [group, index] = unravel(task, [geometry.groups, self.padded.rectangles()]);
         let rectangle = self.padded.rectangle(index);
         let block = worker.timed(Phase::Input, || {
@@ -94,7 +94,7 @@ impl IndirectPlan {
     }
 }
 
-impl Plan for IndirectPlan {
+impl Plan for IndirectPlan<'_> {
     fn need(&self) -> Need {
         let slot = self.geometry.inputs * self.padded.channel_floats();
         Need { shared: 0, slot, workers: self.workers.min(self.tasks()) }
@@ -105,7 +105,7 @@ impl Plan for IndirectPlan {
     }
 
     fn cycles(&self) -> f64 {
-        let (geometry, columns) = (&self.geometry, self.padded.columns.longest());
+        let (geometry, columns) = (self.geometry, self.padded.columns.longest());
         let ragged = if columns >= columns.next_multiple_of(self.isa.lanes()).min(self.isa.tile_columns()) {
             0.0
         } else {

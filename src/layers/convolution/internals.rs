@@ -33,6 +33,7 @@ pub fn all_candidates(convolution: &Convolution, context: &Context, pass: Pass) 
     let mut methods: Vec<Method> = match pass {
         Pass::InputGradient => (geometry.input_gradient_parts().flatten().take(1))
             .flat_map(|part| candidates(&part, Target::Output).collect::<Vec<_>>())
+            .chain(Job::whole_input_gradient(geometry, context.isa, Choice::Any).map(|job| job.method))
             .collect(),
         Pass::KernelGradient => candidates(geometry, Target::KernelGradient).collect(),
         _ => candidates(geometry, Target::Output).collect(),

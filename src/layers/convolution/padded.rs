@@ -19,8 +19,8 @@ pub struct Rectangle {
 }
 
 /// The rectangles that cover a batch, and the block that holds the input of one.
-pub struct Padded {
-    geometry: Geometry,
+pub struct Padded<'g> {
+    geometry: &'g Geometry,
     isa: Isa,
     pub rows: Parts,
     pub columns: Parts,
@@ -28,7 +28,7 @@ pub struct Padded {
     pub pitch: usize,
 }
 
-impl Padded {
+impl<'g> Padded<'g> {
     /// Whether one group's block stays small, given this many rows of outputs.
     pub fn fits(geometry: &Geometry, rows: usize) -> bool {
         let side = |axis: &Axis, outputs: usize| (axis.halo() + axis.outputs.min(outputs) + 1) as f64;
@@ -39,20 +39,14 @@ impl Padded {
 
     /// A rectangle has a multiple of `unit` rows. Its block keeps to `budget` floats, unless that would
     /// make it mostly halo.
-    pub fn new(geometry: &Geometry, isa: Isa, unit: [usize; 2], budget: usize) -> Self {
-        let [vertical, horizontal] = geometry.axes;
+    pub fn new(geometry: &'g Geometry, isa: Isa, unit: [usize; 2], budget: usize) -> Self {
+        let [vertical, horizontal] = &geometry.axes;
         let columns = Parts::at_most(horizontal.outputs, unit[1].max(PANEL), MAX_COLUMNS);
         let pitch = (columns.longest().next_multiple_of(isa.lanes()) + horizontal.halo())
             .next_multiple_of(isa.lanes());
         let fitting = budget / (geometry.inputs * geometry.phases() * pitch);
         let limit = fitting.saturating_sub(vertical.halo()).max(vertical.halo().min(4 * unit[0]));
-        Self {
-            geometry: *geometry,
-            isa,
-            rows: Parts::at_most(vertical.outputs, unit[0], limit),
-            columns,
-            pitch,
-        }
+        Self { geometry, isa, rows: Parts::at_most(vertical.outputs, unit[0], limit), columns, pitch }
     }
 
     pub fn rectangles(&self) -> usize {
@@ -76,14 +70,14 @@ impl Padded {
 
     /// Where a tap's input lies within a channel, from the first tap's.
     pub fn offset(&self, tap: [usize; 2]) -> usize {
-        let place = |i: usize, axis: Axis| {
+        let place = |i: usize, axis: &Axis| {
             if axis.stride == 1 {
                 (0, tap[i] * axis.dilation)
             } else {
                 (tap[i] % axis.stride, tap[i] / axis.stride)
             }
         };
-        let [(phase_y, row), (phase_x, column)] = [0, 1].map(|i| place(i, self.geometry.axes[i]));
+        let [(phase_y, row), (phase_x, column)] = [0, 1].map(|i| place(i, &self.geometry.axes[i]));
         (phase_y * self.geometry.axes[1].phases() + phase_x) * self.phase_floats() + row * self.pitch + column
     }
 
@@ -94,7 +88,7 @@ impl Padded {
         groups: &Range<usize>,
         block: Dst<'a>,
     ) -> Buffer<Src<'a>> {
-        let (geometry, plane, row) = (&self.geometry, self.channel_floats(), self.pitch);
+        let (geometry, plane, row) = (self.geometry, self.channel_floats(), self.pitch);
         let planes =
             geometry.input_planes(input, rectangle.image, groups.start, 0..groups.len() * geometry.inputs);
         let size = [0, 1].map(|i| rectangle.size[i] + geometry.axes[i].halo());

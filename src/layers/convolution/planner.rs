@@ -18,6 +18,8 @@ use std::fmt;
 pub enum Target {
     Output,
     KernelGradient,
+    /// All phases of a stride at once, from the geometry of the output. Only `DepthwiseAcross` can.
+    InputGradient,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -80,47 +82,73 @@ const MULTIPLY_ADDS_WORTH_TILES: f64 = 400_000.0;
 
 impl Job {
     pub fn new(geometry: &Geometry, target: Target, isa: Isa, method: Method) -> Self {
-        let job = Self { geometry: *geometry, target, isa, method, cycles: 0.0, contains_nan: false };
-        Self { cycles: job.with_plan(method, 1, |plan| plan.cycles()), ..job }
+        let mut job =
+            Self { geometry: *geometry, target, isa, method, cycles: f64::INFINITY, contains_nan: false };
+        job.consider(method);
+        job
     }
 
-    pub fn choose(geometry: &Geometry, target: Target, isa: Isa, choice: Choice) -> Self {
-        let job = |method| Job::new(geometry, target, isa, method);
-        match choice {
-            Choice::Gemm => job(Method::Gemm),
-            Choice::Tiles(scheme) => {
-                let just_in_time = job(Method::Tiles(scheme, KernelSupply::JustInTime));
-                tile_methods(geometry, target, scheme).skip(1).map(job).fold(just_in_time, Job::faster)
-            }
-            Choice::Any => {
-                let worth_tiles = geometry.multiply_adds() >= MULTIPLY_ADDS_WORTH_TILES;
-                let others = candidates(geometry, target)
-                    .skip(1)
-                    .take_while(|&method| worth_tiles || !matches!(method, Method::Tiles(..)));
-                Self { contains_nan: true, ..others.map(job).fold(job(Method::Gemm), Job::faster) }
-            }
-            #[cfg(any(test, feature = "internals"))]
-            Choice::Prefer(method) => match candidates(geometry, target).find(|&other| other == method) {
-                Some(method) => Self { contains_nan: true, ..job(method) },
-                None => Job::choose(geometry, target, isa, Choice::Any),
-            },
+    fn consider(&mut self, method: Method) {
+        let cycles = self.with_plan(method, 1, |plan| plan.cycles());
+        if cycles < self.cycles {
+            (self.method, self.cycles) = (method, cycles);
         }
     }
 
-    pub fn faster(self, other: Job) -> Job {
-        if other.cycles < self.cycles { other } else { self }
+    pub fn choose(geometry: &Geometry, target: Target, isa: Isa, choice: Choice) -> Self {
+        let mut job = Self {
+            geometry: *geometry,
+            target,
+            isa,
+            method: Method::Gemm,
+            cycles: f64::INFINITY,
+            contains_nan: true,
+        };
+        match choice {
+            Choice::Gemm => job.consider(Method::Gemm),
+            Choice::Tiles(scheme) => {
+                job.contains_nan = false;
+                tile_methods(geometry, target, scheme).for_each(|method| job.consider(method));
+            }
+            Choice::Any if geometry.multiply_adds() < MULTIPLY_ADDS_WORTH_TILES => {
+                direct_methods(geometry, target).for_each(|method| job.consider(method));
+            }
+            Choice::Any => candidates(geometry, target).for_each(|method| job.consider(method)),
+            #[cfg(any(test, feature = "internals"))]
+            Choice::Prefer(method) if candidates(geometry, target).any(|other| other == method) => {
+                job.consider(method)
+            }
+            #[cfg(any(test, feature = "internals"))]
+            Choice::Prefer(_) => return Job::choose(geometry, target, isa, Choice::Any),
+        }
+        job
+    }
+
+    /// The job that writes a strided layer's whole input gradient, if there is one and it may be chosen.
+    pub fn whole_input_gradient(geometry: &Geometry, isa: Isa, choice: Choice) -> Option<Self> {
+        let allowed = match choice {
+            Choice::Any => true,
+            #[cfg(any(test, feature = "internals"))]
+            Choice::Prefer(method) => method == Method::DepthwiseAcross,
+            _ => false,
+        };
+        (allowed && geometry.axes[0].stride > 1 && DepthwiseAcross::serves(geometry))
+            .then(|| Job::new(geometry, Target::InputGradient, isa, Method::DepthwiseAcross))
     }
 
     fn with_plan<R>(&self, method: Method, workers: usize, use_plan: impl FnOnce(&dyn Plan) -> R) -> R {
         let (geometry, isa) = (&self.geometry, self.isa);
         match (method, self.target) {
+            (Method::DepthwiseAcross, target) | (_, target @ Target::InputGradient) => {
+                use_plan(&DepthwiseAcross::new(geometry, isa, workers, target == Target::InputGradient))
+            }
             (Method::Gemm, Target::Output) => use_plan(&GemmOutput::new(geometry, isa, workers)),
             (Method::Gemm, Target::KernelGradient) => use_plan(&GemmGradient::new(geometry, isa, workers)),
             (Method::Indirect, _) => use_plan(&IndirectPlan::new(geometry, isa, workers)),
             (Method::Depthwise, target) => {
                 use_plan(&DepthwisePlan::new(geometry, isa, workers, target == Target::KernelGradient))
             }
-            (Method::DepthwiseAcross, _) => use_plan(&DepthwiseAcross::new(geometry, isa, workers)),
+
             (Method::Stencil, target) => {
                 use_plan(&StencilPlan::new(geometry, isa, workers, target == Target::KernelGradient))
             }
@@ -170,9 +198,13 @@ impl Job {
     }
 }
 
-/// Everything that `auto` could run with a raw kernel, GEMM first.
+/// Everything that `auto` could run with a raw kernel.
 pub fn candidates(geometry: &Geometry, target: Target) -> impl Iterator<Item = Method> {
     let tiles = Scheme::candidates(geometry).flat_map(move |scheme| tile_methods(geometry, target, scheme));
+    direct_methods(geometry, target).chain(tiles)
+}
+
+fn direct_methods(geometry: &Geometry, target: Target) -> impl Iterator<Item = Method> {
     let direct = [
         (Method::Gemm, true),
         (Method::Indirect, target == Target::Output && IndirectPlan::serves(geometry)),
@@ -180,7 +212,7 @@ pub fn candidates(geometry: &Geometry, target: Target) -> impl Iterator<Item = M
         (Method::Depthwise, DepthwisePlan::serves(geometry)),
         (Method::DepthwiseAcross, target == Target::Output && DepthwiseAcross::serves(geometry)),
     ];
-    direct.into_iter().filter_map(|(method, serves)| serves.then_some(method)).chain(tiles)
+    direct.into_iter().filter_map(|(method, serves)| serves.then_some(method))
 }
 
 fn tile_methods(geometry: &Geometry, target: Target, scheme: Scheme) -> impl Iterator<Item = Method> {

@@ -38,14 +38,16 @@ impl<'a> Schedule<'a> {
                 (Some(Some(whole)), None) => {
                     Work::One(Job::choose(&whole, Target::Output, context.isa, choice))
                 }
-                _ => Work::StridedInputGradient(geometry, choice),
+                _ => Job::whole_input_gradient(&geometry, context.isa, choice)
+                    .map_or(Work::StridedInputGradient(geometry, choice), Work::One),
             },
         )
     }
 
     fn new(context: &'a Context, work: Work) -> Self {
-        let schedule = Self { context, work, need: Need::default(), floor: 0 };
-        Self { need: schedule.need_in(context), ..schedule }
+        let mut schedule = Self { context, work, need: Need::default(), floor: 0 };
+        schedule.need = schedule.need_in(context);
+        schedule
     }
 
     pub(super) fn with_floor(self, floor: usize) -> Self {

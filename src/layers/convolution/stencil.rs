@@ -17,20 +17,20 @@ const MAX_RUNS: usize = 256;
 /// A block of this size stays in the level-1 cache.
 const CACHED_FLOATS: usize = 4096;
 
-pub struct StencilPlan {
-    geometry: Geometry,
+pub struct StencilPlan<'g> {
+    geometry: &'g Geometry,
     isa: Isa,
     workers: usize,
     /// For the kernel gradient. Its blocks are the rectangles of all images.
     segments: Option<Segments>,
-    padded: Padded,
+    padded: Padded<'g>,
     /// Groups that are copied together, so that small planes do not pay for a call each.
     groups_per_copy: usize,
     groups: Parts,
 }
 
 /// The runs of vertical taps, as the first tap and the length.
-fn vertical_runs(axis: Axis) -> impl Iterator<Item = (usize, usize)> {
+fn vertical_runs(axis: &Axis) -> impl Iterator<Item = (usize, usize)> {
     let longest = if axis.dilation == 1 { MAX_RUN } else { 1 };
     (0..axis.phases()).flat_map(move |phase| {
         Parts::at_most(axis.taps_in_phase(phase), 1, longest)
@@ -39,23 +39,23 @@ fn vertical_runs(axis: Axis) -> impl Iterator<Item = (usize, usize)> {
     })
 }
 
-impl StencilPlan {
+impl<'g> StencilPlan<'g> {
     pub fn serves(geometry: &Geometry) -> bool {
         let [vertical, horizontal] = &geometry.axes;
         geometry.kernel_area() <= 1024
             && geometry.inputs * geometry.taps() <= 1024
             && Padded::fits(geometry, MAX_ROWS)
-            && vertical_runs(*vertical).count() * horizontal.taps <= MAX_RUNS
+            && vertical_runs(vertical).count() * horizontal.taps <= MAX_RUNS
     }
 
-    pub fn new(geometry: &Geometry, isa: Isa, workers: usize, gradient: bool) -> Self {
-        let (geometry, [height, width]) = (*geometry, geometry.each(|axis| axis.outputs));
+    pub fn new(geometry: &'g Geometry, isa: Isa, workers: usize, gradient: bool) -> Self {
+        let [height, width] = geometry.each(|axis| axis.outputs);
         let isa = isa.fitting(width);
-        let padded = Padded::new(&geometry, isa, [block_rows(height), 1], CACHED_FLOATS);
+        let padded = Padded::new(geometry, isa, [block_rows(height), 1], CACHED_FLOATS);
         let groups_per_copy =
             (CACHED_FLOATS / (geometry.inputs * padded.channel_floats())).clamp(1, geometry.groups);
         let rectangles = padded.rectangles();
-        let segments = gradient.then(|| Segments::new(&geometry, rectangles, 4));
+        let segments = gradient.then(|| Segments::new(geometry, rectangles, 4));
         let copies = segments.map_or(rectangles, |segments| segments.blocks.count);
         // A task is a run of whole planes if there are enough of them, because memory likes long runs.
         let copies = if gradient || geometry.groups == 1 { copies } else { geometry.batch };
@@ -79,7 +79,7 @@ impl StencilPlan {
 
     /// Floats for the padded planes, and for scattered outputs or the gradient's running sums.
     fn buffers(&self) -> [usize; 2] {
-        let (geometry, groups) = (&self.geometry, self.groups_per_copy);
+        let (geometry, groups) = (self.geometry, self.groups_per_copy);
         let results = match self.segments {
             Some(_) => geometry.taps() * PANEL + groups * geometry.kernel_strides()[0],
             None if geometry.is_dense() => 0,
@@ -89,7 +89,7 @@ impl StencilPlan {
     }
 
     fn list_runs<'a>(&self, list: &'a mut [Run; MAX_RUNS]) -> &'a [Run] {
-        let [vertical, horizontal] = self.geometry.axes;
+        let [vertical, horizontal] = &self.geometry.axes;
         let mut count = 0;
         for (first, len) in vertical_runs(vertical) {
             for x in 0..horizontal.taps {
@@ -129,7 +129,7 @@ impl StencilPlan {
         runs: &[Run],
         tensors: &Tensors,
     ) {
-        let (geometry, mut slot, strides) = (&self.geometry, worker.slot, self.geometry.kernel_strides());
+        let (geometry, mut slot, strides) = (self.geometry, worker.slot, self.geometry.kernel_strides());
         let [block, scattered] = self.buffers().map(|len| slot.take(len));
         let weights = Weights { data: tensors.other.skip(groups.start * strides[0]), strides };
         let epilogue = tensors.epilogue.skip(groups.start * geometry.outputs);
@@ -170,8 +170,7 @@ impl StencilPlan {
         runs: &[Run],
         tensors: &Tensors,
     ) {
-        let (geometry, mut slot, group_len) =
-            (&self.geometry, worker.slot, self.geometry.kernel_strides()[0]);
+        let (geometry, mut slot, group_len) = (self.geometry, worker.slot, self.geometry.kernel_strides()[0]);
         let [block, mut sums] = self.buffers().map(|len| slot.take(len));
         let (partial, total) = (
             sums.take(geometry.taps() * PANEL),
@@ -199,7 +198,7 @@ impl StencilPlan {
     }
 }
 
-impl Plan for StencilPlan {
+impl Plan for StencilPlan<'_> {
     fn need(&self) -> Need {
         let shared = self.segments.map_or(0, |segments| segments.shared_floats());
         Need { shared, slot: self.buffers().iter().sum(), workers: self.workers.min(self.tasks()) }
@@ -211,7 +210,7 @@ impl Plan for StencilPlan {
 
     fn cycles(&self) -> f64 {
         let (geometry, lanes, [vertical, horizontal]) =
-            (&self.geometry, self.isa.lanes(), self.geometry.axes);
+            (self.geometry, self.isa.lanes(), &self.geometry.axes);
         let height = block_rows(self.padded.rows.longest());
         let blocks = (self.padded.rows.longest().div_ceil(height)
             * self.padded.columns.longest().div_ceil(lanes)) as f64;
