@@ -80,7 +80,9 @@ fn layers() -> impl Strategy<Value = Pooling2d> {
     let size = |largest: usize| (1..=largest, 1..=largest).prop_map(|(width, height)| Size { width, height });
     let kind =
         prop::sample::select(vec![PoolingKind::Max, PoolingKind::Average, PoolingKind::AverageWithPadding]);
-    let steps = prop_oneof![(size(3), size(2)), (size(9), size(6))];
+    let usual = prop::sample::select(vec![(2, 2), (3, 1), (3, 2)])
+        .prop_map(|(side, stride)| (Size::square(side), Size::square(stride)));
+    let steps = prop_oneof![usual, (size(3), size(2)), (size(9), size(6))];
     (1..3usize, 1..20usize, size(70), [0..4usize, 0..4, 0..4, 0..4], steps, kind).prop_map(
         |(batch_size, channels, input_size, [top, right, bottom, left], (pooling_size, stride), kind)| {
             Pooling2d {

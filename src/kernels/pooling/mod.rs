@@ -1,6 +1,10 @@
 //! Maximum and average pooling.
 
-use super::lanes::Pixels;
+mod gradient;
+mod sliding;
+
+pub use gradient::{Band, pool_gradient};
+
 use super::sum::sum;
 use super::window::load_stepped;
 use crate::simd::{Dst, Isa, PANEL, Simd, Src, dispatch};
@@ -78,6 +82,9 @@ impl Windows {
 /// Computes some output rows, counted through all planes, into `output`, which holds just those.
 pub fn pool(isa: Isa, windows: &Windows, input: Src, rows: Range<usize>, output: Dst, scratch: Dst) {
     let rows = &rows;
+    if sliding::serves(windows) {
+        return sliding::pool(isa, windows, input, rows, output);
+    }
     dispatch!(isa, simd => match windows.kind {
         PoolingKind::Max => pool_rows::<_, true>(simd, windows, input, rows, output, scratch),
         _ => pool_rows::<_, false>(simd, windows, input, rows, output, scratch),
@@ -137,12 +144,7 @@ fn pool_rows<S: Simd, const MAX: bool>(
                 input.skip((plane * vertical.input + inputs.start) * width),
                 lines.skip(line * pitch + margin),
             );
-            // Literal counts unroll the usual windows.
-            match inputs.len() {
-                2 => reduce_rows::<S, MAX>(simd, source, 2, width, target),
-                3 => reduce_rows::<S, MAX>(simd, source, 3, width, target),
-                count => reduce_rows::<S, MAX>(simd, source, count, width, target),
-            }
+            reduce_rows::<S, MAX>(simd, source, inputs.len(), width, target);
             (plane, y) = if y + 1 == vertical.outputs { (plane + 1, 0) } else { (plane, y + 1) };
         }
         for line in 0..count {
@@ -157,14 +159,11 @@ fn pool_rows<S: Simd, const MAX: bool>(
             }
             let source = lines.src().skip(line * pitch + margin - horizontal.before);
             let row = Row { source, axis: &horizontal, divisors: divisors.src(), divisor, target };
-            match (horizontal.stride, horizontal.window) {
-                (2, 2) => row.reduce::<S, MAX, 2>(simd, 2),
-                (2, 3) => row.reduce::<S, MAX, 2>(simd, 3),
-                (1, 3) => row.reduce::<S, MAX, 1>(simd, 3),
-                (1, window) => row.reduce::<S, MAX, 1>(simd, window),
-                (2, window) => row.reduce::<S, MAX, 2>(simd, window),
-                (4, window) => row.reduce::<S, MAX, 4>(simd, window),
-                (_, window) => row.reduce::<S, MAX, 0>(simd, window),
+            match horizontal.stride {
+                1 => row.reduce::<S, MAX, 1>(simd),
+                2 => row.reduce::<S, MAX, 2>(simd),
+                4 => row.reduce::<S, MAX, 4>(simd),
+                _ => row.reduce::<S, MAX, 0>(simd),
             }
         }
     }
@@ -196,6 +195,33 @@ fn reduce_rows<S: Simd, const MAX: bool>(simd: S, source: Src, count: usize, wid
     }
 }
 
+/// Reduces the windows at `x`, `x + stride`, … of one row. The constants are those of [`load_stepped`].
+#[inline(always)]
+fn across<S: Simd, const MAX: bool, const STEP: usize, const INSIDE: bool>(
+    simd: S,
+    row: Src,
+    x: isize,
+    stride: usize,
+    window: usize,
+) -> S::Vector {
+    let is_paired = STEP == 2 && window > 1;
+    let mut value = if is_paired {
+        let low = load_stepped::<S, 1, INSIDE>(simd, row, x, 1, identity(MAX));
+        let high = load_stepped::<S, 1, INSIDE>(simd, row, x + S::LANES as isize, 1, identity(MAX));
+        combine::<S, MAX>(simd, simd.evens(low, high), simd.odds(low, high))
+    } else {
+        load_stepped::<S, STEP, INSIDE>(simd, row, x, stride, identity(MAX))
+    };
+    for tap in 1 + isize::from(is_paired)..window as isize {
+        value = combine::<S, MAX>(
+            simd,
+            value,
+            load_stepped::<S, STEP, INSIDE>(simd, row, x + tap, stride, identity(MAX)),
+        );
+    }
+    value
+}
+
 /// A padded row whose windows go in the lanes.
 struct Row<'a> {
     source: Src<'a>,
@@ -208,25 +234,14 @@ struct Row<'a> {
 
 impl Row<'_> {
     #[inline(always)]
-    fn reduce<S: Simd, const MAX: bool, const STEP: usize>(&self, simd: S, window: usize) {
+    fn reduce<S: Simd, const MAX: bool, const STEP: usize>(&self, simd: S) {
+        let window = self.axis.window;
         let (stride, vectors) =
             (if STEP == 0 { self.axis.stride } else { STEP }, self.axis.outputs.div_ceil(S::LANES));
         let spans = self.source.rows([(vectors, stride * S::LANES)], stride * S::LANES + window - 1);
         for vector in 0..vectors {
             let span = spans.at([vector]);
-            let mut value = if STEP == 2 && window > 1 {
-                let (low, high) = (span.load(simd, 0), span.load(simd, S::LANES));
-                combine::<S, MAX>(simd, simd.evens(low, high), simd.odds(low, high))
-            } else {
-                load_stepped::<S, STEP, true>(simd, span, 0, stride, 0.0)
-            };
-            for x in if STEP == 2 { 2 } else { 1 }..window {
-                value = combine::<S, MAX>(
-                    simd,
-                    value,
-                    load_stepped::<S, STEP, true>(simd, span, x as isize, stride, 0.0),
-                );
-            }
+            let mut value = across::<S, MAX, STEP, true>(simd, span, 0, stride, window);
             if !MAX {
                 value = simd.div(
                     value,
@@ -255,74 +270,6 @@ fn reduce_windows<S: Simd, const MAX: bool>(simd: S, windows: &Windows, row: Src
             target.set(x, simd.to_array(lanes)[0]);
         } else {
             target.set(x, sum(simd, inputs) as f32 / (divisor * axis.divisor(windows.kind, x)));
-        }
-    }
-}
-
-/// Some rows of a few planes, with one plane in each lane.
-pub struct Band<Data> {
-    pub pixels: Pixels<Data>,
-    pub rows: Range<usize>,
-}
-
-/// Overwrites a band of the input's gradient. `grad_output` has every row whose windows reach the band, and
-/// `input`, which only a maximum reads, has every row of those windows.
-pub fn pool_gradient(
-    isa: Isa,
-    windows: &Windows,
-    grad_output: &Band<Src>,
-    input: &Band<Src>,
-    grad_input: &Band<Dst>,
-) {
-    dispatch!(isa, simd => distribute(simd, windows, grad_output, input, grad_input));
-}
-
-#[inline(always)]
-fn distribute<S: Simd>(
-    simd: S,
-    windows: &Windows,
-    grad_output: &Band<Src>,
-    input: &Band<Src>,
-    grad_input: &Band<Dst>,
-) {
-    let (Windows { kind, axes: [vertical, horizontal] }, zero) = (*windows, simd.zero());
-    let (sources, targets) = (input.pixels, grad_input.pixels);
-    targets.data.part(0, grad_input.rows.len() * targets.row).fill(0.0);
-    for (index, y) in grad_output.rows.clone().enumerate() {
-        for x in 0..horizontal.outputs {
-            let (rows, columns) = (vertical.inputs(y), horizontal.inputs(x));
-            let mut grad = grad_output.pixels.data.load(simd, index * grad_output.pixels.row + x * S::LANES);
-            let mut largest = simd.splat(f32::NEG_INFINITY);
-            if kind == PoolingKind::Max {
-                for row in rows.clone() {
-                    for column in columns.clone() {
-                        let value = sources
-                            .data
-                            .load(simd, (row - input.rows.start) * sources.row + column * S::LANES);
-                        largest = simd.max_or_nan(largest, value);
-                    }
-                }
-            } else {
-                grad = simd.div(grad, simd.splat(vertical.divisor(kind, y) * horizontal.divisor(kind, x)));
-            }
-            for row in rows {
-                for column in columns.clone() {
-                    let mut share = grad;
-                    if kind == PoolingKind::Max {
-                        // The first maximum or NaN takes the whole gradient, and leaves zero for later ones.
-                        let value = sources
-                            .data
-                            .load(simd, (row - input.rows.start) * sources.row + column * S::LANES);
-                        let (is_number, is_largest) = (simd.equal(value, value), simd.equal(value, largest));
-                        share = simd.select(is_number, simd.select(is_largest, grad, zero), grad);
-                        grad = simd.select(is_number, simd.select(is_largest, zero, grad), zero);
-                    }
-                    if grad_input.rows.contains(&row) {
-                        let at = (row - grad_input.rows.start) * targets.row + column * S::LANES;
-                        targets.data.store(simd, at, simd.add(targets.data.load(simd, at), share));
-                    }
-                }
-            }
         }
     }
 }
