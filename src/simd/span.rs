@@ -336,7 +336,8 @@ impl<'a, T, const W: bool> Walk<'a, T, W> {
         assert!(self.left >= count);
         self.next.hide_address();
         let first = self.next;
-        self.next.start = first.start.wrapping_offset((count as isize).wrapping_mul(self.stride));
+        let bytes = self.stride.wrapping_mul(size_of::<T>() as isize);
+        self.next.start = first.start.wrapping_byte_offset((count as isize).wrapping_mul(bytes));
         self.left -= count;
         Grid { first, axes: [(count, self.stride)] }
     }
