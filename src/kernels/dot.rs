@@ -1,7 +1,7 @@
 //! Dot products of a few vectors with the rows of a matrix, which is read once and never packed.
 
 use super::gemm::Gemm;
-use crate::simd::{Dst, Isa, Shape, Simd, Src, dispatch};
+use crate::simd::{Dst, Isa, Simd, Src, dispatch};
 
 /// A weight as it is stored.
 pub trait Weight: Copy + Send + Sync {
@@ -59,14 +59,14 @@ pub const ROW_UNIT: usize = 12;
 
 pub fn dots(isa: Isa, dots: &Dots<f32>) {
     match dots.vectors {
-        1 => dispatch!(isa, simd => sweep::<_, _, 4, 1, 2>(simd, dots)),
-        2 => dispatch!(isa, simd => sweep::<_, _, 4, 2, 1>(simd, dots)),
-        _ => dispatch!(isa, simd => sweep::<_, _, 3, 4, 1>(simd, dots)),
+        1 => dispatch!(isa, simd => sweep::<_, _, 4, 1>(simd, dots)),
+        2 => dispatch!(isa, simd => sweep::<_, _, 4, 2>(simd, dots)),
+        _ => dispatch!(isa, simd => sweep::<_, _, 3, 4>(simd, dots)),
     }
 }
 
 pub fn dots_with_halves(isa: Isa, dots: &Dots<u16>) {
-    dispatch!(isa, simd => sweep::<_, _, 6, 1, 2>(simd, dots));
+    dispatch!(isa, simd => sweep::<_, _, 8, 1>(simd, dots));
 }
 
 /// Gives `product` `count` more columns, whose B is the rows of `vectors`. `sums` is scratch memory for them.
@@ -97,34 +97,38 @@ pub fn append_columns(isa: Isa, product: &Gemm, vectors: Src, count: usize, sums
     }
 }
 
+/// Steps that one running sum takes, which bounds its error.
+const MAX_STEPS: usize = 512;
+
 /// A register block takes rows that lie far apart, so that each of its streams runs on into the next row.
-/// Its spare rows and vectors repeat the last one. Each product has `SPLIT` running sums: 1 or 2.
+/// Its spare rows and vectors repeat the last one.
 #[inline(always)]
-fn sweep<S: Simd, W: Weight, const ROWS: usize, const VECTORS: usize, const SPLIT: usize>(
-    simd: S,
-    dots: &Dots<W>,
-) {
-    let Dots { len, rows, vectors, weight_stride, output, output_stride, .. } = *dots;
-    let (all_weights, all_inputs) =
-        (dots.weights.rows([(rows, weight_stride)], len), dots.inputs.rows([(vectors, len)], len));
-    let apart = rows.div_ceil(ROWS);
-    for row in 0..apart {
-        let mut weights = [dots.weights; ROWS];
-        for index in 0..ROWS {
-            weights[index] = all_weights.at([(row + index * apart).min(rows - 1)]);
-        }
-        for vector in (0..vectors).step_by(VECTORS) {
-            let mut inputs = [dots.inputs; VECTORS];
-            for index in 0..VECTORS {
-                inputs[index] = all_inputs.at([(vector + index).min(vectors - 1)]);
+fn sweep<S: Simd, W: Weight, const ROWS: usize, const VECTORS: usize>(simd: S, dots: &Dots<W>) {
+    let Dots { len, rows, vectors, weight_stride, output_stride, .. } = *dots;
+    let (outputs, apart) = (dots.output.rows([(vectors, output_stride), (rows, 1)], 1), rows.div_ceil(ROWS));
+    for start in (0..len).step_by(MAX_STEPS * S::LANES) {
+        let part = (len - start).min(MAX_STEPS * S::LANES);
+        let all_weights = dots.weights.skip(start).rows([(rows, weight_stride)], part);
+        let all_inputs = dots.inputs.skip(start).rows([(vectors, len)], part);
+        for row in 0..apart {
+            let mut weights = [all_weights.at([row]); ROWS];
+            for index in 1..ROWS {
+                weights[index] = all_weights.at([(row + index * apart).min(rows - 1)]);
             }
-            let totals = block::<S, W, ROWS, VECTORS, SPLIT>(simd, len, weights, inputs);
-            for v in 0..VECTORS {
-                for r in 0..ROWS {
-                    if vector + v < vectors && row + r * apart < rows {
-                        let wrong = W::LOAD_MAY_OVERFLOW && !totals[v][r].is_finite();
-                        let total = if wrong { plain_dot(weights[r], inputs[v]) } else { totals[v][r] };
-                        output.set((vector + v) * output_stride + row + r * apart, total);
+            for vector in (0..vectors).step_by(VECTORS) {
+                let mut inputs = [all_inputs.at([vector]); VECTORS];
+                for index in 1..VECTORS {
+                    inputs[index] = all_inputs.at([(vector + index).min(vectors - 1)]);
+                }
+                let totals = block(simd, part, &weights, &inputs);
+                for v in 0..VECTORS {
+                    for r in 0..ROWS {
+                        if vector + v < vectors && row + r * apart < rows {
+                            let wrong = W::LOAD_MAY_OVERFLOW && !totals[v][r].is_finite();
+                            let total = if wrong { plain_dot(weights[r], inputs[v]) } else { totals[v][r] };
+                            let output = outputs.at([vector + v, row + r * apart]);
+                            output.set(0, if start > 0 { output.get(0) + total } else { total });
+                        }
                     }
                 }
             }
@@ -133,33 +137,36 @@ fn sweep<S: Simd, W: Weight, const ROWS: usize, const VECTORS: usize, const SPLI
 }
 
 #[inline(always)]
-fn block<S: Simd, W: Weight, const ROWS: usize, const VECTORS: usize, const SPLIT: usize>(
+fn block<S: Simd, W: Weight, const ROWS: usize, const VECTORS: usize>(
     simd: S,
     len: usize,
-    weights: [Src<W>; ROWS],
-    inputs: [Src; VECTORS],
+    weights: &[Src<W>; ROWS],
+    inputs: &[Src; VECTORS],
 ) -> [[f32; ROWS]; VECTORS] {
-    // Steps that one running sum takes, which bounds its error.
-    const STEPS: usize = 512;
-    let (mut totals, width) = ([[0.0; ROWS]; VECTORS], SPLIT * S::LANES);
-    let mut start = 0;
-    while len - start >= S::LANES {
-        let mut sums = [[[simd.zero(); SPLIT]; ROWS]; VECTORS];
-        let steps = STEPS.min((len - start) / width);
-        add_products(simd, &weights, &inputs, start, steps, SPLIT, &mut sums);
-        start += steps * width;
-        if (S::LANES..width).contains(&(len - start)) {
-            add_products(simd, &weights, &inputs, start, 1, 1, &mut sums);
-            start += S::LANES;
+    let (mut sums, steps) = ([[simd.zero(); ROWS]; VECTORS], len / S::LANES);
+    for step in 0..steps {
+        let mut values = [simd.zero(); ROWS];
+        for r in 0..ROWS {
+            values[r] = W::load(simd, weights[r].rows([(steps, S::LANES)], S::LANES).at([step]));
         }
         for v in 0..VECTORS {
+            let input = inputs[v].rows([(steps, S::LANES)], S::LANES).at([step]).load(simd, 0);
             for r in 0..ROWS {
-                let [first, last] = [sums[v][r][0], sums[v][r][SPLIT - 1]];
-                totals[v][r] += simd.sum(if SPLIT > 1 { simd.add(first, last) } else { first });
+                sums[v][r] = simd.mul_add(values[r], input, sums[v][r]);
             }
         }
     }
-    for at in start..len {
+    let mut totals = [[0.0; ROWS]; VECTORS];
+    for (sums, totals) in
+        sums.as_flattened().chunks_exact(4).zip(totals.as_flattened_mut().chunks_exact_mut(4))
+    {
+        let mut lanes = add_pairs(simd, add_pairs(simd, sums[0], sums[1]), add_pairs(simd, sums[2], sums[3]));
+        for _ in 2..S::LANES.ilog2() {
+            lanes = add_pairs(simd, lanes, lanes);
+        }
+        totals.copy_from_slice(&simd.to_array(lanes)[..4]);
+    }
+    for at in steps * S::LANES..len {
         for v in 0..VECTORS {
             for r in 0..ROWS {
                 totals[v][r] += weights[r].get(at).value() * inputs[v].get(at);
@@ -169,40 +176,10 @@ fn block<S: Simd, W: Weight, const ROWS: usize, const VECTORS: usize, const SPLI
     totals
 }
 
-/// Takes `steps` steps of `parts` vectors each, from element `start` on.
+/// The sums of neighbouring lanes: those of `a`, and then those of `b`.
 #[inline(always)]
-fn add_products<S: Simd, W: Weight, const ROWS: usize, const VECTORS: usize, const SPLIT: usize>(
-    simd: S,
-    weights: &[Src<W>; ROWS],
-    inputs: &[Src; VECTORS],
-    start: usize,
-    steps: usize,
-    parts: usize,
-    sums: &mut [[[S::Vector; SPLIT]; ROWS]; VECTORS],
-) {
-    let shape = Shape::new([(steps, parts * S::LANES), (parts, S::LANES)], S::LANES);
-    let (mut rows, mut columns) =
-        ([weights[0].shaped(start, &shape); ROWS], [inputs[0].shaped(start, &shape); VECTORS]);
-    for r in 1..ROWS {
-        rows[r] = weights[r].shaped(start, &shape);
-    }
-    for v in 1..VECTORS {
-        columns[v] = inputs[v].shaped(start, &shape);
-    }
-    for step in 0..steps {
-        for part in 0..parts {
-            let mut values = [simd.zero(); ROWS];
-            for r in 0..ROWS {
-                values[r] = W::load(simd, rows[r].at([step, part]));
-            }
-            for v in 0..VECTORS {
-                let input = columns[v].at([step, part]).load(simd, 0);
-                for r in 0..ROWS {
-                    sums[v][r][part] = simd.mul_add(values[r], input, sums[v][r][part]);
-                }
-            }
-        }
-    }
+fn add_pairs<S: Simd>(simd: S, a: S::Vector, b: S::Vector) -> S::Vector {
+    simd.add(simd.evens(a, b), simd.odds(a, b))
 }
 
 #[cold]
