@@ -25,6 +25,9 @@ pub enum KernelSupply {
     Precomputed(KernelLayout),
 }
 
+/// What one core can hope to keep in the last cache level.
+const LAST_LEVEL_FLOATS: usize = (16 << 20) / 4;
+
 pub struct TileOutput {
     tiling: Tiling,
     scheme: Scheme,
@@ -288,13 +291,13 @@ impl Plan for TileOutput {
             * (tiling.depth().div_ceil(PANEL) + geometry.outputs.div_ceil(PANEL)) as f64
             * (blocks + tiles / tiling.grid[1] as f64)
             / 2.0;
-        let transform = tiling.depth() as f64 * tiling.transform_cycles(geometry.outputs, tiling.taps) * 0.7;
+        let transform = tiling.depth() as f64 * tiling.transform_cycles(geometry.outputs, tiling.taps) * 1.1;
         let floats = (self.kernel_floats() / geometry.groups) as f64;
         // A kernel beyond the last cache level arrives at the speed of memory, however little work it gets.
         let fetch = blocks
             * floats
-            * if self.kernel_floats() > 16 * cache {
-                0.85
+            * if self.kernel_floats() > LAST_LEVEL_FLOATS {
+                0.8
             } else if self.kernel_floats() > cache / 2 {
                 0.35
             } else {
