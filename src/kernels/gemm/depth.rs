@@ -1,81 +1,14 @@
 //! The innermost loop: one register tile, summed over the depth.
 
 use super::ahead::{Cursor, Fetcher};
-use crate::simd::{Grid, Listed, PANEL, Simd, Src, Walk};
+use super::rows::{RowsOfB, Walks};
+use crate::simd::{Grid, PANEL, Simd};
 
 /// Steps in depth for each turn of the loop.
 pub const UNROLL: usize = 8;
 /// Steps that are addressed from one pointer. x86 reaches this many rows without an addition.
 const STRIDES: usize = 4;
 const MIN_UNROLLED_ROWS: usize = 4;
-
-/// The rows of B, from which a few steps at a time are taken.
-pub trait RowsOfB {
-    type Steps;
-    fn left(&self) -> usize;
-    fn take(&mut self, steps: usize) -> Self::Steps;
-    /// A row from one of its panels on.
-    fn panel(steps: &Self::Steps, step: usize, panel: usize) -> Src<'_>;
-}
-
-/// Pointers that move through the depth together: one for each row of A, or for each panel of B.
-pub struct Walks<'a, const N: usize> {
-    walks: [Walk<'a, f32, false>; N],
-    count: usize,
-}
-
-impl<'a, const N: usize> Walks<'a, N> {
-    #[inline(always)]
-    pub fn new(grid: &Grid<'a, f32, false, 2>, count: usize) -> Self {
-        let mut walks = [grid.walk([0, 0]); N];
-        for index in 1..count {
-            walks[index] = grid.walk([index, 0]);
-        }
-        Self { walks, count }
-    }
-}
-
-impl<'a, const N: usize> RowsOfB for Walks<'a, N> {
-    type Steps = [Grid<'a, f32, false, 1>; N];
-
-    #[inline(always)]
-    fn left(&self) -> usize {
-        self.walks[0].left()
-    }
-
-    #[inline(always)]
-    fn take(&mut self, steps: usize) -> Self::Steps {
-        let mut taken = [self.walks[0].take(steps); N];
-        for index in 1..self.count {
-            taken[index] = self.walks[index].take(steps);
-        }
-        taken
-    }
-
-    #[inline(always)]
-    fn panel(steps: &Self::Steps, step: usize, panel: usize) -> Src<'_> {
-        steps[panel].at([step])
-    }
-}
-
-impl RowsOfB for Listed<'_> {
-    type Steps = Self;
-
-    #[inline(always)]
-    fn left(&self) -> usize {
-        Listed::left(self)
-    }
-
-    #[inline(always)]
-    fn take(&mut self, steps: usize) -> Self {
-        Listed::take(self, steps)
-    }
-
-    #[inline(always)]
-    fn panel(steps: &Self, step: usize, panel: usize) -> Src<'_> {
-        steps.at(step).skip(panel * PANEL)
-    }
-}
 
 /// Meanwhile it moves `cursor` on, and fetches whatever lies `a_fetch` ahead in A.
 #[inline(always)]
@@ -133,7 +66,7 @@ fn add_step<S: Simd, const ROWS: usize, const VECTORS: usize, const TRANSPOSED: 
 ) {
     let mut b_row = [simd.zero(); VECTORS];
     for vector in 0..VECTORS {
-        b_row[vector] = B::panel(b, b_step, vector * S::LANES / PANEL).load(simd, vector * S::LANES % PANEL);
+        b_row[vector] = B::load(simd, b, b_step, vector);
     }
     for row in 0..ROWS {
         let factor = if TRANSPOSED { a[0].at([a_step]).get(row) } else { a[row].at([a_step]).get(0) };

@@ -5,6 +5,7 @@
 
 mod ahead;
 mod depth;
+mod rows;
 mod tile;
 
 pub use ahead::Ahead;
@@ -12,6 +13,7 @@ pub use ahead::Ahead;
 use super::Epilogue;
 use crate::simd::{Dst, Isa, Offsets, PANEL, Simd, Src, dispatch};
 use ahead::Fetcher;
+use rows::{copying, listed, ready};
 use tile::multiply;
 
 /// Rows of the register tile.
@@ -61,6 +63,21 @@ impl Term {
     };
 }
 
+/// Where the rows of B come from. A can only be transposed if they are `Ready`.
+#[derive(Clone, Copy)]
+pub enum Supply<'a> {
+    Ready,
+    /// They are contiguous, but not evenly spaced.
+    Listed(Offsets<'a>),
+    /// The columns that fill whole register tiles are still in a matrix with `row` floats from row to row.
+    /// The first [`TILE_ROWS`] rows of a single term copy them `to` B on their way, which hides the wait.
+    Unpacked {
+        from: Src<'a>,
+        row: usize,
+        to: Dst<'a>,
+    },
+}
+
 pub struct Gemm<'a> {
     pub rows: usize,
     pub columns: usize,
@@ -70,8 +87,7 @@ pub struct Gemm<'a> {
     pub a: Operand<Src<'a>>,
     /// Its rows must be readable up to the next whole vector.
     pub b: Operand<Src<'a>>,
-    /// Where the rows of B lie, if `b.row` cannot say. Each is then contiguous, and A is not transposed.
-    pub b_rows: Option<Offsets<'a>>,
+    pub supply: Supply<'a>,
     pub c: Operand<Dst<'a>>,
     pub terms: &'a [Term],
     pub accumulate: bool,
@@ -102,7 +118,7 @@ impl<'a> Gemm<'a> {
             depth,
             a,
             b,
-            b_rows: None,
+            supply: Supply::Ready,
             c,
             terms: Term::SINGLE,
             accumulate: false,
@@ -113,12 +129,15 @@ impl<'a> Gemm<'a> {
 }
 
 pub fn gemm(isa: Isa, gemm: &Gemm) {
+    let copying = if matches!(gemm.supply, Supply::Unpacked { .. }) { TILE_ROWS } else { 0 };
+    assert!(gemm.rows > copying);
     // Even heights, because a tile of one or two rows cannot hide the latency of its own sums.
-    let row_tiles = gemm.rows.div_ceil(TILE_ROWS).max(1);
-    let (height, taller) = (gemm.rows / row_tiles, gemm.rows % row_tiles);
+    let row_tiles = (gemm.rows - copying).div_ceil(TILE_ROWS);
+    let (height, taller) = ((gemm.rows - copying) / row_tiles, (gemm.rows - copying) % row_tiles);
     let rows = [
-        Tiles { start: 0, count: taller, size: height + 1 },
-        Tiles { start: taller * (height + 1), count: row_tiles - taller, size: height },
+        Tiles { start: 0, count: copying / TILE_ROWS, size: TILE_ROWS },
+        Tiles { start: copying, count: taller, size: height + 1 },
+        Tiles { start: copying + taller * (height + 1), count: row_tiles - taller, size: height },
     ];
     let (whole, rest) = (gemm.columns / isa.tile_columns(), gemm.columns % isa.tile_columns());
     // Computing a few columns twice is faster than storing part of a vector.
@@ -134,18 +153,22 @@ pub fn gemm(isa: Isa, gemm: &Gemm) {
     ];
     // As many terms at once as keep their B in the level-1 cache from one height to the next.
     let batch = if taller == 0 { gemm.terms.len() } else { (128 / gemm.depth).max(1) };
-    let fetcher =
-        &Fetcher::new(gemm, row_tiles * (whole + columns[1].count), if taller == 0 { 1 } else { batch });
+    let fetcher = &Fetcher::new(
+        gemm,
+        (copying / TILE_ROWS + row_tiles) * (whole + columns[1].count),
+        if taller == 0 { 1 } else { batch },
+    );
     for first_term in (0..gemm.terms.len()).step_by(batch) {
         let mut first_tile = 0;
         for rows in rows.into_iter().filter(|tiles| tiles.count > 0) {
-            for columns in columns.into_iter().filter(|tiles| tiles.count > 0) {
+            for (part, columns) in columns.into_iter().enumerate().filter(|(_, tiles)| tiles.count > 0) {
                 let block = &Block {
                     gemm,
                     terms: first_term..gemm.terms.len().min(first_term + batch),
                     rows,
                     columns,
                     first_tile,
+                    copies: rows.start < copying && part == 0,
                     fetcher,
                 };
                 first_tile += rows.count * columns.count;
@@ -170,6 +193,8 @@ struct Block<'a> {
     columns: Tiles,
     /// The tiles of each term that earlier blocks have covered.
     first_tile: usize,
+    /// It fills B from [`Supply::Unpacked`].
+    copies: bool,
     fetcher: &'a Fetcher<'a>,
 }
 
@@ -189,23 +214,26 @@ fn of_height<S: Simd, const ROWS: usize>(simd: S, block: &Block) {
 /// Each variant is a function of its own, or the register allocator spills in all of them.
 #[inline(always)]
 fn of_shape<S: Simd, const ROWS: usize, const VECTORS: usize>(simd: S, block: &Block) {
-    if block.gemm.b_rows.is_some() {
-        assert!(block.gemm.a.across == 1 && block.gemm.b.across == PANEL);
-        simd.enter(
-            #[inline(always)]
-            || multiply::<S, ROWS, VECTORS, false, true>(simd, block),
-        );
-    } else if block.gemm.a.across == 1 {
-        simd.enter(
-            #[inline(always)]
-            || multiply::<S, ROWS, VECTORS, false, false>(simd, block),
-        );
-    } else {
-        assert!(block.gemm.a.row == 1);
-        simd.enter(
-            #[inline(always)]
-            || multiply::<S, ROWS, VECTORS, true, false>(simd, block),
-        );
+    let Gemm { a, supply, .. } = *block.gemm;
+    macro_rules! multiply {
+        ($transposed:literal, $rows_of_b:expr) => {
+            simd.enter(
+                #[inline(always)]
+                || multiply::<S, ROWS, VECTORS, $transposed, _>(simd, block, $rows_of_b),
+            )
+        };
+    }
+    assert!(a.across == 1 || (a.row == 1 && matches!(supply, Supply::Ready)));
+    match supply {
+        Supply::Listed(offsets) => multiply!(false, listed::<S, VECTORS>(block.gemm, offsets)),
+        _ if a.across != 1 => multiply!(true, ready::<S, VECTORS>(block.gemm)),
+        Supply::Unpacked { from, row, to } if block.copies => {
+            assert!(ROWS == TILE_ROWS && VECTORS == S::TILE_VECTORS);
+            if const { ROWS == TILE_ROWS && VECTORS == S::TILE_VECTORS } {
+                multiply!(false, copying::<S, VECTORS>(block.gemm, from, row, to));
+            }
+        }
+        _ => multiply!(false, ready::<S, VECTORS>(block.gemm)),
     }
 }
 

@@ -1,40 +1,36 @@
 //! The loops over the register tiles of C, and what happens to their sums.
 
-use super::depth::{Walks, products};
+use super::depth::products;
+use super::rows::{RowsOfB, Walks, panels};
 use super::{Block, Gemm, column_offset};
 use crate::kernels::relu::leaky;
 use crate::simd::{Dst, Grid, PANEL, Shape, Simd};
 
+/// `rows_of_b` is given where a tile starts in B, and its column.
 #[inline(always)]
-pub fn multiply<
-    S: Simd,
-    const ROWS: usize,
-    const VECTORS: usize,
-    const TRANSPOSED: bool,
-    const LISTED: bool,
->(
+pub fn multiply<S: Simd, const ROWS: usize, const VECTORS: usize, const TRANSPOSED: bool, B: RowsOfB>(
     simd: S,
     block: &Block,
+    rows_of_b: impl Fn(usize, usize) -> B,
 ) {
     let Block {
-        gemm: &Gemm { a, b, b_rows, c, depth, accumulate, epilogue, .. },
+        gemm: &Gemm { a, b, c, depth, accumulate, epilogue, .. },
         rows,
         columns,
         ref terms,
         first_tile,
         fetcher,
+        ..
     } = *block;
-    // A tile lies inside one panel, unless each of its vectors is a whole panel.
-    let (panels, width) = ((VECTORS * S::LANES).div_ceil(PANEL), PANEL.min(VECTORS * S::LANES));
+    let (panels, width) = panels::<S, VECTORS>();
     assert!(depth > 0);
     let a_shape = if TRANSPOSED {
         Shape::new([(1, 0), (depth, a.across)], ROWS)
     } else {
         Shape::new([(ROWS, a.row), (depth, 1)], 1)
     };
-    let b_shape = Shape::new([(panels, b.across), (depth, b.row)], width);
     let c_shape = Shape::new([(panels, c.across), (ROWS, c.row)], width);
-    let is_deep = depth > 2 * PANEL && !LISTED;
+    let is_deep = depth > 2 * PANEL && B::MAY_BE_DEEP;
     // A deep tile has time to fetch its own C. A shallow one fetches for a later tile of a row-major C.
     let c_fetch = if is_deep {
         width - 1
@@ -53,7 +49,8 @@ pub fn multiply<
             let mut a_fetch = if TRANSPOSED {
                 a.matrix
             } else if is_deep && columns.start == 0 {
-                ROWS * a.row
+                // A little behind, or rows a power of two apart would evict the lines that are in use.
+                (ROWS * a.row).wrapping_sub(2 * PANEL)
             } else {
                 0
             };
@@ -69,18 +66,12 @@ pub fn multiply<
                 }
                 let a_rows = Walks::new(&a_tile, if TRANSPOSED { 1 } else { ROWS });
                 let fetch = (a_fetch, fetcher, &mut cursor);
-                let mut sums = if LISTED {
-                    let b_rows = b_rows.expect("the caller has looked").rows(
-                        b.data,
-                        b_start,
-                        depth,
-                        VECTORS * S::LANES,
-                    );
-                    products::<S, ROWS, VECTORS, TRANSPOSED, _>(simd, a_rows, b_rows, fetch)
-                } else {
-                    let b_rows = Walks::<VECTORS>::new(&b.data.shaped(b_start, &b_shape), panels);
-                    products::<S, ROWS, VECTORS, TRANSPOSED, _>(simd, a_rows, b_rows, fetch)
-                };
+                let mut sums = products::<S, ROWS, VECTORS, TRANSPOSED, B>(
+                    simd,
+                    a_rows,
+                    rows_of_b(b_start, column),
+                    fetch,
+                );
                 // The first tile of a row has fetched the next rows of A.
                 a_fetch = if TRANSPOSED { a_fetch } else { 0 };
                 if let Some(bias) = epilogue.bias {

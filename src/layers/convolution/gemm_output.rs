@@ -5,7 +5,7 @@ use super::job::{CYCLES_PER_FETCH, Plan, Tensors, gemm_cycles, padded_row, resid
 use super::patches::Patches;
 use crate::kernels::Epilogue;
 use crate::kernels::dot::append_columns;
-use crate::kernels::gemm::{Ahead, Gemm, Operand, TILE_ROWS, column_offset, gemm};
+use crate::kernels::gemm::{Ahead, Gemm, Operand, Supply, TILE_ROWS, column_offset, gemm};
 use crate::kernels::lanes::{Pixels, planes_to_lanes};
 use crate::kernels::window::{Buffer, Planes, pack_panels, paste_window};
 use crate::layers::split::{Cut, Parts, balance, chunks, unravel};
@@ -112,9 +112,11 @@ impl GemmOutput {
             let planes = geometry.output_planes(tensors.result, image, group, channels.clone());
             (planes.data.skip(columns.start), plane, columns.len() - straggling)
         };
+        let unpacked =
+            if channels.len() > TILE_ROWS { width - width % isa.tile_columns().max(PANEL) } else { 0 };
         let vectors = stragglers.take(self.stragglers * self.depth.longest());
         for depth in self.depth.iter() {
-            let b = worker.timed(Phase::Input, || self.pack(&patches, &depth, block));
+            let (b, supply) = worker.timed(Phase::Input, || self.pack(&patches, &depth, block, unpacked));
             for (pixel, k) in (0..straggling).flat_map(|pixel| (0..depth.len()).map(move |k| (pixel, k))) {
                 vectors.set(
                     pixel * depth.len() + k,
@@ -135,6 +137,7 @@ impl GemmOutput {
                     PANEL,
                 );
                 let product = Gemm {
+                    supply: if rows.start == channels.start { supply } else { Supply::Ready },
                     accumulate: depth.start > 0,
                     epilogue: if is_last { tensors.epilogue.skip(first) } else { Epilogue::default() },
                     ahead: self.ahead(task, &depth, tensors.input, &rows, &channels),
@@ -195,21 +198,33 @@ impl GemmOutput {
     }
 
     /// Copies one slice of the patches. Panels are faster to multiply, but only whole rows fill them easily.
-    fn pack<'a>(&self, patches: &Patches, depth: &Range<usize>, block: Dst<'a>) -> Operand<Src<'a>> {
+    /// The multiplication is then left to copy the first `unpacked` columns.
+    fn pack<'a>(
+        &self,
+        patches: &Patches<'a>,
+        depth: &Range<usize>,
+        block: Dst<'a>,
+        unpacked: usize,
+    ) -> (Operand<Src<'a>>, Supply<'a>) {
         let (row, panel) = (padded_row(self.pixels.longest()), (depth.len() | 1) * PANEL);
         if self.pooled || !self.geometry.is_pointwise() {
             patches.copy(depth.clone(), block, row);
-            return Operand::single(block.src(), row, PANEL);
+            return (Operand::single(block.src(), row, PANEL), Supply::Ready);
         }
-        pack_panels(
-            self.isa,
-            patches.in_place(depth.start),
-            self.geometry.pixels(),
-            [depth.len(), patches.pixels.len()],
-            block,
-            panel,
-        );
-        Operand::single(block.src(), PANEL, panel)
+        let (from, row) = (patches.in_place(depth.start), self.geometry.pixels());
+        if unpacked < patches.pixels.len() {
+            let size = [depth.len(), patches.pixels.len() - unpacked];
+            pack_panels(
+                self.isa,
+                from.skip(unpacked),
+                row,
+                size,
+                block.skip(unpacked / PANEL * panel),
+                panel,
+            );
+        }
+        let supply = if unpacked > 0 { Supply::Unpacked { from, row, to: block } } else { Supply::Ready };
+        (Operand::single(block.src(), PANEL, panel), supply)
     }
 
     /// A block of the kernel with a row for each output channel. `scratch` is for a transposed kernel.

@@ -5,7 +5,7 @@
 use super::geometry::Geometry;
 use super::job::{CYCLES_PER_FETCH, Plan, Tensors, gemm_cycles};
 use super::padded::Padded;
-use crate::kernels::gemm::{Gemm, Operand, TILE_ROWS, Term, gemm};
+use crate::kernels::gemm::{Gemm, Operand, Supply, TILE_ROWS, Term, gemm};
 use crate::layers::split::{Parts, chunks, unravel};
 use crate::runtime::{Crew, Need, Phase, Worker};
 use crate::simd::{Dst, Isa, Offsets, PANEL};
@@ -83,7 +83,7 @@ impl<'g> IndirectPlan<'g> {
                     matrix: planes.row,
                 };
                 let product = Gemm {
-                    b_rows: Some(b_rows),
+                    supply: Supply::Listed(b_rows),
                     terms: &Term::MATCHING[..rows.len()],
                     epilogue: tensors.epilogue.skip(first),
                     ..Gemm::new([channels.len(), rectangle.size[1], depth], a, b, c)
