@@ -290,9 +290,8 @@ fn run<S: Simd, const SUMS: bool>(simd: S, input: Src, values: Src, slope: f32, 
         (input.rows(axes, step), values.rows(axes, step), result.map(|result| result.rows(axes, step)));
     for index in 0..len / step {
         for line in 0..step / PANEL {
-            let ahead = BLOCK + index * step + line * PANEL;
+            let ahead = BLOCK / 2 + index * step + line * PANEL;
             input.prefetch(ahead);
-            result.map_or(input, Dst::src).prefetch(ahead);
             if SUMS {
                 values.prefetch(ahead);
             }
