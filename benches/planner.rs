@@ -9,7 +9,7 @@ use nnpack::internals::{all_candidates, phases, plan_summary};
 use nnpack::{Activation, Algorithm, Context, Conv2d, Convolution, Kernel, Padding, Pass, Size, ThreadPool};
 use timing::{Aligned, compare};
 
-/// Only ever planned for, never run.
+/// Runs the plan for sixteen threads on one.
 struct SixteenThreads;
 
 impl ThreadPool for SixteenThreads {
@@ -81,13 +81,20 @@ fn prepare(
     }
 }
 
-/// Prints one layer, and returns the choice's time over the best candidate's.
-fn report(label: &str, layer: &Conv2d, pass: Pass, method: &str) -> f64 {
+struct Outcome {
+    seconds: f64,
+    /// The choice's time over the best candidate's.
+    regret: f64,
+    /// The share of sixteen threads' turns that have a task.
+    evenness: f64,
+    /// The time of all those tasks, over that of the plan for one thread.
+    repeated: f64,
+}
+
+fn report(label: &str, layer: &Conv2d, pass: Pass, method: &str) -> Outcome {
     let (context, convolution) =
         (Context::default(), Convolution::new(layer, Algorithm::Auto, Activation::Identity).unwrap());
     let (chosen, ..) = plan_summary(&convolution, &context, pass).unwrap();
-    let (_, tasks, workers) = plan_summary(&convolution, &Context::with_pool(&SixteenThreads), pass).unwrap();
-    println!("{label}: {tasks} tasks for {workers} of 16 threads");
     let area = |size: Size| size.width * size.height;
     let mut tensors = Tensors {
         input: Aligned::random(layer.batch_size * layer.input_channels * area(layer.input_size)),
@@ -96,6 +103,12 @@ fn report(label: &str, layer: &Conv2d, pass: Pass, method: &str) -> f64 {
         ),
         output: Aligned::random(layer.batch_size * layer.output_channels * area(convolution.output_size())),
     };
+    let (contexts, mut call) =
+        ([context, Context::with_pool(&SixteenThreads)], prepare(convolution, pass, &tensors.kernel));
+    let (_, tasks, workers) = plan_summary(&convolution, &contexts[1], pass).unwrap();
+    let times = compare(2, |index| call(&contexts[index], &mut tensors));
+    let (evenness, repeated) = (tasks as f64 / (16 * tasks.div_ceil(workers)) as f64, times[1] / times[0]);
+    println!("{label}: {tasks} tasks for {workers} of 16 threads, with {repeated:.2} times the work");
     let mut candidates = all_candidates(&convolution, &context, pass);
     let lowest = candidates.iter().map(|candidate| candidate.cycles).fold(f64::INFINITY, f64::min);
     // Some would take seconds.
@@ -119,7 +132,12 @@ fn report(label: &str, layer: &Conv2d, pass: Pass, method: &str) -> f64 {
         println!(" | input {input:2.0}% kernel {kernel:2.0}% output {output:2.0}% multiply {multiply:2.0}%");
         ours = if mark == '*' { seconds } else { ours };
     }
-    ours / times.into_iter().fold(f64::INFINITY, f64::min)
+    Outcome {
+        seconds: ours,
+        regret: ours / times.into_iter().fold(f64::INFINITY, f64::min),
+        evenness,
+        repeated,
+    }
 }
 
 fn main() {
@@ -127,7 +145,7 @@ fn main() {
     let (wanted, method) = (filters.next().unwrap_or_default(), filters.next().unwrap_or_default());
     let path = std::env::var("LAYERS")
         .unwrap_or(concat!(env!("CARGO_MANIFEST_DIR"), "/benches/race/layers.txt").into());
-    let mut ratios = Vec::new();
+    let mut outcomes = Vec::new();
     for line in std::fs::read_to_string(path).unwrap().lines().filter(|line| !line.starts_with('#')) {
         let words: Vec<&str> = line.split_whitespace().collect();
         for operation in words.get(1).into_iter().flat_map(|list| list.split(',')) {
@@ -140,7 +158,7 @@ fn main() {
             };
             let label = format!("{operation}/{}", words[0]);
             if wanted.split('|').any(|part| label.contains(part)) {
-                ratios.push(report(
+                outcomes.push(report(
                     &label,
                     &parse_layer(&words[2..]).expect("a line is malformed"),
                     pass,
@@ -149,10 +167,24 @@ fn main() {
             }
         }
     }
-    let close = ratios.iter().filter(|&&ratio| ratio <= 1.1).count();
-    let worst = ratios.iter().copied().fold(1.0, f64::max);
+    summarise(outcomes);
+}
+
+fn summarise(mut outcomes: Vec<Outcome>) {
+    let close = outcomes.iter().filter(|outcome| outcome.regret <= 1.1).count();
+    let worst = outcomes.iter().map(|outcome| outcome.regret).fold(1.0, f64::max);
     println!(
         "the choice is within 10% of the best on {close} of {} layers, and at worst takes {worst:.2} times as long",
-        ratios.len()
+        outcomes.len()
+    );
+    outcomes.retain(|outcome| outcome.seconds > 1e-3);
+    let evenness = outcomes.iter().map(|outcome| outcome.evenness).fold(1.0, f64::min);
+    let repeated = outcomes.iter().map(|outcome| outcome.repeated);
+    let mean = repeated.clone().product::<f64>().powf(1.0 / outcomes.len() as f64);
+    println!(
+        "the {} layers above 1 ms fill at least {:.0}% of 16 threads' turns, with {mean:.2} times the work, at worst {:.2}",
+        outcomes.len(),
+        100.0 * evenness,
+        repeated.fold(1.0, f64::max)
     );
 }

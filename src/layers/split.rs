@@ -29,8 +29,10 @@ impl Parts {
     }
 
     pub fn get(&self, index: usize) -> Range<usize> {
-        let start =
-            |index: usize| self.len.min((index * self.units_each + index.min(self.longer)) * self.unit);
+        // The longer parts are spread out, so that equal runs of parts take equally long.
+        let longer =
+            |index: usize| if self.longer == 0 { 0 } else { (index * self.longer).div_ceil(self.count) };
+        let start = |index: usize| self.len.min((index * self.units_each + longer(index)) * self.unit);
         start(index)..start(index + 1)
     }
 
@@ -40,7 +42,7 @@ impl Parts {
 
     /// The length of the longest part.
     pub fn longest(&self) -> usize {
-        self.get(0).len()
+        self.len.min((self.units_each + self.longer.min(1)) * self.unit)
     }
 }
 

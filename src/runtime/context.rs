@@ -74,25 +74,31 @@ impl<'a> Crew<'a> {
     /// Calls `task` once with each index below `tasks`.
     pub fn run(&self, tasks: usize, task: &(dyn Fn(&Worker, usize) + Sync)) {
         let workers = self.workers.min(tasks).max(1);
-        // A worker starts on the task with its own number, so a repeated call finds its data in cache.
-        let next = AtomicUsize::new(workers);
-        let work = |number: usize| {
+        let work = |number: usize, tasks: &dyn Fn(&Worker)| {
             let slot = self.scratch.map_or(Dst::new(&mut []), |scratch| scratch.slot(number));
             let worker = Worker { slot, clock: self.context.clock, workers };
-            with_float_mode(self.subnormals, &|| {
-                let mut index = number;
-                while index < tasks {
-                    task(&worker, index);
-                    index = if workers == 1 { index + 1 } else { next.fetch_add(1, Relaxed) };
-                }
-            });
+            with_float_mode(self.subnormals, &|| tasks(&worker));
         };
-        let Some(pool) = self.context.pool.filter(|_| workers > 1) else { return work(0) };
+        let Some(pool) = self.context.pool.filter(|_| workers > 1) else {
+            return work(0, &|worker| (0..tasks).for_each(|index| task(worker, index)));
+        };
+        // Each worker has a run of neighbouring tasks, which share cache lines, and then helps with the other
+        // runs. It always does its own first task, so a repeated call finds its data in cache.
+        let run = |number: usize| number * tasks / workers..(number + 1) * tasks / workers;
+        let taken = [const { AtomicUsize::new(1) }; MAX_THREADS];
+        let share = |number: usize, worker: &Worker| {
+            task(worker, run(number).start);
+            for owner in (number..workers).chain(0..number).filter(|&owner| run(owner).len() > 1) {
+                while let Some(index) = run(owner).nth(taken[owner].fetch_add(1, Relaxed)) {
+                    task(worker, index);
+                }
+            }
+        };
         // `ThreadPool` is a safe trait, so a pool that repeats or drops an index must do no harm.
         let started = [const { AtomicBool::new(false) }; MAX_THREADS];
         let work_once = |number: usize| {
             if number < workers && !started[number].swap(true, Relaxed) {
-                work(number);
+                work(number, &|worker| share(number, worker));
             }
         };
         pool.run(workers, &work_once);

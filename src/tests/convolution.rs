@@ -110,6 +110,13 @@ fn every_method_matches_the_reference_around_the_channel_edges() {
 }
 
 #[test]
+fn pointwise_layers_match_the_reference() {
+    for_random(20, layers(40, Just(Size::square(1)), 1), |layer| {
+        check_candidates(Conv2d { input_padding: Padding::uniform(0), ..layer }, Case::run)
+    });
+}
+
+#[test]
 fn depthwise_layers_match_the_reference() {
     for_random(40, (layers(1, sizes(1..=9), 3), 1..20usize, 1..3usize), |(layer, groups, multiplier)| {
         check_candidates(
@@ -143,8 +150,10 @@ fn results_do_not_depend_on_the_threads() {
         same(9, [3, 5], 33, 3),
         same(3, [40, 70], 7, 1),
         depthwise(2, 35, 14, 5),
+        // Few tiles, so the tasks share their transformed input.
+        Conv2d { groups: 2, ..same(1, [2 * 65, 2 * 130], 6, 3) },
     ];
-    for &layer in &layers[..if is_emulated() { 1 } else { 5 }] {
+    for layer in layers.into_iter().take(if is_emulated() { 1 } else { usize::MAX }) {
         check_candidates(layer, |case, convolution, context, pass| {
             on_any_threads(context, |context| case.run(convolution, context, pass))
         });

@@ -182,8 +182,7 @@ impl GemmOutput {
         rows: &Range<usize>,
         channels: &Range<usize>,
     ) -> Ahead<'a> {
-        let (task, first) =
-            if depth.end < self.full_depth() { (task, depth.end) } else { (task + self.workers, 0) };
+        let (task, first) = if depth.end < self.full_depth() { (task, depth.end) } else { (task + 1, 0) };
         if task >= self.tasks() {
             return Ahead::Nothing;
         }

@@ -3,7 +3,7 @@
 
 use super::image::{Selection, Spectra};
 use super::kernel::{KernelBlock, KernelLayout, MAX_DEPTH, transform_whole_kernel};
-use super::{Scheme, Tiling, slot_budget};
+use super::{MAX_FLOATS_IN_SLOTS, Scheme, Tiling, slot_budget};
 
 use crate::kernels::gemm::{Ahead, Gemm, Operand, TILE_ROWS, gemm};
 use crate::kernels::window::{Buffer, Planes, Window, copy_window};
@@ -36,6 +36,8 @@ pub struct TileOutput {
     slices: Parts,
     tiles: Parts,
     channels: Parts,
+    /// The tasks of a block take its transformed input from an earlier stage, so that none repeats that work.
+    shares_inputs: bool,
 }
 
 impl TileOutput {
@@ -70,7 +72,11 @@ impl TileOutput {
         };
         let channels = Cut { len: geometry.outputs, unit: chunk, limit: usize::MAX, overhead: 16 };
         let [tiles, channels] = balance(geometry.groups, [tiles, channels], workers);
-        Self { tiling, scheme, supply, workers, slices, tiles, channels }
+        let plan = Self { tiling, scheme, supply, workers, slices, tiles, channels, shares_inputs: false };
+        // With no more blocks than workers, the shared inputs take no more room than they would in the slots.
+        let blocks = geometry.groups * tiles.count;
+        let fits = blocks <= workers && blocks * plan.input_floats() <= MAX_FLOATS_IN_SLOTS / 2;
+        Self { shares_inputs: channels.count > 1 && fits, ..plan }
     }
 
     fn grid(&self) -> [usize; 3] {
@@ -102,42 +108,66 @@ impl TileOutput {
         (self.slice_depth() | 1) * PANEL
     }
 
+    /// Floats in the transformed input of one block.
+    fn input_floats(&self) -> usize {
+        self.slices.count * self.tiling.positions() * self.input_strides().1
+    }
+
+    /// Floats for the transformed kernel and the transformed inputs that all tasks read.
+    fn shared_buffers(&self) -> [usize; 2] {
+        let blocks = if self.shares_inputs { self.tiling.geometry.groups * self.tiles.count } else { 0 };
+        [
+            if self.supply == KernelSupply::UpFront { self.kernel_floats() } else { 0 },
+            blocks * self.input_floats(),
+        ]
+    }
+
     /// Floats for the transformed input, the products, a block of the kernel, and the transforms.
     fn buffers(&self) -> [usize; 4] {
         let (positions, panels) = (self.tiling.positions(), self.chunk() / PANEL);
         let stored_whole =
             matches!(self.supply, KernelSupply::UpFront | KernelSupply::Precomputed(KernelLayout::Padded));
         [
-            self.slices.count * positions * self.input_strides().1,
+            if self.shares_inputs { 0 } else { self.input_floats() },
             panels * self.tiles.longest() * self.product_stride(),
             if stored_whole { 0 } else { panels * positions * self.kernel_stride() },
             self.tiling.temporary_floats(),
         ]
     }
 
-    fn task(&self, worker: &Worker, task: usize, tensors: &Tensors) -> bool {
+    /// The panels of all slices. A shorter slice may leave its last one empty.
+    fn input_panels(&self) -> usize {
+        self.slices.count * self.slice_depth().div_ceil(PANEL)
+    }
+
+    /// Transforms one panel of a block's input. Blocks are counted through the groups.
+    fn transform_input(&self, input: Src, block: usize, panel: usize, to: Dst, temporary: Dst) {
+        let (tiling, phases, (tile, position)) =
+            (&self.tiling, self.tiling.geometry.phases(), self.input_strides());
+        let [group, block] = unravel(block, [tiling.geometry.groups, self.tiles.count]);
+        let [slice, panel] = unravel(panel, [self.slices.count, self.slice_depth().div_ceil(PANEL)]);
+        let real = self.slices.get(slice);
+        if let Some(channels) = chunks(real.start * phases..real.end * phases, PANEL).nth(panel) {
+            let data = to.skip(slice * tiling.positions() * position + panel * PANEL);
+            let selection = Selection { group, channels, tiles: self.tiles.get(block) };
+            tiling.transform_input(input, &selection, Spectra { data, position, tile }, temporary);
+        }
+    }
+
+    fn task(&self, worker: &Worker, task: usize, shared_inputs: Option<Dst>, tensors: &Tensors) -> bool {
         let (tiling, phases, mut slot) = (&self.tiling, self.tiling.geometry.phases(), worker.slot);
         let [group, block, part] = unravel(task, self.grid());
         let [inputs, products, kernel_block, temporary] = self.buffers().map(|len| slot.take(len));
         let (tiles, (tile, position)) = (self.tiles.get(block), self.input_strides());
-        let slice_inputs = |slice: usize| inputs.skip(slice * tiling.positions() * position);
-        worker.timed(Phase::Input, || {
-            for (slice, real) in self.slices.iter().enumerate() {
-                for channels in chunks(real.start * phases..real.end * phases, PANEL) {
-                    let to = Spectra {
-                        data: slice_inputs(slice).skip(channels.start - real.start * phases),
-                        position,
-                        tile,
-                    };
-                    tiling.transform_input(
-                        tensors.input,
-                        &Selection { group, channels, tiles: tiles.clone() },
-                        to,
-                        temporary,
-                    );
-                }
+        let inputs = shared_inputs.unwrap_or_else(|| {
+            for panel in 0..self.input_panels() {
+                worker.timed(Phase::Input, || {
+                    self.transform_input(tensors.input, task / self.channels.count, panel, inputs, temporary)
+                });
             }
+            inputs
         });
+        let slice_inputs = |slice: usize| inputs.skip(slice * tiling.positions() * position);
         let (panel_stride, mut finite) = (self.tiles.longest() * self.product_stride(), true);
         for outputs in chunks(self.channels.get(part), self.chunk()) {
             for (slice, real) in self.slices.iter().enumerate() {
@@ -259,8 +289,7 @@ impl TileOutput {
 impl Plan for TileOutput {
     fn need(&self) -> Need {
         let slot = self.buffers().iter().sum();
-        let shared = if self.supply == KernelSupply::UpFront { self.kernel_floats() } else { 0 };
-        Need { shared, slot, workers: self.workers.min(self.tasks()) }
+        Need { shared: self.shared_buffers().iter().sum(), slot, workers: self.workers.min(self.tasks()) }
     }
 
     fn tasks(&self) -> usize {
@@ -277,7 +306,7 @@ impl Plan for TileOutput {
             if dense { 0.0 } else { (channels * tiling.outputs[0] * tiling.outputs[1]) as f64 }
         };
         let dilated = geometry.each(|axis| axis.dilation) != [1, 1];
-        let spills = if self.buffers()[0] > cache {
+        let spills = if self.input_floats() > cache {
             CYCLES_PER_FETCH * (tiling.depth() * tiling.positions()) as f64
         } else {
             0.0
@@ -312,8 +341,8 @@ impl Plan for TileOutput {
         geometry.groups as f64 * (kernel_and_multiply + tiles * (input + output) + calls)
     }
 
-    fn run(&self, crew: &Crew, shared: Dst, tensors: &Tensors) -> bool {
-        let mut tensors = *tensors;
+    fn run(&self, crew: &Crew, mut shared: Dst, tensors: &Tensors) -> bool {
+        let (mut tensors, [kernel, inputs]) = (*tensors, self.shared_buffers().map(|len| shared.take(len)));
         if self.supply == KernelSupply::UpFront {
             transform_whole_kernel(
                 crew,
@@ -322,13 +351,24 @@ impl Plan for TileOutput {
                 self.tiling.isa,
                 tensors.other,
                 KernelLayout::Padded,
-                shared,
+                kernel,
             );
-            tensors.other = shared.src();
+            tensors.other = kernel.src();
+        }
+        let block_inputs = |block: usize| inputs.skip(block * self.input_floats());
+        if self.shares_inputs {
+            let panels = self.input_panels();
+            crew.run(self.tasks() / self.channels.count * panels, &|worker, task| {
+                let (block, temporary) = (task / panels, worker.slot);
+                worker.timed(Phase::Input, || {
+                    self.transform_input(tensors.input, block, task % panels, block_inputs(block), temporary)
+                });
+            });
         }
         let finite = AtomicBool::new(true);
         crew.run(self.tasks(), &|worker, task| {
-            finite.fetch_and(self.task(worker, task, &tensors), Relaxed);
+            let shared = self.shares_inputs.then(|| block_inputs(task / self.channels.count));
+            finite.fetch_and(self.task(worker, task, shared, &tensors), Relaxed);
         });
         finite.into_inner()
     }
