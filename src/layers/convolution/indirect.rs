@@ -15,6 +15,8 @@ const MAX_DEPTH: usize = 512;
 const BLOCK_FLOATS: usize = 1 << 15;
 /// A rectangle has about this many rows or more, so that most of its block is not halo.
 const MIN_ROWS: usize = 4;
+/// A call of the GEMM on fewer pixels than this takes more channels, to pay for itself.
+const MIN_CALL_PIXELS: usize = 256;
 
 pub struct IndirectPlan<'g> {
     geometry: &'g Geometry,
@@ -62,8 +64,9 @@ impl<'g> IndirectPlan<'g> {
         let block = worker.timed(Phase::Input, || {
             self.padded.copy(tensors.input, &rectangle, &(group..group + 1), worker.slot)
         });
-        // One register tile of channels at a time, so that the output is written in a few long runs.
-        for channels in Parts::at_most(geometry.outputs, 1, TILE_ROWS).iter() {
+        // Few register tiles of channels at a time, so that the output is written in a few long runs.
+        let tiles = (MIN_CALL_PIXELS / (rectangle.size[0] * rectangle.size[1])).max(1);
+        for channels in Parts::at_most(geometry.outputs, 1, tiles * TILE_ROWS).iter() {
             let planes = geometry.output_planes(tensors.result, rectangle.image, group, channels.clone());
             let first = group * geometry.outputs + channels.start;
             let a = Operand::single(tensors.other.skip(first * depth), depth, 1);
