@@ -68,8 +68,9 @@ fn long_sums_keep_the_limits() {
         same(2, [512, 32], 14, 3),
         same(8, [64, 24], 27, 5),
         same(32, [3, 16], 56, 3),
+        Conv2d { stride: Size::square(2), ..same(4, [256, 32], 28, 3) },
     ];
-    check(&layers[..if is_emulated() { 1 } else { 4 }], &PASSES);
+    check(&layers[..if is_emulated() { 1 } else { layers.len() }], &PASSES);
 }
 
 #[test]
@@ -77,6 +78,7 @@ fn long_sums_keep_the_limits() {
 fn alexnet_and_vgg_keep_the_limits() {
     let first =
         Conv2d { stride: Size::square(4), input_padding: Padding::uniform(2), ..same(2, [3, 64], 224, 11) };
+    let down = Conv2d { stride: Size::square(2), ..same(2, [256, 256], 56, 3) };
     let alexnet = [first, same(2, [64, 192], 27, 5), same(2, [192, 384], 13, 3), same(2, [384, 256], 13, 3)];
     let vgg = [([3, 64], 224), ([64, 128], 112), ([256, 256], 56), ([512, 512], 28), ([512, 512], 14)];
     // A large batch lengthens only the kernel gradient's sums, which fewer channels leave as they are.
@@ -86,6 +88,9 @@ fn alexnet_and_vgg_keep_the_limits() {
         same(128, [128, 16], 14, 3),
         same(128, [16, 16], 27, 5),
     ];
-    check(&[&alexnet[..], &vgg.map(|(channels, side)| same(1, channels, side, 3))].concat(), &PASSES);
+    check(
+        &[&alexnet[..], &[down], &vgg.map(|(channels, side)| same(1, channels, side, 3))].concat(),
+        &PASSES,
+    );
     check(&batches, &[Pass::KernelGradient]);
 }

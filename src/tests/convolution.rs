@@ -117,6 +117,14 @@ fn pointwise_layers_match_the_reference() {
 }
 
 #[test]
+fn three_taps_with_stride_two_match_the_reference() {
+    for_random(12, (layers(20, Just(Size::square(3)), 1), 0..3usize), |(layer, widening)| {
+        let input_size = Size { width: layer.input_size.width + 45 * widening, ..layer.input_size };
+        check_candidates(Conv2d { input_size, stride: Size::square(2), ..layer }, Case::run)
+    });
+}
+
+#[test]
 fn depthwise_layers_match_the_reference() {
     for_random(40, (layers(1, sizes(1..=9), 3), 1..20usize, 1..3usize), |(layer, groups, multiplier)| {
         check_candidates(

@@ -5,6 +5,7 @@
 //! same formula with the output gradient in the place of `g`. Two passes make a two-dimensional transform.
 
 mod fourier;
+mod halving;
 mod winograd;
 
 use super::gemm::Term;
@@ -16,12 +17,23 @@ pub enum Basis {
     Winograd(usize),
     /// On 8 or 16 points.
     Fourier(usize),
+    /// For this many outputs, 4, 5 or 7, of three taps with stride 2.
+    Halving(usize),
+    /// What [`Basis::Halving`] does to the kernel.
+    HalvingTaps(usize),
 }
 
 impl Basis {
     pub fn points(self) -> usize {
-        let (Basis::Winograd(points) | Basis::Fourier(points)) = self;
-        points
+        match self {
+            Basis::Winograd(points) | Basis::Fourier(points) => points,
+            Basis::Halving(outputs) => 2 * outputs + 1,
+            Basis::HalvingTaps(outputs) => outputs + 2,
+        }
+    }
+
+    pub fn of_kernel(self) -> Basis {
+        if let Basis::Halving(outputs) = self { Basis::HalvingTaps(outputs) } else { self }
     }
 
     /// The products that `⊙` stands for when there are this many positions in a tile.
@@ -30,6 +42,7 @@ impl Basis {
         match self {
             Basis::Winograd(_) => &Term::MATCHING[..positions],
             Basis::Fourier(points) => fourier::terms(points),
+            Basis::Halving(outputs) | Basis::HalvingTaps(outputs) => halving::terms(outputs),
         }
     }
 }
@@ -127,6 +140,18 @@ pub fn transform(isa: Isa, basis: Basis, step: Step, lines: &Lines) {
         Basis::Winograd(_) => dispatch!(isa, simd => winograd::transform::<_, 8>(simd, step, lines)),
         Basis::Fourier(8) => dispatch!(isa, simd => fourier::transform::<_, 8>(simd, step, lines)),
         Basis::Fourier(_) => dispatch!(isa, simd => fourier::transform::<_, 16>(simd, step, lines)),
+        Basis::Halving(4) => dispatch!(isa, simd => halving::transform::<_, 4, 5, 9>(simd, step, lines)),
+        Basis::Halving(5) => dispatch!(isa, simd => halving::transform::<_, 5, 6, 11>(simd, step, lines)),
+        Basis::Halving(_) => dispatch!(isa, simd => halving::transform::<_, 7, 8, 15>(simd, step, lines)),
+        Basis::HalvingTaps(4) => {
+            dispatch!(isa, simd => halving::transform_taps::<_, 5, 6>(simd, step, lines))
+        }
+        Basis::HalvingTaps(5) => {
+            dispatch!(isa, simd => halving::transform_taps::<_, 6, 7>(simd, step, lines))
+        }
+        Basis::HalvingTaps(_) => {
+            dispatch!(isa, simd => halving::transform_taps::<_, 8, 9>(simd, step, lines))
+        }
     }
 }
 

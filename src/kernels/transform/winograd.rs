@@ -127,7 +127,7 @@ fn monic<S: Simd>(
 }
 
 #[inline(always)]
-fn patch<S: Simd, const POINTS: usize>(simd: S, line: [S::Vector; POINTS]) -> [S::Vector; POINTS] {
+pub fn patch<S: Simd, const POINTS: usize>(simd: S, line: [S::Vector; POINTS]) -> [S::Vector; POINTS] {
     let (pair_count, (all, at_zero)) = ((POINTS - 1) / 2, const { vanishing(POINTS, usize::MAX, 0.0) });
     let mut result = line;
     result[0] = simd.mul(monic(simd, all, pair_count, &line, 0), simd.splat(1.0 / at_zero));
@@ -145,7 +145,7 @@ fn patch<S: Simd, const POINTS: usize>(simd: S, line: [S::Vector; POINTS]) -> [S
 }
 
 #[inline(always)]
-fn expand<S: Simd, const POINTS: usize, const LEN: usize>(
+pub fn expand<S: Simd, const POINTS: usize, const LEN: usize>(
     simd: S,
     line: [S::Vector; LEN],
     leading: S::Vector,
@@ -167,7 +167,7 @@ fn expand<S: Simd, const POINTS: usize, const LEN: usize>(
 }
 
 #[inline(always)]
-fn collapse<S: Simd, const POINTS: usize, const LEN: usize>(
+pub fn collapse<S: Simd, const POINTS: usize, const LEN: usize>(
     simd: S,
     line: [S::Vector; POINTS],
     leading: S::Vector,

@@ -42,13 +42,19 @@ impl fmt::Display for Method {
             Method::DepthwiseAcross => formatter.write_str("depthwise-across"),
             Method::Stencil => formatter.write_str("stencil"),
             Method::Tiles(Scheme { basis, .. }, supply) => {
-                let name = if matches!(basis, Basis::Winograd(_)) { "winograd" } else { "fourier" };
+                let (name, number) = match basis {
+                    Basis::Winograd(points) => ("winograd", points),
+                    Basis::Fourier(points) => ("fourier", points),
+                    Basis::Halving(outputs) | Basis::HalvingTaps(outputs) => {
+                        ("winograd-strided", outputs + 1)
+                    }
+                };
                 let supply = match supply {
                     KernelSupply::JustInTime => "",
                     KernelSupply::UpFront => "-up-front",
                     KernelSupply::Precomputed(_) => "-precomputed",
                 };
-                write!(formatter, "{name}{}{supply}", basis.points())
+                write!(formatter, "{name}{number}{supply}")
             }
         }
     }
@@ -148,7 +154,6 @@ impl Job {
             (Method::Depthwise, target) => {
                 use_plan(&DepthwisePlan::new(geometry, isa, workers, target == Target::KernelGradient))
             }
-
             (Method::Stencil, target) => {
                 use_plan(&StencilPlan::new(geometry, isa, workers, target == Target::KernelGradient))
             }

@@ -33,13 +33,13 @@ pub struct TileGradient {
 impl TileGradient {
     pub fn new(geometry: &Geometry, scheme: Scheme, isa: Isa, workers: usize) -> Self {
         let tiling = Tiling::new(geometry, scheme, isa);
-        let (positions, phases) = (tiling.positions(), geometry.phases());
+        let (positions, phases) = (tiling.kernel_positions(), tiling.geometry.phases());
         let tiles = Parts::at_most(tiling.tiles(), 1, BLOCK_TILES);
         let segments = Segments::new(geometry, tiles.count, 2);
         // The largest square block of channels that fits the slot along with its two operands.
         let room = slot_budget(workers).saturating_sub(tiling.temporary_floats()) / positions;
-        let side = ((room + tiles.longest().pow(2)).isqrt().saturating_sub(tiles.longest() + PANEL))
-            .min(MAX_BLOCK_CHANNELS);
+        let operand = (tiles.longest() * tiling.positions()).div_ceil(positions);
+        let side = (room + operand.pow(2)).isqrt().saturating_sub(operand + PANEL).min(MAX_BLOCK_CHANNELS);
         let inputs = Cut {
             len: geometry.inputs,
             unit: PANEL.div_ceil(phases),
@@ -78,8 +78,13 @@ impl TileGradient {
 
     /// Floats for those three, and for the transforms.
     fn buffers(&self) -> [usize; 4] {
-        let [inputs, grads, sums] = self.position_strides().map(|stride| stride * self.tiling.positions());
-        [inputs, grads, sums, self.tiling.temporary_floats()]
+        let ([inputs, grads, sums], tiling) = (self.position_strides(), &self.tiling);
+        [
+            inputs * tiling.positions(),
+            grads * tiling.positions(),
+            sums * tiling.kernel_positions(),
+            tiling.temporary_floats(),
+        ]
     }
 
     /// The output's products with the roles of kernel and output exchanged.
@@ -182,24 +187,21 @@ impl Plan for TileGradient {
             (&self.tiling, self.depth(), self.outputs.longest(), self.tiles.longest());
         let multiply = tiling.terms().len() as f64 * gemm_cycles(tiling.isa, rows, columns, tiles);
         let fetch = |floats: usize| {
-            if self.need().slot > settings().l2_floats {
-                CYCLES_PER_FETCH * (floats * tiling.positions()) as f64
-            } else {
-                0.0
-            }
+            if self.need().slot > settings().l2_floats { CYCLES_PER_FETCH * floats as f64 } else { 0.0 }
         };
         let gapped = if tiling.geometry.each(|axis| axis.stride * axis.dilation) == [1, 1] {
             0.0
         } else {
             0.6 * (rows * tiling.outputs[0] * tiling.outputs[1]) as f64
         };
-        let transforms = tiling.image_cycles(rows, [tiling.points[0], tiling.outputs[1]])
-            + tiling.image_cycles(columns, tiling.outputs)
+        let transforms = tiling.input_cycles(rows)
+            + tiling.output_cycles(columns)
             + gapped
-            + fetch(rows + columns);
+            + fetch((rows + columns) * tiling.positions());
         let calls = 250.0 * (rows.div_ceil(PANEL) + columns.div_ceil(PANEL)) as f64 / tiling.grid[1] as f64;
         let blocks = tiling.tiles() as f64 / (tiles * self.segments.blocks.count) as f64;
-        let flush = rows as f64 * tiling.transform_cycles(columns, tiling.taps) + fetch(rows * columns);
+        let flush =
+            rows as f64 * tiling.kernel_cycles(columns) + fetch(rows * columns * tiling.kernel_positions());
         self.tasks() as f64 * (blocks * (multiply + tiles as f64 * (transforms + calls)) + flush)
     }
 

@@ -59,10 +59,10 @@ impl Strip {
 
 impl Tiling {
     pub(super) fn strip(&self) -> Strip {
-        let fitting = |i: usize, room: usize| {
-            (room.saturating_sub(self.points[i]) / self.outputs[i] + 1).min(self.grid[i])
-        };
-        let side = |i: usize, tiles: usize| (tiles - 1) * self.outputs[i] + self.points[i];
+        let advance = self.advance();
+        let fitting =
+            |i: usize, room: usize| (room.saturating_sub(self.points[i]) / advance[i] + 1).min(self.grid[i]);
+        let side = |i: usize, tiles: usize| (tiles - 1) * advance[i] + self.points[i];
         let columns = self.grid[1].div_ceil(self.grid[1].div_ceil(fitting(1, STRIP_PIXELS / self.points[0])));
         let pitch = side(1, columns).next_multiple_of(self.isa.lanes()) + 1;
         let rows = fitting(0, STRIP_PIXELS / pitch);
@@ -83,9 +83,11 @@ impl Tiling {
     fn regions(&self, selection: &Selection, tensor: Tensor) -> impl Iterator<Item = (Region, usize)> {
         let (geometry, tiles) = (&self.geometry, self.strip().tiles);
         let (channels, size, step) = match tensor {
-            Tensor::Input => {
-                (geometry.inputs, geometry.each(|axis| axis.input), geometry.each(|axis| axis.stride))
-            }
+            Tensor::Input => (
+                geometry.inputs,
+                geometry.each(|axis| axis.input),
+                geometry.each(|axis| axis.stride * self.spread),
+            ),
             Tensor::Output => {
                 (geometry.outputs, geometry.each(|axis| axis.target), geometry.each(|axis| axis.target_step))
             }
@@ -101,10 +103,8 @@ impl Tiling {
             .peek()
             .map_or(0, corner)
             .wrapping_add((size[0] * size[1]).wrapping_mul(selection.channels.len()));
-
         std::iter::from_fn(move || {
             let region = all.next()?;
-
             Some((region, all.peek().map_or(next_panel, corner).wrapping_sub(corner(&region))))
         })
     }
@@ -126,7 +126,7 @@ impl Tiling {
                 return planes_to_lanes(
                     self.isa,
                     &planes,
-                    geometry.input_window([0, 0], first, pixels.size).start,
+                    geometry.input_window([0, 0], first.map(|first| first * self.spread), pixels.size).start,
                     pixels,
                 );
             }
@@ -181,13 +181,13 @@ impl Tiling {
         let (strip, channels) = (self.strip(), selection.channels.len());
         let [pixels, halfway, compacted] = strip.buffers().map(|len| temporary.take(len));
         let row = strip.pitch * PANEL;
-        let (tensor, lens) = if let Step::Patch = steps[0] {
-            (Tensor::Input, self.points)
+        let (tensor, lens, advance) = if let Step::Patch = steps[0] {
+            (Tensor::Input, self.points, self.advance())
         } else {
-            (Tensor::Output, self.outputs)
+            (Tensor::Output, self.outputs, self.outputs)
         };
         for (region, ahead) in self.regions(selection, tensor) {
-            let size = [0, 1].map(|i| (region.size[i] - 1) * self.outputs[i] + lens[i]);
+            let size = [0, 1].map(|i| (region.size[i] - 1) * advance[i] + lens[i]);
             let compacted =
                 Planes::dense(compacted, channels, [size[0], size[1].next_multiple_of(self.isa.lanes())]);
             fetch(&region, &Pixels { data: pixels, size, row, column: PANEL, ahead }, &compacted);
@@ -195,10 +195,7 @@ impl Tiling {
                 let vertical = Lines {
                     counts: [1, size[1]],
                     channels,
-                    from: Strided::forwards(
-                        pixels.src().skip(tile_row * self.outputs[0] * row),
-                        [0, PANEL, row],
-                    ),
+                    from: Strided::forwards(pixels.src().skip(tile_row * advance[0] * row), [0, PANEL, row]),
                     to: Strided::forwards(halfway, [0, PANEL, row]),
                     across_points: false,
                 };
@@ -207,7 +204,7 @@ impl Tiling {
                 let horizontal = Lines {
                     counts: [self.points[0], region.size[1]],
                     channels,
-                    from: Strided::forwards(halfway.src(), [row, self.outputs[1] * PANEL, PANEL]),
+                    from: Strided::forwards(halfway.src(), [row, advance[1] * PANEL, PANEL]),
                     to: Strided::forwards(first, [self.points[1] * to.position, to.tile, to.position]),
                     across_points: true,
                 };

@@ -25,7 +25,8 @@ pub enum KernelLayout {
 impl KernelLayout {
     pub fn floats(self, geometry: &Geometry, scheme: Scheme) -> usize {
         let tiling = Tiling::new(geometry, scheme, Isa::SCALAR);
-        (geometry.groups * self.lanes(geometry.outputs)).saturating_mul(tiling.depth() * tiling.positions())
+        (geometry.groups * self.lanes(geometry.outputs))
+            .saturating_mul(tiling.depth() * tiling.kernel_positions())
     }
 
     /// The lanes that this many output channels take.
@@ -57,12 +58,12 @@ impl Tiling {
         let panels_before =
             (block.group * layout.lanes(self.geometry.outputs) + block.outputs.start) * self.depth();
         let slices_before = block.inputs.start * self.geometry.phases() * layout.lanes(block.outputs.len());
-        (panels_before + slices_before) * self.positions()
+        (panels_before + slices_before) * self.kernel_positions()
     }
 
     /// The input channels that go through both passes together, and the floats before and between these.
     fn kernel_batch(&self) -> (usize, [usize; 2]) {
-        let pixels = [self.geometry.kernel_area(), self.points[0] * self.taps[1]];
+        let pixels = [self.geometry.kernel_area(), self.kernel_points()[0] * self.taps[1]];
         let channels = (BATCH_PIXELS / (pixels[0] + pixels[1])).max(1);
         let channels = if channels > 8 { channels / 8 * 8 } else { channels };
         (channels, [(channels * pixels[0] + PANEL) * PANEL, channels * pixels[1] * PANEL])
@@ -126,16 +127,19 @@ impl Tiling {
                     to: to_halfway,
                     across_points: false,
                 };
-                transform(self.isa, self.bases[0], Step::Expand(values[0]), &vertical);
+                transform(self.isa, self.bases[0].of_kernel(), Step::Expand(values[0]), &vertical);
                 let first = to.skip(((inputs.start - block.inputs.start) * phases + phase) * PANEL);
                 let horizontal = Lines {
-                    counts: [self.points[0], count],
+                    counts: [self.kernel_points()[0], count],
                     channels,
                     from: Strided::forwards(halfway.src(), [count * line, line, PANEL]),
-                    to: Strided::forwards(first, [self.points[1] * position, phases * PANEL, position]),
+                    to: Strided::forwards(
+                        first,
+                        [self.kernel_points()[1] * position, phases * PANEL, position],
+                    ),
                     across_points: true,
                 };
-                transform(self.isa, self.bases[1], Step::Expand(values[1]), &horizontal);
+                transform(self.isa, self.bases[1].of_kernel(), Step::Expand(values[1]), &horizontal);
             }
         }
     }
@@ -169,17 +173,20 @@ impl Tiling {
                     from.skip(((inputs.start - block.inputs.start) * phases + phase) * PANEL),
                 );
                 let horizontal = Lines {
-                    counts: [self.points[0], count],
+                    counts: [self.kernel_points()[0], count],
                     channels,
-                    from: Strided::forwards(first, [self.points[1] * position, phases * PANEL, position]),
+                    from: Strided::forwards(
+                        first,
+                        [self.kernel_points()[1] * position, phases * PANEL, position],
+                    ),
                     to: Strided::forwards(halfway, [count * line, line, PANEL]),
                     across_points: true,
                 };
-                transform(self.isa, self.bases[1], Step::Collapse(values[1]), &horizontal);
+                transform(self.isa, self.bases[1].of_kernel(), Step::Collapse(values[1]), &horizontal);
                 let from = Strided::forwards(halfway.src(), [line, PANEL, count * line]);
                 let vertical =
                     Lines { counts: [count, values[1].len], channels, from, to, across_points: false };
-                transform(self.isa, self.bases[0], Step::Collapse(values[0]), &vertical);
+                transform(self.isa, self.bases[0].of_kernel(), Step::Collapse(values[0]), &vertical);
             }
             let taps = Pixels::line(pixels.src(), count * area, PANEL);
             finite &= lanes_to_planes(
@@ -197,7 +204,7 @@ impl Tiling {
     fn transform_narrow_kernel(&self, kernel: Src, block: &KernelBlock, to: Dst, temporary: Dst) {
         let mut padded = [0.0; 256 * PANEL];
         let (padded, lanes) = (Dst::new(&mut padded), block.outputs.len());
-        let planes = Planes::dense(to, self.positions(), [block.inputs.len(), lanes]);
+        let planes = Planes::dense(to, self.kernel_positions(), [block.inputs.len(), lanes]);
         for (row, input) in block.inputs.clone().enumerate() {
             self.transform_kernel(
                 kernel,

@@ -1,8 +1,8 @@
 //! The pipeline that Winograd and Fourier convolutions share: transform tiles with channels in the lanes,
 //! multiply position by position, and transform back.
 //!
-//! A stride becomes more input channels, one for each phase, with a smaller kernel. A dilation becomes
-//! more images, one for each phase, with a dense kernel.
+//! A stride becomes more input channels, one for each phase, with a smaller kernel, unless the basis
+//! itself has that stride. A dilation becomes more images, one for each phase, with a dense kernel.
 
 mod gradient;
 mod image;
@@ -49,10 +49,12 @@ impl Scheme {
             && geometry.kernel_area() <= 256
             && geometry.outputs > 2;
         let bases = [4, 5, 6, 7, 8].map(Basis::Winograd).into_iter().chain([8, 16].map(Basis::Fourier));
+        let halves = suits && geometry.each(|axis| (axis.taps, axis.stride)) == [(3, 2); 2];
         bases
             .filter(move |basis| {
                 suits && longest < basis.points() && (matches!(basis, Basis::Winograd(_)) || shortest > 3)
             })
+            .chain([4, 5, 7].map(Basis::Halving).into_iter().filter(move |_| halves))
             .map(|basis| Scheme { basis, drops_outputs: false })
     }
 
@@ -65,11 +67,13 @@ impl Scheme {
 /// A scheme laid over a geometry.
 #[derive(Clone, Copy)]
 struct Tiling {
-    /// With stride 1, if outputs are dropped.
+    /// With stride 1, if outputs are dropped or the basis has the stride.
     geometry: Geometry,
     isa: Isa,
     /// The outputs that count are those whose index is a multiple of this.
     keep: [usize; 2],
+    /// The stride of the basis.
+    spread: usize,
     bases: [Basis; 2],
     points: [usize; 2],
     /// Taps in the longest phase.
@@ -85,8 +89,9 @@ struct Tiling {
 impl Tiling {
     fn new(geometry: &Geometry, scheme: Scheme, isa: Isa) -> Self {
         let keep = geometry.each(|axis| if scheme.drops_outputs { axis.stride } else { 1 });
+        let spread = if let Basis::Halving(_) = scheme.basis { 2 } else { 1 };
         let undo = |i: usize, axis: Axis| Axis {
-            stride: axis.stride / keep[i],
+            stride: axis.stride.div_ceil(keep[i] * spread),
             outputs: (axis.outputs - 1) * keep[i] + 1,
             ..axis
         };
@@ -96,16 +101,30 @@ impl Tiling {
             if let (1, Basis::Winograd(_)) = (taps, scheme.basis) { Basis::Winograd(1) } else { scheme.basis }
         });
         let points = bases.map(Basis::points);
-        let outputs = [0, 1].map(|i| points[i] + 1 - taps[i]);
+        let outputs = [0, 1].map(|i| (points[i] - taps[i]) / spread + 1);
         let lattices = geometry.each(|axis| axis.dilation.min(axis.outputs));
         let grid = [0, 1].map(|i| geometry.axes[i].outputs.div_ceil(geometry.axes[i].dilation * outputs[i]));
         let isa = isa.fitting(geometry.outputs.max(geometry.inputs * geometry.phases()));
-        Self { geometry, isa, keep, bases, points, taps, outputs, lattices, grid }
+        Self { geometry, isa, keep, spread, bases, points, taps, outputs, lattices, grid }
     }
 
     /// Values in a transformed tile.
     fn positions(&self) -> usize {
         self.points[0] * self.points[1]
+    }
+
+    /// The sides of a transformed kernel.
+    fn kernel_points(&self) -> [usize; 2] {
+        self.bases.map(|basis| basis.of_kernel().points())
+    }
+
+    fn kernel_positions(&self) -> usize {
+        self.kernel_points().iter().product()
+    }
+
+    /// Input pixels from tile to tile.
+    fn advance(&self) -> [usize; 2] {
+        self.outputs.map(|outputs| outputs * self.spread)
     }
 
     fn terms(&self) -> &'static [Term] {
@@ -122,19 +141,35 @@ impl Tiling {
         self.geometry.inputs * self.geometry.phases()
     }
 
-    /// Cycles to transform one tile of this many channels, from or to a rectangle of `size`.
-    fn transform_cycles(&self, channels: usize, size: [usize; 2]) -> f64 {
+    /// Cycles to transform this many channels between a rectangle of `size` and one of `points`.
+    fn transform_cycles(&self, channels: usize, size: [usize; 2], points: [usize; 2]) -> f64 {
         let per_value = if matches!(self.bases[0], Basis::Fourier(_)) { 2.6 } else { 1.9 };
-        let values = self.positions() + self.points[0] * size[1];
+        let values = points[0] * (points[1] + size[1]);
         let transpose = (size[0] * size[1]) as f64 * (1.5 + self.isa.lanes() as f64 / 8.0);
         channels.div_ceil(self.isa.lanes()) as f64 * (values as f64 * per_value + transpose)
     }
 
-    /// As [`Self::transform_cycles`] for a tile of an image, whose planes are far apart in memory.
-    fn image_cycles(&self, channels: usize, size: [usize; 2]) -> f64 {
-        let pixels = self.outputs[0] * self.outputs[1];
+    /// Cycles to transform the kernels from one input to this many outputs.
+    fn kernel_cycles(&self, outputs: usize) -> f64 {
+        self.transform_cycles(outputs, self.taps, self.kernel_points())
+    }
+
+    /// Cycles to transform one tile of the input.
+    fn input_cycles(&self, channels: usize) -> f64 {
+        let advance = self.advance();
+        self.image_cycles(channels, [self.points[0], advance[1]], advance[0] * advance[1])
+    }
+
+    /// Cycles to transform one tile of the output, either way.
+    fn output_cycles(&self, channels: usize) -> f64 {
+        self.image_cycles(channels, self.outputs, self.outputs[0] * self.outputs[1])
+    }
+
+    /// The planes of an image are far apart in memory, and each tile brings `pixels` new ones.
+    fn image_cycles(&self, channels: usize, size: [usize; 2], pixels: usize) -> f64 {
         let is_cached = (channels * pixels).saturating_mul(self.tiles()) < 4 * settings().l2_floats;
-        self.transform_cycles(channels, size) + (channels * pixels) as f64 * if is_cached { 0.3 } else { 0.9 }
+        self.transform_cycles(channels, size, self.points)
+            + (channels * pixels) as f64 * if is_cached { 0.3 } else { 0.9 }
     }
 
     /// Floats of scratch memory that the transforms of images and of the kernel take turns to use.

@@ -46,12 +46,14 @@ impl TileOutput {
         let (cache, chunk, positions) =
             (settings().l2_floats, tiling.isa.tile_columns().max(PANEL), tiling.positions());
         let fresh = supply == KernelSupply::JustInTime;
-        let fresh_depth = (cache * 4 / 5 / (positions * chunk) / PANEL * PANEL).clamp(32, MAX_DEPTH);
+        let fresh_depth =
+            (cache * 4 / 5 / (tiling.kernel_positions() * chunk) / PANEL * PANEL).clamp(32, MAX_DEPTH);
         let slices = tiling.slices(if fresh { fresh_depth } else { MAX_DEPTH });
         let per_tile = positions
             * (slices.count * (slices.longest() * tiling.geometry.phases()).next_multiple_of(PANEL) + chunk)
             + chunk;
-        let fixed = positions * (MAX_DEPTH + 1 + slices.count) * chunk + tiling.temporary_floats();
+        let fixed =
+            tiling.kernel_positions() * (MAX_DEPTH + 1 + slices.count) * chunk + tiling.temporary_floats();
         let affordable = slot_budget(workers).saturating_sub(fixed) / per_tile;
         // A block stays in cache if that leaves it enough tiles. Otherwise it is long enough to pay for
         // fetching the kernel, or for transforming it.
@@ -124,7 +126,7 @@ impl TileOutput {
 
     /// Floats for the transformed input, the products, a block of the kernel, and the transforms.
     fn buffers(&self) -> [usize; 4] {
-        let (positions, panels) = (self.tiling.positions(), self.chunk() / PANEL);
+        let (positions, panels) = (self.tiling.kernel_positions(), self.chunk() / PANEL);
         let stored_whole =
             matches!(self.supply, KernelSupply::UpFront | KernelSupply::Precomputed(KernelLayout::Padded));
         [
@@ -215,7 +217,7 @@ impl TileOutput {
         scratch: Dst<'a>,
         temporary: Dst,
     ) -> (Operand<Src<'a>>, Ahead<'a>) {
-        let (tiling, positions) = (&self.tiling, self.tiling.positions());
+        let (tiling, positions) = (&self.tiling, self.tiling.kernel_positions());
         let panel = |outputs: Range<usize>| KernelBlock { outputs, ..block.clone() };
         let mut panels = chunks(block.outputs.clone(), PANEL).map(panel).peekable();
         let depth = block.inputs.len() * tiling.geometry.phases();
@@ -311,16 +313,16 @@ impl Plan for TileOutput {
         } else {
             0.0
         };
-        let input = tiling.image_cycles(tiling.depth(), [tiling.points[0], tiling.outputs[1]])
+        let input = tiling.input_cycles(tiling.depth())
             + 0.6 * gapped(tiling.depth(), geometry.phases() == 1 && !dilated)
             + spills;
-        let output = tiling.image_cycles(geometry.outputs, tiling.outputs)
+        let output = tiling.output_cycles(geometry.outputs)
             + gapped(geometry.outputs, geometry.is_dense() && !dilated);
         let calls = 500.0
             * (tiling.depth().div_ceil(PANEL) + geometry.outputs.div_ceil(PANEL)) as f64
             * (blocks + tiles / tiling.grid[1] as f64)
             / 2.0;
-        let transform = tiling.depth() as f64 * tiling.transform_cycles(geometry.outputs, tiling.taps) * 1.1;
+        let transform = tiling.depth() as f64 * tiling.kernel_cycles(geometry.outputs) * 1.1;
         let floats = (self.kernel_floats() / geometry.groups) as f64;
         // A kernel beyond the last cache level arrives at the speed of memory, however little work it gets.
         let fetch = blocks
