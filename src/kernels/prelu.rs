@@ -95,7 +95,6 @@ fn sweep<S: Simd, const SUMS: bool, const SCALES: bool>(
     for line in 0..len / PANEL {
         let (input, values, sums, output) =
             (inputs.at([line]), factors.at([line]), totals.at([line]), outputs.at([line]));
-
         if SUMS {
             input.prefetch(ahead);
             values.prefetch(ahead);

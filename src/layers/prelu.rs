@@ -10,7 +10,6 @@ use crate::error::{Error, require};
 use crate::kernels::prelu::{
     BLOCK, Block, Convert, Staging, TERMS_IN_F32, add_runs, prelu, prelu_run, repeat_each,
 };
-
 use crate::kernels::sum::sum_rows;
 use crate::runtime::{Context, Need, Scratch, Subnormals};
 use crate::simd::{Dst, Isa, PANEL, Src};

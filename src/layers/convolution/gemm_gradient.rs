@@ -3,7 +3,6 @@
 use super::geometry::Geometry;
 use super::job::{CYCLES_PER_FETCH, Plan, Segments, Tensors, gemm_cycles, padded_row, resident_floats};
 use super::patches::Patches;
-
 use crate::kernels::gemm::{Ahead, Gemm, Operand, TILE_ROWS, gemm};
 use crate::kernels::lanes::{Finish, Pixels, lanes_to_planes, planes_to_lanes};
 use crate::kernels::window::Planes;
@@ -32,7 +31,7 @@ impl GemmGradient {
         let (geometry, plane) = (geometry.flattened(), geometry.pixels());
         let in_place = geometry.is_pointwise() && (geometry.batch == 1 || plane >= 128);
         let (copies, len) = if in_place { (geometry.batch, plane) } else { (1, geometry.batch * plane) };
-        let pixels = Parts::at_most(len, PANEL, 256);
+        let pixels = Parts::at_most(len, PANEL, (resident_floats() / geometry.outputs).clamp(256, 512));
         let segments = Segments::new(&geometry, copies * pixels.count, 8);
         let limit = (resident_floats() / pixels.longest()).min(256);
         let channels = Cut { len: geometry.outputs, unit: isa.tile_columns().max(PANEL), limit, overhead: 8 };

@@ -4,7 +4,6 @@
 use super::image::{Selection, Spectra};
 use super::kernel::KernelBlock;
 use super::{Scheme, Tiling, slot_budget};
-
 use crate::kernels::gemm::{Ahead, Gemm, Operand, Term, gemm};
 use crate::layers::convolution::geometry::Geometry;
 use crate::layers::convolution::job::{CYCLES_PER_FETCH, Plan, Segments, Tensors, gemm_cycles};

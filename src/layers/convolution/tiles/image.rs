@@ -6,7 +6,6 @@ use crate::kernels::lanes::{Finish, Pixels, lanes_to_planes, planes_to_lanes};
 use crate::kernels::transform::{Lines, Step, Strided, Values, transform};
 use crate::kernels::window::{Buffer, Planes, Window, copy_window, paste_window};
 use crate::layers::convolution::geometry::Axis;
-
 use crate::layers::split::{Region, regions, unravel};
 use crate::simd::{Dst, PANEL, Src};
 use std::ops::Range;

@@ -5,7 +5,6 @@ use crate::kernels::lanes::{Finish, Pixels, lanes_to_planes, planes_to_lanes};
 use crate::kernels::transform::{Lines, Step, Strided, Values, transform};
 use crate::kernels::window::{Buffer, Planes, Window, paste_window};
 use crate::layers::convolution::geometry::{Axis, Geometry};
-
 use crate::layers::split::{Parts, chunks, unravel};
 use crate::runtime::{Crew, Phase};
 use crate::simd::{Dst, Isa, PANEL, Src};

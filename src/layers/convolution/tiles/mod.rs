@@ -14,7 +14,6 @@ pub use kernel::{KernelLayout, transform_whole_kernel};
 pub use output::{KernelSupply, TileOutput};
 
 use super::geometry::{Axis, Geometry};
-
 use crate::kernels::gemm::Term;
 use crate::kernels::transform::Basis;
 use crate::runtime::settings;

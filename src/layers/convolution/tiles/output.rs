@@ -4,7 +4,6 @@
 use super::image::{Selection, Spectra};
 use super::kernel::{KernelBlock, KernelLayout, MAX_DEPTH, transform_whole_kernel};
 use super::{MAX_FLOATS_IN_SLOTS, Scheme, Tiling, slot_budget};
-
 use crate::kernels::gemm::{Ahead, Gemm, Operand, TILE_ROWS, gemm};
 use crate::kernels::window::{Buffer, Planes, Window, copy_window};
 use crate::layers::convolution::geometry::Geometry;

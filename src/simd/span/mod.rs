@@ -5,6 +5,10 @@
 //! leave the borrowed slice. What the types cannot check is that parallel tasks write different
 //! elements: each layer derives its tasks from a partition of its output.
 
+mod grid;
+
+pub use grid::{Grid, Listed, Offsets, PaddedWalk, Shape, Walk};
+
 use super::{PANEL, Simd};
 use std::marker::PhantomData;
 
@@ -94,12 +98,6 @@ impl<'a, T: Copy, const W: bool> Span<'a, T, W> {
         self.part(offset, self.len.wrapping_sub(offset))
     }
 
-    /// The rows of a line that starts at `offset`.
-    #[inline(always)]
-    pub fn walk(self, offset: usize, line: &Shape<1>) -> Walk<'a, T, W> {
-        Walk { next: self.shaped(offset, line).first, stride: line.axes[0].1, left: line.axes[0].0 }
-    }
-
     pub fn starts_at<const V: bool>(self, other: Span<T, V>) -> bool {
         self.start == other.start
     }
@@ -138,213 +136,6 @@ impl<'a, T: Copy, const W: bool> Span<'a, T, W> {
             self.prefetch(0);
             self.start = self.start.wrapping_byte_add(4 * PANEL);
         }
-    }
-
-    /// Rows of `width` elements at `origin + Σ index · stride`, for axes given as `(count, stride)`.
-    /// The extremes are checked here, so that loops over the grid need no further checks.
-    #[inline(always)]
-    pub fn grid<const D: usize>(
-        self,
-        origin: usize,
-        axes: [(usize, isize); D],
-        width: usize,
-    ) -> Grid<'a, T, W, D> {
-        let (mut before, mut after, mut empty) = (0usize, width, false);
-        for axis in 0..D {
-            let (count, stride) = axes[axis];
-            let reach = count.wrapping_sub(1).saturating_mul(stride.unsigned_abs());
-            if stride < 0 {
-                before = before.saturating_add(reach)
-            } else {
-                after = after.saturating_add(reach)
-            }
-            empty |= count == 0;
-        }
-        assert!(empty || (before <= origin && origin.saturating_add(after) <= self.len));
-        Grid { first: Self { start: self.start.wrapping_add(origin), len: width, ..self }, axes }
-    }
-
-    /// A [`grid`](Self::grid) that starts at the first element and runs forwards.
-    #[inline(always)]
-    pub fn rows<const D: usize>(self, axes: [(usize, usize); D], width: usize) -> Grid<'a, T, W, D> {
-        self.shaped(0, &Shape::new(axes, width))
-    }
-
-    /// As [`rows`](Self::rows) from `offset` on, with a shape that has been measured beforehand.
-    #[inline(always)]
-    pub fn shaped<const D: usize>(self, offset: usize, shape: &Shape<D>) -> Grid<'a, T, W, D> {
-        let start = self.part(offset, shape.extent).start;
-        Grid { first: Self { start, len: shape.width, ..self }, axes: shape.axes }
-    }
-}
-
-/// Where rows lie that are not evenly spaced.
-#[derive(Clone, Copy)]
-pub struct Offsets<'a> {
-    list: &'a [u32],
-    largest: usize,
-}
-
-impl<'a> Offsets<'a> {
-    pub fn new(list: &'a [u32]) -> Self {
-        Self { list, largest: list.iter().max().map_or(0, |&offset| offset as usize) }
-    }
-
-    /// The first `count` rows of `data`, from `origin` on.
-    #[inline(always)]
-    pub fn rows(self, data: Src<'a>, origin: usize, count: usize, width: usize) -> Listed<'a> {
-        let first = data.part(origin, self.largest.saturating_add(width)).part(0, width);
-        Listed { first, list: &self.list[..count] }
-    }
-}
-
-/// See [`Offsets::rows`].
-#[derive(Clone, Copy)]
-pub struct Listed<'a> {
-    first: Src<'a>,
-    list: &'a [u32],
-}
-
-impl<'a> Listed<'a> {
-    #[inline(always)]
-    pub fn left(&self) -> usize {
-        self.list.len()
-    }
-
-    /// Cuts `count` rows off the front, and returns them.
-    #[inline(always)]
-    pub fn take(&mut self, count: usize) -> Self {
-        let list;
-        (list, self.list) = self.list.split_at(count);
-        Self { list, ..*self }
-    }
-
-    #[inline(always)]
-    pub fn at(&self, index: usize) -> Src<'a> {
-        Span { start: self.first.start.wrapping_add(self.list[index] as usize), ..self.first }
-    }
-}
-
-/// The axes of a grid that runs forwards, and how far it reaches.
-pub struct Shape<const D: usize> {
-    axes: [(usize, isize); D],
-    width: usize,
-    extent: usize,
-}
-
-impl<const D: usize> Shape<D> {
-    #[inline(always)]
-    pub fn new(axes: [(usize, usize); D], width: usize) -> Self {
-        let (mut signed, mut extent, mut empty) = ([(0, 0); D], width, false);
-        for axis in 0..D {
-            let (count, stride) = axes[axis];
-            (extent, empty) =
-                (extent.saturating_add(count.wrapping_sub(1).saturating_mul(stride)), empty | (count == 0));
-            signed[axis] = (count, stride as isize);
-        }
-        Self { axes: signed, width, extent: if empty { 0 } else { extent } }
-    }
-}
-
-/// See [`Span::grid`].
-#[derive(Clone, Copy)]
-pub struct Grid<'a, T, const W: bool, const D: usize> {
-    first: Span<'a, T, W>,
-    axes: [(usize, isize); D],
-}
-
-impl<'a, T, const W: bool, const D: usize> Grid<'a, T, W, D> {
-    #[inline(always)]
-    pub fn at(&self, index: [usize; D]) -> Span<'a, T, W> {
-        let mut start = self.first.start;
-        for axis in 0..D {
-            assert!(index[axis] < self.axes[axis].0);
-            start = start.wrapping_offset((index[axis] as isize).wrapping_mul(self.axes[axis].1));
-        }
-        Span { start, ..self.first }
-    }
-
-    /// The first `counts` indices of each axis, and the first `width` elements of each row.
-    #[inline(always)]
-    pub fn cropped(mut self, counts: [usize; D], width: usize) -> Self {
-        assert!(width <= self.first.len);
-        self.first.len = width;
-        for axis in 0..D {
-            assert!(counts[axis] <= self.axes[axis].0);
-            self.axes[axis].0 = counts[axis];
-        }
-        self
-    }
-
-    /// The rows along the last axis, from the one at `index` on.
-    #[inline(always)]
-    pub fn walk(&self, index: [usize; D]) -> Walk<'a, T, W> {
-        let (count, stride) = self.axes[D - 1];
-        Walk { next: self.at(index), stride, left: count - index[D - 1] }
-    }
-}
-
-impl<'a, T, const W: bool> Grid<'a, T, W, 2> {
-    /// The rows along the last axis from number `first` on, which may lie beyond either end.
-    #[inline(always)]
-    pub fn padded_walk(&self, outer: usize, first: isize) -> PaddedWalk<'a, T, W> {
-        let (mut next, (count, stride)) = (self.at([outer, 0]), self.axes[1]);
-        next.start = next.start.wrapping_offset(first.wrapping_mul(stride));
-        PaddedWalk { next, stride, index: first as usize, count }
-    }
-}
-
-/// As a [`Walk`], but it gives `None` for rows outside the grid.
-pub struct PaddedWalk<'a, T, const W: bool> {
-    next: Span<'a, T, W>,
-    stride: isize,
-    index: usize,
-    count: usize,
-}
-
-impl<'a, T, const W: bool> PaddedWalk<'a, T, W> {
-    #[inline(always)]
-    pub fn step(&mut self) -> Option<Span<'a, T, W>> {
-        self.next.hide_address();
-        let row = (self.index < self.count).then_some(self.next);
-        (self.next.start, self.index) =
-            (self.next.start.wrapping_offset(self.stride), self.index.wrapping_add(1));
-        row
-    }
-}
-
-/// Rows that are visited in order, at the cost of one addition each.
-///
-/// The pointer is hidden from the optimiser at every step. Left alone, it gives each row of an unrolled
-/// loop a counter of its own and moves loads far ahead of their use, and both overflow the registers.
-#[derive(Clone, Copy)]
-pub struct Walk<'a, T, const W: bool> {
-    next: Span<'a, T, W>,
-    stride: isize,
-    left: usize,
-}
-
-impl<'a, T, const W: bool> Walk<'a, T, W> {
-    #[inline(always)]
-    pub fn left(&self) -> usize {
-        self.left
-    }
-
-    /// The next `count` rows.
-    #[inline(always)]
-    pub fn take(&mut self, count: usize) -> Grid<'a, T, W, 1> {
-        assert!(self.left >= count);
-        self.next.hide_address();
-        let first = self.next;
-        let bytes = self.stride.wrapping_mul(size_of::<T>() as isize);
-        self.next.start = first.start.wrapping_byte_offset((count as isize).wrapping_mul(bytes));
-        self.left -= count;
-        Grid { first, axes: [(count, self.stride)] }
-    }
-
-    #[inline(always)]
-    pub fn step(&mut self) -> Span<'a, T, W> {
-        self.take(1).first
     }
 }
 
