@@ -20,8 +20,8 @@ pub enum Isa {
     #[cfg(target_arch = "aarch64")]
     Neon(Neon),
     Scalar(Portable<4>),
-    /// Exercises AVX-512's blocking and tails on any CPU.
-    #[cfg(test)]
+    /// Exercises AVX-512's blocking and tails on any x86 CPU.
+    #[cfg(all(test, target_arch = "x86_64"))]
     Wide(Portable<16>),
 }
 
@@ -38,7 +38,7 @@ macro_rules! dispatch {
             #[cfg(target_arch = "aarch64")]
             $crate::simd::Isa::Neon($simd) => dispatch!(@enter $simd, $body),
             $crate::simd::Isa::Scalar($simd) => dispatch!(@enter $simd, $body),
-            #[cfg(test)]
+            #[cfg(all(test, target_arch = "x86_64"))]
             $crate::simd::Isa::Wide($simd) => dispatch!(@enter $simd, $body),
         }
     };
@@ -70,7 +70,11 @@ impl Isa {
     /// Everything that can run here.
     #[cfg(test)]
     pub fn testable() -> Vec<Isa> {
-        Isa::known().filter_map(|(_, isa)| isa).chain([Isa::Wide(Portable)]).collect()
+        let emulated = [
+            #[cfg(target_arch = "x86_64")]
+            Isa::Wide(Portable),
+        ];
+        Isa::known().filter_map(|(_, isa)| isa).chain(emulated).collect()
     }
 
     /// An instruction set that wastes fewer lanes on rows of only `len` floats, or else this one.
@@ -106,7 +110,7 @@ impl Isa {
             #[cfg(target_arch = "aarch64")]
             Isa::Neon(simd) => of(simd),
             Isa::Scalar(simd) => of(simd),
-            #[cfg(test)]
+            #[cfg(all(test, target_arch = "x86_64"))]
             Isa::Wide(simd) => of(simd),
         }
     }
