@@ -229,10 +229,17 @@ impl TileOutput {
             && let Some(first) = panels.peek()
         {
             let (data, matrix) = (kernel.skip(tiling.kernel_offset(layout, first)), depth * PANEL);
-            return (
-                Operand { data, row: PANEL, across: positions * tiling.depth() * PANEL, matrix },
-                if self.kernel_floats() > settings().l2_floats / 2 { Ahead::NextB } else { Ahead::Nothing },
-            );
+            let across = positions * tiling.depth() * PANEL;
+            let ahead = if self.kernel_floats() <= settings().l2_floats / 2 {
+                Ahead::Nothing
+            } else if tiling.spread == 1 {
+                Ahead::NextB
+            } else {
+                // Terms that share a matrix would leave memory idle, so the fetching keeps its own even pace.
+                let (data, count) = (data.skip(positions / 3 * matrix), block.outputs.len().div_ceil(PANEL));
+                Ahead::Runs { data, count, stride: across, len: positions * matrix }
+            };
+            return (Operand { data, row: PANEL, across, matrix }, ahead);
         }
         let (matrix, across) = (self.kernel_stride(), positions * self.kernel_stride());
         for (index, panel) in panels.enumerate() {
