@@ -1,0 +1,103 @@
+//! Hands the multiplication its transformed kernel, one block at a time.
+
+use super::TileOutput;
+use crate::kernels::gemm::{Ahead, Operand};
+use crate::kernels::window::{Buffer, Planes, Window, copy_window};
+use crate::layers::convolution::tiles::kernel::{KernelBlock, KernelLayout};
+use crate::layers::split::chunks;
+use crate::runtime::settings;
+use crate::simd::{Dst, PANEL, Src};
+use std::ops::Range;
+
+/// Where the transformed kernel comes from.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum KernelSupply {
+    /// Each task transforms a slice just before using it, so the whole never passes through memory.
+    JustInTime,
+    /// It is transformed once, into the workspace.
+    UpFront,
+    Precomputed(KernelLayout),
+}
+
+impl TileOutput {
+    /// One slice of one chunk of the transformed kernel, and what to fetch while it is multiplied.
+    pub(super) fn kernel_operand<'a>(
+        &self,
+        kernel: Src<'a>,
+        block: &KernelBlock,
+        scratch: Dst<'a>,
+        temporary: Dst,
+    ) -> (Operand<Src<'a>>, Ahead<'a>) {
+        let (tiling, positions) = (&self.tiling, self.tiling.kernel_positions());
+        let panel = |outputs: Range<usize>| KernelBlock { outputs, ..block.clone() };
+        let mut panels = chunks(block.outputs.clone(), PANEL).map(panel).peekable();
+        let depth = block.inputs.len() * tiling.geometry.phases();
+        let layout = match self.supply {
+            KernelSupply::JustInTime => None,
+            KernelSupply::UpFront => Some(KernelLayout::Padded),
+            KernelSupply::Precomputed(layout) => Some(layout),
+        };
+        if let Some(layout) = layout.filter(|layout| layout.lanes(block.outputs.len()).is_multiple_of(PANEL))
+            && let Some(first) = panels.peek()
+        {
+            let (data, matrix) = (kernel.skip(tiling.kernel_offset(layout, first)), depth * PANEL);
+            let across = positions * tiling.depth() * PANEL;
+            let ahead = if self.kernel_floats() <= settings().l2_floats / 2 {
+                Ahead::Nothing
+            } else if tiling.spread == 1 {
+                Ahead::NextB
+            } else {
+                // Terms that share a matrix would leave memory idle, so the fetching keeps its own even pace.
+                let (data, count) = (data.skip(positions / 3 * matrix), block.outputs.len().div_ceil(PANEL));
+                Ahead::Runs { data, count, stride: across, len: positions * matrix }
+            };
+            return (Operand { data, row: PANEL, across, matrix }, ahead);
+        }
+        let (matrix, across) = (self.kernel_stride(), positions * self.kernel_stride());
+        for (index, panel) in panels.enumerate() {
+            let to = scratch.skip(index * across);
+            if let Some(layout) = layout {
+                let size = [depth, panel.outputs.len()];
+                let narrow =
+                    Planes::dense(kernel.skip(tiling.kernel_offset(layout, &panel)), positions, size);
+                copy_window(
+                    tiling.isa,
+                    &narrow,
+                    &Window { start: [0, 0], step: [1, 1], size },
+                    &Buffer { data: to, plane: matrix, row: PANEL },
+                );
+            } else {
+                tiling.transform_kernel(kernel, &panel, to, matrix, temporary);
+            }
+        }
+        (
+            Operand { data: scratch.src(), row: PANEL, across, matrix },
+            if layout.is_none() && kernel.len() > settings().l2_floats {
+                self.raw_kernel_after(kernel, block)
+            } else {
+                Ahead::Nothing
+            },
+        )
+    }
+
+    /// The part of the raw kernel that is transformed next.
+    fn raw_kernel_after<'a>(&self, kernel: Src<'a>, block: &KernelBlock) -> Ahead<'a> {
+        let geometry = &self.tiling.geometry;
+        let (input, output) = if block.inputs.end < geometry.inputs {
+            (block.inputs.end, block.outputs.start)
+        } else {
+            (0, block.outputs.end)
+        };
+        if output == geometry.outputs {
+            return Ahead::Nothing;
+        }
+        let [group_stride, input_stride, output_stride] = geometry.kernel_strides();
+        let data = kernel.skip(block.group * group_stride + input * input_stride + output * output_stride);
+        let (inputs, outputs, area) = (block.inputs.len(), block.outputs.len(), geometry.kernel_area());
+        if geometry.transposed {
+            Ahead::Runs { data, count: inputs, stride: input_stride, len: outputs * area }
+        } else {
+            Ahead::Runs { data, count: outputs, stride: output_stride, len: inputs * area }
+        }
+    }
+}
