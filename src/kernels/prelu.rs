@@ -283,17 +283,18 @@ pub fn prelu_run(isa: Isa, input: Src, grads: Option<Src>, slope: f32, result: O
 #[inline(always)]
 fn run<S: Simd, const SUMS: bool>(simd: S, input: Src, values: Src, slope: f32, result: Option<Dst>) -> f64 {
     const UNROLL: usize = 4;
+    const AHEAD: usize = 512;
     let (len, step, slope, zero) = (input.len(), UNROLL * S::LANES, simd.splat(slope), simd.zero());
     let (axes, mut total, mut sums) = ([(len / step, step)], 0.0, [zero; UNROLL]);
     let (inputs, factors, outputs) =
         (input.rows(axes, step), values.rows(axes, step), result.map(|result| result.rows(axes, step)));
+    // Prefetching a third stream as well only slows the gradient down.
+    let second = if SUMS { values } else { result.map_or(input, Dst::src) };
     for index in 0..len / step {
         for line in 0..step / PANEL {
-            let ahead = BLOCK / 2 + index * step + line * PANEL;
-            input.prefetch(ahead);
-            if SUMS {
-                values.prefetch(ahead);
-            }
+            let at = index * step + line * PANEL;
+            input.prefetch(at + if SUMS { AHEAD } else { AHEAD / 2 });
+            second.prefetch(at + AHEAD);
         }
         let mut scaled = [zero; UNROLL];
         for vector in 0..UNROLL {

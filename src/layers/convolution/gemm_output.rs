@@ -37,10 +37,13 @@ impl GemmOutput {
     pub fn new(geometry: &Geometry, isa: Isa, workers: usize) -> Self {
         let (geometry, width) = (geometry.flattened(), isa.tile_columns());
         let plane = geometry.pixels();
+        // Few outputs are cheap to revisit, and shallow slices read the input in longer runs.
+        let shallowest =
+            if geometry.is_pointwise() && geometry.outputs <= 128 && plane >= 128 { 128 } else { 256 };
         let depth = Parts::at_most(
             geometry.inputs * geometry.taps(),
             1,
-            (resident_floats() / (geometry.batch * plane)).clamp(256, 512),
+            (resident_floats() / (geometry.batch * plane)).clamp(shallowest, 512),
         );
         let wastes_lanes = plane.next_multiple_of(isa.lanes()) * 16 > plane * 17 || plane < 2 * width;
         let pooled = !geometry.is_dense() || (geometry.batch > 1 && wastes_lanes);
