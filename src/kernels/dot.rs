@@ -106,6 +106,8 @@ const MAX_STEPS: usize = 512;
 fn sweep<S: Simd, W: Weight, const ROWS: usize, const VECTORS: usize>(simd: S, dots: &Dots<W>) {
     let Dots { len, rows, vectors, weight_stride, output_stride, .. } = *dots;
     let (outputs, apart) = (dots.output.rows([(vectors, output_stride), (rows, 1)], 1), rows.div_ceil(ROWS));
+    // Streams that are far apart by an even number of rows can collide in the way predictor of AMD's level-1 cache.
+    let apart = apart | usize::from(apart > 64);
     for start in (0..len).step_by(MAX_STEPS * S::LANES) {
         let part = (len - start).min(MAX_STEPS * S::LANES);
         let all_weights = dots.weights.skip(start).rows([(rows, weight_stride)], part);

@@ -46,8 +46,9 @@ fn check((batch, inputs, outputs): (usize, usize, usize)) {
 #[test]
 fn all_passes_match_the_reference() {
     for_random(60, (1..40usize, 1..150usize, 1..80usize), check);
-    let large = [(5, 300, 70), (1, 25_088, 30), (17, 9000, 20), (300, 20, 1100)];
-    large.into_iter().take(if is_emulated() { 1 } else { 4 }).for_each(check);
+    let large =
+        [(5, 300, 70), (1, 25_088, 30), (17, 9000, 20), (300, 20, 1100), (1, 40, 1100), (3, 40, 1100)];
+    large.into_iter().take(if is_emulated() { 1 } else { usize::MAX }).for_each(check);
 }
 
 fn alternative_half(bits: u16) -> f32 {
