@@ -106,31 +106,27 @@ const MAX_STEPS: usize = 512;
 fn sweep<S: Simd, W: Weight, const ROWS: usize, const VECTORS: usize>(simd: S, dots: &Dots<W>) {
     let Dots { len, rows, vectors, weight_stride, output_stride, .. } = *dots;
     let (outputs, apart) = (dots.output.rows([(vectors, output_stride), (rows, 1)], 1), rows.div_ceil(ROWS));
-    // Streams that are far apart by an even number of rows can collide in the way predictor of AMD's level-1 cache.
+    // Long distances of an even number of rows can collide in the way predictor of AMD's level-1 cache.
     let apart = apart | usize::from(apart > 64);
-    for start in (0..len).step_by(MAX_STEPS * S::LANES) {
-        let part = (len - start).min(MAX_STEPS * S::LANES);
-        let all_weights = dots.weights.skip(start).rows([(rows, weight_stride)], part);
-        let all_inputs = dots.inputs.skip(start).rows([(vectors, len)], part);
-        for row in 0..apart {
-            let mut weights = [all_weights.at([row]); ROWS];
-            for index in 1..ROWS {
-                weights[index] = all_weights.at([(row + index * apart).min(rows - 1)]);
+    let (all_weights, all_inputs) =
+        (dots.weights.rows([(rows, weight_stride)], len), dots.inputs.rows([(vectors, len)], len));
+    for row in 0..apart {
+        let mut weights = [all_weights.at([row]); ROWS];
+        for index in 1..ROWS {
+            weights[index] = all_weights.at([(row + index * apart).min(rows - 1)]);
+        }
+        for vector in (0..vectors).step_by(VECTORS) {
+            let mut inputs = [all_inputs.at([vector]); VECTORS];
+            for index in 1..VECTORS {
+                inputs[index] = all_inputs.at([(vector + index).min(vectors - 1)]);
             }
-            for vector in (0..vectors).step_by(VECTORS) {
-                let mut inputs = [all_inputs.at([vector]); VECTORS];
-                for index in 1..VECTORS {
-                    inputs[index] = all_inputs.at([(vector + index).min(vectors - 1)]);
-                }
-                let totals = block(simd, part, &weights, &inputs);
-                for v in 0..VECTORS {
-                    for r in 0..ROWS {
-                        if vector + v < vectors && row + r * apart < rows {
-                            let wrong = W::LOAD_MAY_OVERFLOW && !totals[v][r].is_finite();
-                            let total = if wrong { plain_dot(weights[r], inputs[v]) } else { totals[v][r] };
-                            let output = outputs.at([vector + v, row + r * apart]);
-                            output.set(0, if start > 0 { output.get(0) + total } else { total });
-                        }
+            let totals = block(simd, len, &weights, &inputs);
+            for v in 0..VECTORS {
+                for r in 0..ROWS {
+                    if vector + v < vectors && row + r * apart < rows {
+                        let wrong = W::LOAD_MAY_OVERFLOW && !totals[v][r].is_finite();
+                        let total = if wrong { plain_dot(weights[r], inputs[v]) } else { totals[v][r] };
+                        outputs.at([vector + v, row + r * apart]).set(0, total);
                     }
                 }
             }
@@ -145,28 +141,32 @@ fn block<S: Simd, W: Weight, const ROWS: usize, const VECTORS: usize>(
     weights: &[Src<W>; ROWS],
     inputs: &[Src; VECTORS],
 ) -> [[f32; ROWS]; VECTORS] {
-    let (mut sums, steps) = ([[simd.zero(); ROWS]; VECTORS], len / S::LANES);
-    for step in 0..steps {
-        let mut values = [simd.zero(); ROWS];
-        for r in 0..ROWS {
-            values[r] = W::load(simd, weights[r].rows([(steps, S::LANES)], S::LANES).at([step]));
-        }
-        for v in 0..VECTORS {
-            let input = inputs[v].rows([(steps, S::LANES)], S::LANES).at([step]).load(simd, 0);
+    let (mut totals, steps, mut first) = ([[0.0; ROWS]; VECTORS], len / S::LANES, 0);
+    while first < steps {
+        let (mut sums, end) = ([[simd.zero(); ROWS]; VECTORS], steps.min(first + MAX_STEPS));
+        for step in first..end {
+            let mut values = [simd.zero(); ROWS];
             for r in 0..ROWS {
-                sums[v][r] = simd.mul_add(values[r], input, sums[v][r]);
+                values[r] = W::load(simd, weights[r].rows([(steps, S::LANES)], S::LANES).at([step]));
+            }
+            for v in 0..VECTORS {
+                let input = inputs[v].rows([(steps, S::LANES)], S::LANES).at([step]).load(simd, 0);
+                for r in 0..ROWS {
+                    sums[v][r] = simd.mul_add(values[r], input, sums[v][r]);
+                }
             }
         }
-    }
-    let mut totals = [[0.0; ROWS]; VECTORS];
-    for (sums, totals) in
-        sums.as_flattened().chunks_exact(4).zip(totals.as_flattened_mut().chunks_exact_mut(4))
-    {
-        let mut lanes = add_pairs(simd, add_pairs(simd, sums[0], sums[1]), add_pairs(simd, sums[2], sums[3]));
-        for _ in 2..S::LANES.ilog2() {
-            lanes = add_pairs(simd, lanes, lanes);
+        for (sums, totals) in
+            sums.as_flattened().chunks_exact(4).zip(totals.as_flattened_mut().chunks_exact_mut(4))
+        {
+            let mut lanes =
+                add_pairs(simd, add_pairs(simd, sums[0], sums[1]), add_pairs(simd, sums[2], sums[3]));
+            for _ in 2..S::LANES.ilog2() {
+                lanes = add_pairs(simd, lanes, lanes);
+            }
+            totals.iter_mut().zip(simd.to_array(lanes)).for_each(|(total, sum)| *total += sum);
         }
-        totals.copy_from_slice(&simd.to_array(lanes)[..4]);
+        first = end;
     }
     for at in steps * S::LANES..len {
         for v in 0..VECTORS {
