@@ -239,7 +239,9 @@ impl Plan for TileOutput {
             * (tiling.depth().div_ceil(PANEL) + geometry.outputs.div_ceil(PANEL)) as f64
             * (blocks + tiles / tiling.grid[1] as f64)
             / 2.0;
-        let transform = tiling.depth() as f64 * tiling.kernel_cycles(geometry.outputs) * 1.1;
+        // The transformed kernel goes to the level-2 cache, which takes whole lines slower than they are made.
+        let store_wait = if tiling.isa.lanes() == PANEL { 1.7 } else { 1.1 };
+        let transform = tiling.depth() as f64 * tiling.kernel_cycles(geometry.outputs) * store_wait;
         let floats = (self.kernel_floats() / geometry.groups) as f64;
         // A kernel beyond the last cache level arrives at the speed of memory, however little work it gets.
         let fetch = blocks
