@@ -290,7 +290,7 @@ fn run<S: Simd, const SUMS: bool>(simd: S, input: Src, values: Src, slope: f32, 
         (input.rows(axes, step), values.rows(axes, step), result.map(|result| result.rows(axes, step)));
     // Prefetching a third stream as well only slows the gradient down.
     let second = if SUMS { values } else { result.map_or(input, Dst::src) };
-    // A loop that takes a whole line at each load runs far enough ahead by itself.
+    // With AVX-512, prefetching slows Zen 5 down by far more than it speeds Skylake up.
     let prefetched_lines = if S::LANES < PANEL { step / PANEL } else { 0 };
     for index in 0..len / step {
         for line in 0..prefetched_lines {
