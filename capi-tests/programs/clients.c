@@ -111,7 +111,8 @@ int main(void) {
     OK(nnp_initialize());
     pytorch_layer(square_layer(2, 2, 2, 4, 3, 1), 1);
     pytorch_layer(square_layer(6, 16, 16, 24, 3, 1), THREADS);
-    pytorch_layer(square_layer(1, 24, 48, 40, 1, 2), THREADS);
+    /* Large enough to be worth every thread, even with AVX-512. */
+    pytorch_layer(square_layer(1, 24, 48, 72, 1, 2), THREADS);
     short_workspace();
     caffe2();
     tvm();
