@@ -27,7 +27,17 @@ set(pc_name nnpack-core)
 configure_file(cmake/nnpack.pc.in nnpack-core.pc @ONLY)
 set(pc_name nnpack)
 if(NOT pool STREQUAL "bundled")
-  set(pc_pool_libs "${NNPACK_POOL_LINK_OPTION} -lpthreadpool")
+  set(pc_pool_libs "${NNPACK_POOL_LINK_OPTION} ${NNPACK_BEFORE_POOL} -lpthreadpool ${NNPACK_AFTER_POOL}")
+endif()
+if(pool STREQUAL "system")
+  # A system's pool may come with no archive, as Debian's does. A fully static program then gets the companion,
+  # from a folder that -Wl puts after the system's own in the search.
+  add_library(nnpack-static-pool STATIC "${PROJECT_BINARY_DIR}/pthreadpool.o")
+  add_dependencies(nnpack-static-pool nnpack-pthreadpool-object)
+  set_target_properties(nnpack-static-pool PROPERTIES OUTPUT_NAME pthreadpool LINKER_LANGUAGE C
+                        ARCHIVE_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/static-pool")
+  install(TARGETS nnpack-static-pool DESTINATION "${CMAKE_INSTALL_LIBDIR}/nnpack")
+  set(pc_static_pool_libs "-Wl,-L\${libdir}/nnpack")
 endif()
 if(pool STREQUAL "system" AND NNPACK_PTHREADPOOL_LIBRARY)
   get_filename_component(pool_dir "${NNPACK_PTHREADPOOL_LIBRARY}" DIRECTORY)

@@ -3,6 +3,10 @@
 # libnnpack refers to these weakly, and a weak reference pulls nothing out of a static library.
 set(NNPACK_POOL_LINK_OPTION "-Wl,-u,pthreadpool_get_threads_count,-u,pthreadpool_parallelize_1d")
 
+# Nor does it count as a need under --as-needed, so the pool goes between these two.
+set(NNPACK_BEFORE_POOL "-Wl,--push-state,--no-as-needed")
+set(NNPACK_AFTER_POOL "-Wl,--pop-state")
+
 # Defines the target `pthreadpool`, unless it exists or there is no such library. The arguments are a
 # library folder and an include folder to try first.
 function(nnpack_find_pool)

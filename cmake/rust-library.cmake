@@ -9,7 +9,7 @@ function(nnpack_rust_object name)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${arg_HEADER}")
   file(READ "${PROJECT_SOURCE_DIR}/${arg_HEADER}" header)
   string(REGEX MATCHALL "${arg_PREFIX}[a-z0-9_]+\\(" functions "${header}")
-  list(TRANSFORM functions REPLACE "(.+)\\(" "--require-defined=\\1")
+  list(TRANSFORM functions REPLACE "(.+)\\(" "--undefined=\\1")
 
   set(archive "${NNPACK_CARGO_TARGET_DIR}/${NNPACK_CARGO_TARGET}/release/lib${name}.a")
   set(object "${PROJECT_BINARY_DIR}/${name}.o")
@@ -17,13 +17,15 @@ function(nnpack_rust_object name)
     set(target_option --target "${NNPACK_CARGO_TARGET}")
   endif()
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/src/*.rs" "${PROJECT_SOURCE_DIR}/pthreadpool/src/*.rs")
+  # Cargo builds only the archive, so it needs no linker for the target. Section groups are dissolved, or the
+  # final link could drop one whose symbol is now local in favour of another Rust library's.
   add_custom_command(
     OUTPUT "${object}"
-    COMMAND "${NNPACK_CARGO}" build --release --locked --lib --package ${arg_PACKAGE} ${target_option}
+    COMMAND "${NNPACK_CARGO}" rustc --crate-type staticlib --release --locked --lib --package ${arg_PACKAGE} ${target_option}
             --target-dir "${NNPACK_CARGO_TARGET_DIR}"
-    COMMAND "${CMAKE_LINKER}" -r --gc-sections --force-group-allocation ${functions} "${archive}" -o "${object}.whole"
+    COMMAND "${CMAKE_LINKER}" -r --gc-sections ${functions} "${archive}" -o "${object}.whole"
     COMMAND "${CMAKE_OBJCOPY}" --wildcard "--keep-global-symbol=${arg_PREFIX}*" --strip-unneeded
-            --remove-section=.llvmbc --remove-section=.llvmcmd "${object}.whole" "${object}"
+            --remove-section=.group --remove-section=.llvmbc --remove-section=.llvmcmd "${object}.whole" "${object}"
     DEPENDS ${sources} "${arg_HEADER}" Cargo.toml Cargo.lock build.rs
     WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
     COMMENT "Building the Rust package ${arg_PACKAGE}"

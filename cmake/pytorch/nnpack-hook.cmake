@@ -1,5 +1,5 @@
 # Makes a build of PyTorch or Caffe2 use the installed libnnpack instead of its bundled NNPACK.
-# Pass -DCMAKE_PROJECT_Torch_INCLUDE=<this file>.
+# Pass -DCMAKE_PROJECT_Torch_INCLUDE=<this file>, or for a standalone Caffe2 -DCMAKE_PROJECT_Caffe2_INCLUDE.
 
 if(TARGET nnpack)
   return()
@@ -19,7 +19,24 @@ function(nnpack_define_target)
   add_library(nnpack UNKNOWN IMPORTED GLOBAL)
   set_target_properties(nnpack PROPERTIES
     IMPORTED_LOCATION "${NNPACK_CORE_LINK_LIBRARIES}"
+    INCLUDE_DIRECTORIES "${NNPACK_CORE_INCLUDE_DIRS}"
     INTERFACE_INCLUDE_DIRECTORIES "${NNPACK_CORE_INCLUDE_DIRS}")
+endfunction()
+
+# A standalone Caffe2 expects NNPACK's build to have added this library from Caffe2's own sources.
+function(nnpack_add_for_caffe2 name)
+  string(TOUPPER ${name} prefix)
+  if(TARGET ${name})
+    return()
+  endif()
+  set(${prefix}_SOURCE_DIR "${CMAKE_SOURCE_DIR}/third_party/${name}" CACHE STRING "${name} source directory")
+  set(${prefix}_LIBRARY_TYPE static CACHE STRING "")
+  foreach(extra TOOLS TESTS UNIT_TESTS MOCK_TESTS BENCHMARKS)
+    set(${prefix}_BUILD_${extra} OFF CACHE BOOL "")
+  endforeach()
+  set(FXDIV_SOURCE_DIR "${CMAKE_SOURCE_DIR}/third_party/FXdiv" CACHE STRING "FXdiv source directory")
+  add_subdirectory("${${prefix}_SOURCE_DIR}" "${CMAKE_BINARY_DIR}/confu-deps/${name}")
+  set_property(TARGET ${name} PROPERTY POSITION_INDEPENDENT_CODE ON)
 endfunction()
 
 function(nnpack_refuse_internal_pool)
@@ -30,5 +47,9 @@ function(nnpack_refuse_internal_pool)
 endfunction()
 
 nnpack_define_target()
+if(CMAKE_PROJECT_NAME STREQUAL "Caffe2")
+  nnpack_add_for_caffe2(pthreadpool)
+  nnpack_add_for_caffe2(cpuinfo)
+endif()
 # PyTorch may decide on that option after this point.
 cmake_language(DEFER DIRECTORY "${CMAKE_SOURCE_DIR}" CALL nnpack_refuse_internal_pool)
