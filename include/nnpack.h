@@ -151,7 +151,7 @@ enum nnp_status {
      */
     nnp_status_uninitialized = 50,
     /**
-     * Every CPU is supported, so this only reports a failed check inside the library, which is a bug.
+     * Never returned: every CPU is supported.
      */
     nnp_status_unsupported_hardware = 51,
     /**
@@ -166,6 +166,10 @@ enum nnp_status {
      * A pointer is not aligned to its element.
      */
     nnp_status_misaligned_buffer = 54,
+    /**
+     * A check inside the library failed, which is a bug. The outputs may be partly written.
+     */
+    nnp_status_internal_error = 55,
 };
 
 /**
@@ -280,6 +284,19 @@ enum nnp_pooling_kind {
      * The sum divided by the window's area.
      */
     nnp_pooling_kind_average_with_padding = 2,
+    /**
+     * `max` with PyTorch's `ceil_mode`: a side is `ceil((padded input - window) / stride) + 1`, less one if
+     * that last window would start past the input's end.
+     */
+    nnp_pooling_kind_max_rounded_up = 3,
+    /**
+     * `average`, rounded up likewise.
+     */
+    nnp_pooling_kind_average_rounded_up = 4,
+    /**
+     * `average_with_padding`, rounded up likewise. What hangs beyond the padding is not counted.
+     */
+    nnp_pooling_kind_average_with_padding_rounded_up = 5,
 };
 
 /**
@@ -388,7 +405,7 @@ struct nnp_conv2d {
 };
 
 /**
- * The shape of a pooling layer. Its output size is rounded down, as a convolution's is.
+ * The shape of a pooling layer. Its output size is rounded down, unless the kind says otherwise.
  */
 struct nnp_pooling2d {
     /**
@@ -479,6 +496,34 @@ enum nnp_status nnp_softmax_input_gradient(size_t batch_size,
                                            const float *output,
                                            float *grad_input,
                                            pthreadpool_t threadpool);
+
+/**
+ * As `nnp_softmax_output`, along the middle axis of `[batch_size][channels][positions]`. An extension.
+ *
+ * # Safety
+ * Both tensors have that shape. `output` may be `input`.
+ */
+enum nnp_status nnp_softmax_axis_output(size_t batch_size,
+                                        size_t channels,
+                                        size_t positions,
+                                        const float *input,
+                                        float *output,
+                                        pthreadpool_t threadpool);
+
+/**
+ * Computes the gradient of `nnp_softmax_axis_output`'s input from its output and the gradient of that.
+ * An extension.
+ *
+ * # Safety
+ * All tensors are `[batch_size][channels][positions]`. `grad_input` may be either of the others, or both.
+ */
+enum nnp_status nnp_softmax_axis_input_gradient(size_t batch_size,
+                                                size_t channels,
+                                                size_t positions,
+                                                const float *grad_output,
+                                                const float *output,
+                                                float *grad_input,
+                                                pthreadpool_t threadpool);
 
 /**
  * Cross-correlates a batch of zero-padded images with a kernel, adds the bias and applies the activation.

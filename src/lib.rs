@@ -35,6 +35,6 @@ pub use layers::pooling::{Pooling, Pooling2d, PoolingKind};
 pub use layers::prelu::{Element, Prelu};
 pub use layers::relu::{relu, relu_gradient};
 pub use layers::shape::{Padding, Size};
-pub use layers::softmax::{softmax, softmax_gradient};
+pub use layers::softmax::{softmax, softmax_axis, softmax_axis_gradient, softmax_gradient};
 pub use layers::source::Source;
 pub use runtime::{Context, ThreadPool};

@@ -40,6 +40,7 @@ static void statuses(void) {
     STATUS(out_of_memory, 52);
     STATUS(insufficient_buffer, 53);
     STATUS(misaligned_buffer, 54);
+    STATUS(internal_error, 55);
     CHECK(strstr(nnp_status_string(13), "kernel size") && strstr(nnp_status_string(13), "subsampling"));
     CHECK(strstr(nnp_status_string(14), "pooling size") && strstr(nnp_status_string(14), "activation"));
     CHECK(strstr(nnp_status_string(15), "pooling stride") && strstr(nnp_status_string(15), "parameters"));
@@ -70,6 +71,9 @@ static void enums(void) {
     CHECK(nnp_pooling_kind_max == 0);
     CHECK(nnp_pooling_kind_average == 1);
     CHECK(nnp_pooling_kind_average_with_padding == 2);
+    CHECK(nnp_pooling_kind_max_rounded_up == 3);
+    CHECK(nnp_pooling_kind_average_rounded_up == 4);
+    CHECK(nnp_pooling_kind_average_with_padding_rounded_up == 5);
 }
 
 static void structs(void) {

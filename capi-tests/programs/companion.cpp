@@ -3,6 +3,7 @@
 #include <dirent.h>
 
 #include <atomic>
+#include <cfenv>
 #include <fstream>
 #include <string>
 #include <thread>
@@ -48,6 +49,40 @@ static void with_core(void* visits, uint32_t core, Sizes... sizes) {
     plain(visits, sizes...);
 }
 
+#ifndef DEBIANS_HEADER
+// A thread keeps its number, and no other has it.
+static std::atomic<std::thread::id> owners[3];
+
+template <class... Sizes>
+static void with_thread(void* visits, size_t thread, Sizes... sizes) {
+    std::thread::id owner;
+    CHECK(thread < COUNT(owners));
+    CHECK(owners[thread].compare_exchange_strong(owner, std::this_thread::get_id()) ||
+          owner == std::this_thread::get_id());
+    usleep(100);
+    plain(visits, sizes...);
+}
+
+template <class... Sizes>
+static void with_both(void* visits, uint32_t core, size_t thread, Sizes... sizes) {
+    CHECK(core == 2);
+    with_thread(visits, thread, sizes...);
+}
+
+static void later_loops(pthreadpool_t pool) {
+    pthreadpool_parallelize_1d_with_thread(pool, with_thread, Visits(1).self(), 5, 0);
+    pthreadpool_parallelize_2d_with_thread(pool, with_thread, Visits(2).self(), 5, 3, 0);
+    pthreadpool_parallelize_3d_tile_1d_with_thread(pool, with_thread, Visits(3).self(), 5, 3, 4, 2, 0);
+    pthreadpool_parallelize_2d_tile_1d_with_uarch(pool, with_core, Visits(2).self(), 2, 3, 5, 3, 2, 0);
+    pthreadpool_parallelize_3d_tile_1d_with_uarch(pool, with_core, Visits(3).self(), 2, 3, 5, 3, 4, 2, 0);
+    pthreadpool_parallelize_2d_tile_1d_with_uarch_with_thread(pool, with_both, Visits(2).self(), 2, 3, 5, 3,
+                                                              2, 0);
+    pthreadpool_parallelize_3d_tile_1d_with_uarch_with_thread(pool, with_both, Visits(3).self(), 2, 3, 5, 3,
+                                                              4, 2, 0);
+    CHECK(owners[0] == std::this_thread::get_id());
+}
+#endif
+
 #define FAMILY(axes, ...)                                               \
     pthreadpool_parallelize_##axes##d(pool, Visits(axes), __VA_ARGS__); \
     pthreadpool_parallelize_##axes##d_tile_1d(pool, Visits(axes), __VA_ARGS__, 2)
@@ -81,6 +116,11 @@ static bool keeps_subnormals() {
     return tiny * 2 != 0;
 }
 
+static bool rounds_upward() {
+    volatile float one = 1, small = 1e-20f;
+    return one + small > 1;
+}
+
 static size_t sleeping_workers() {
     size_t sleeping = 0;
     DIR* tasks = opendir("/proc/self/task");
@@ -106,6 +146,14 @@ int main() {
     std::thread other(all_loops, pool);
     all_loops(pool);
     other.join();
+#ifndef DEBIANS_HEADER
+    later_loops(pool);
+#endif
+    CHECK(std::fesetround(FE_UPWARD) == 0);
+    pthreadpool_parallelize_1d(
+        nullptr, [](size_t) { CHECK(rounds_upward() && !keeps_subnormals()); }, 2,
+        PTHREADPOOL_FLAG_DISABLE_DENORMALS);
+    CHECK(rounds_upward() && std::fesetround(FE_TONEAREST) == 0);
     pthreadpool_parallelize_1d(
         pool, [](size_t) { CHECK(!keeps_subnormals()); }, 99, PTHREADPOOL_FLAG_DISABLE_DENORMALS);
     pthreadpool_parallelize_1d(pool, [](size_t) { CHECK(keeps_subnormals()); }, 99);

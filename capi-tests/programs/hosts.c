@@ -98,6 +98,31 @@ static void float_state(pthreadpool_t pool) {
     pthreadpool_compute_1d(pool, check_worker_keeps_subnormals, NULL, 12);
 }
 
+/* Few Arm cores can trap, and there the layers run with the flags as they are. */
+static void trapping(void) {
+    const float extremes[] = {INFINITY, -INFINITY, 1e38f, 1e-40f};
+    const struct nnp_pooling2d pooling = {1, 1, {2, 2}, {0, 0, 0, 0}, {2, 2}, {1, 1}, nnp_pooling_kind_average};
+    float *result = result_array(c.output_count), small[4];
+    struct nnp_profile profile;
+    size_t size;
+    OK(nnp_initialize());
+    feclearexcept(FE_ALL_EXCEPT);
+    feenableexcept(FE_ALL_EXCEPT);
+    /* The workers inherit the traps. */
+    pthreadpool_t pool = pthreadpool_create(3);
+    OK(nnp_conv2d_input_gradient(&c.layer, NULL, NULL, NULL, NULL, &size, pool));
+    OK(nnp_softmax_output(1, 4, extremes, small, pool));
+    OK(nnp_relu_output(1, 4, extremes, small, 0, pool));
+    OK(nnp_pooling2d_output(&pooling, extremes, small, pool));
+    OK(nnp_pooling2d_input_gradient(&pooling, extremes + 3, NULL, small, pool));
+    OK(nnp_fully_connected_output(1, 4, 1, extremes, extremes, small, pool, &profile));
+    OK(nnp_convolution_output(AUTO, 2, SHAPE(c.layer), c.input, c.kernel, c.bias, result, NULL, NULL, IDENTITY,
+                              NULL, pool, &profile));
+    fedisableexcept(FE_ALL_EXCEPT);
+    pthreadpool_destroy(pool);
+    CHECK(is_close(result, c.output, c.output_count, 3e-5));
+}
+
 static void huge(pthreadpool_t pool) {
     const size_t side = 33000, count = side * side, outputs = (side / 8) * (side / 8);
     const struct nnp_pooling2d pooling = {1,      1,      {side, side},        {0, 0, 0, 0},
@@ -128,6 +153,8 @@ int main(int argc, char** argv) {
         fork_after_use(pool);
     else if (!strcmp(argv[1], "float-state"))
         float_state(pool);
+    else if (!strcmp(argv[1], "trapping"))
+        trapping();
     else if (!strcmp(argv[1], "huge"))
         huge(pool);
     else

@@ -77,6 +77,26 @@ static void activations(size_t batch, size_t channels) {
     release_arrays();
 }
 
+static void softmax_axis(size_t batch, size_t channels, size_t positions) {
+    size_t count = batch * channels * positions;
+    const float *x = operand_array(count), *g = operand_array(count);
+    double *y = zeros(count), *dx = zeros(count);
+    for (size_t column = 0; column < batch * positions; column++) {
+        size_t first = column / positions * channels * positions + column % positions;
+        size_t end = first + channels * positions;
+        double total = 0, mean = 0;
+        for (size_t i = first; i < end; i += positions) total += exp(x[i]), mean += exp(x[i]) * g[i];
+        for (size_t i = first; i < end; i += positions)
+            y[i] = exp(x[i]) / total, dx[i] = y[i] * (g[i] - mean / total);
+    }
+    MATCHES(y, count, 1e-6, nnp_softmax_axis_output(batch, channels, positions, COPY_OF(x), result, pool));
+    MATCHES(y, count, 1e-6, nnp_softmax_axis_output(batch, channels, positions, x, result, pool));
+    const float* output = result;
+    MATCHES(dx, count, 1e-6,
+            nnp_softmax_axis_input_gradient(batch, channels, positions, g, output, result, pool));
+    release_arrays();
+}
+
 static void pooling(struct nnp_pooling2d l, bool rounds_up) {
     struct nnp_size image = l.input_size, window = l.pooling_size, step = l.stride;
     struct nnp_padding pad = l.input_padding;
@@ -126,6 +146,7 @@ int main(void) {
         fully_connected(next_between(1, 24), 1 + round, next_between(1, 40));
         activations(next_between(1, 19), 1 + round);
         activations(2, 4100 + round);
+        softmax_axis(next_between(1, 3), next_between(1, 40), 1 + round * (1 + round % 5));
         size_t width = next_between(1, 5), height = next_between(1, 5);
         struct nnp_pooling2d l = {2,
                                   next_between(1, 10),

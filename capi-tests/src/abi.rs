@@ -56,6 +56,8 @@ declare! {
     nnp_relu_input_gradient(usize, usize, In, In, Out, f32, Null);
     nnp_softmax_output(usize, usize, In, Out, Null);
     nnp_softmax_input_gradient(usize, usize, In, In, Out, Null);
+    nnp_softmax_axis_output(usize, usize, usize, In, Out, Null);
+    nnp_softmax_axis_input_gradient(usize, usize, usize, In, In, Out, Null);
     nnp_prelu_output(c_int, usize, *const usize, *const usize, In, In, Out, Null);
     nnp_prelu_gradient(c_int, usize, *const usize, *const usize, In, In, In, Out, Out, Null);
 }

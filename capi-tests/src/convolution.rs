@@ -292,7 +292,9 @@ pub fn case(dice: &mut Dice) -> Case {
     Case {
         description: format!("{arguments:?}"),
         fault: fault(&arguments),
-        has_vast_side: axes(&layer).iter().any(|axis| axis[2] > 1 << 55) || second > 1 << 50,
+        has_vast_side: axes(&layer).iter().any(|axis| axis[2] > 1 << 55)
+            || first.max(second).max(result) > 1 << 55
+            || weights > 1 << 50,
         operands: [
             first,
             second,

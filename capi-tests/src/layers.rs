@@ -24,7 +24,7 @@ pub fn fully_connected(dice: &mut Dice) -> Case {
     Case {
         description: format!("fully connected {function}: {n} of {i} to {o}"),
         fault: first_fault(&[(n == 0, 2), (i == 0, 4), (o == 0, 5)]),
-        has_vast_side: i > 1 << 55,
+        has_vast_side: x.max(w).max(y) > 1 << 55,
         operands: [first, second, 0],
         result,
         limit: 3e-6,
@@ -54,11 +54,12 @@ pub fn fully_connected(dice: &mut Dice) -> Case {
 }
 
 pub fn activation(dice: &mut Dice) -> Case {
-    let (function, n, c) = (dice.below(4), dice.size(1, 20), dice.size(1, 100));
-    let len = product(&[n, c]);
+    let (function, n, c) = (dice.below(6), dice.size(1, 20), dice.size(1, 100));
+    let positions = if function < 4 { 1 } else { dice.size(1, 9) };
+    let len = product(&[n, c, positions]);
     Case {
-        description: format!("activation {function}: {n} of {c}"),
-        fault: first_fault(&[(n == 0, 2), (c == 0, 3)]),
+        description: format!("activation {function}: {n} of {c} at {positions}"),
+        fault: first_fault(&[(n == 0, 2), (c == 0, 3), (positions == 0, 10)]),
         has_vast_side: false,
         operands: [len, function % 2 * len, 0],
         result: len,
@@ -70,15 +71,17 @@ pub fn activation(dice: &mut Dice) -> Case {
                 0 => nnp_relu_output(n, c, a, result, 0.5, NULL),
                 1 => nnp_relu_input_gradient(n, c, a, b, result, 0.5, NULL),
                 2 => nnp_softmax_output(n, c, a, result, NULL),
-                _ => nnp_softmax_input_gradient(n, c, a, b, result, NULL),
+                3 => nnp_softmax_input_gradient(n, c, a, b, result, NULL),
+                4 => nnp_softmax_axis_output(n, c, positions, a, result, NULL),
+                _ => nnp_softmax_axis_input_gradient(n, c, positions, a, b, result, NULL),
             }
         }),
         reference: Box::new(move |[a, b, _]| {
             let (b, a) = (|at: usize| f64::from(*b.get(at).unwrap_or(&a[at])), |at: usize| f64::from(a[at]));
-            let row = |at: usize| at / c * c..(at / c + 1) * c;
+            let row = |at: usize| (at - at / positions % c * positions..).step_by(positions).take(c);
             let value = |at: usize| match function {
                 0 | 1 => a(at) * if b(at).is_sign_negative() { 0.5 } else { 1.0 },
-                2 => a(at).exp() / row(at).map(|at| a(at).exp()).sum::<f64>(),
+                2 | 4 => a(at).exp() / row(at).map(|at| a(at).exp()).sum::<f64>(),
                 _ => b(at) * (a(at) - row(at).map(|at| a(at) * b(at)).sum::<f64>()),
             };
             (0..len).map(value).collect()
@@ -111,18 +114,26 @@ fn pool(layer: &Pooling2d, [height, width]: [usize; 2], input: &[f32], grads: Op
         let row =
             |y: usize| inside(1, at % width).map(move |x| (at / (height * width) * rows + y) * columns + x);
         let mut members: Vec<usize> = inside(0, at / width % height).flat_map(row).collect();
-        if layer.kind == 0 {
+        if layer.kind % 3 == 0 {
             members = members
                 .into_iter()
                 .reduce(|best, next| if input[next] > input[best] { next } else { best })
                 .into_iter()
                 .collect();
         }
-        let area = layer.pooling_size.height as f64 * layer.pooling_size.width as f64;
-        let divisor = if layer.kind == 2 { area } else { members.len().max(1) as f64 };
+        let covered = |axis: usize, output: usize| {
+            let [_, _, padded, window, stride] = axes(layer)[axis];
+            window.min(padded.saturating_sub(output as u128 * stride)) as f64
+        };
+        let area = covered(0, at / width % height) * covered(1, at % width);
+        let divisor = if layer.kind % 3 == 2 { area } else { members.len().max(1) as f64 };
         let sum: f64 =
             members.iter().map(|&member| input.get(member).map_or(0.0, |&value| f64::from(value))).sum();
-        output.push(if layer.kind == 0 && members.is_empty() { f64::NEG_INFINITY } else { sum / divisor });
+        output.push(if layer.kind % 3 == 0 && members.is_empty() {
+            f64::NEG_INFINITY
+        } else {
+            sum / divisor
+        });
         members.iter().for_each(|&member| {
             gradient[member] += grads.map_or(0.0, |grads| f64::from(grads[at]) / divisor)
         });
@@ -142,14 +153,13 @@ pub fn pooling(dice: &mut Dice) -> Case {
         input_padding,
         pooling_size,
         stride,
-        kind: if classic { 0 } else { dice.enumerator(0, 3) },
+        kind: if classic { 0 } else { dice.enumerator(0, 6) },
     };
     let any = |fails: &dyn Fn([u128; 5]) -> bool| axes(&layer).into_iter().any(fails);
-    let size = axes(&layer).map(|[_, _, padded, window, stride]| {
-        steps(
-            padded.saturating_sub(window) + if classic { stride.saturating_sub(1) } else { 0 },
-            stride as usize,
-        )
+    let size = axes(&layer).map(|[input, before, padded, window, stride]| {
+        let rounding = if classic || layer.kind >= 3 { stride.saturating_sub(1) } else { 0 };
+        let count = steps(padded.saturating_sub(window) + rounding, stride as usize);
+        count - usize::from(layer.kind >= 3 && (count - 1) as u128 * stride >= before + input)
     });
     let (inputs, outputs) = (
         product(&[batch_size, channels, input_size.height, input_size.width]),
@@ -170,16 +180,16 @@ pub fn pooling(dice: &mut Dice) -> Case {
                     }),
                 12,
             ),
-            (!(0..3).contains(&layer.kind), 18),
+            (!(0..6).contains(&layer.kind), 18),
         ]),
         has_vast_side: any(&|[_, _, padded, ..]| padded > 1 << 55),
         operands: if function == 2 {
-            [outputs, if layer.kind == 0 { inputs } else { 0 }, 0]
+            [outputs, if layer.kind % 3 == 0 { inputs } else { 0 }, 0]
         } else {
             [inputs, 0, 0]
         },
         result: if function == 2 { inputs } else { outputs },
-        limit: if layer.kind == 0 && function < 2 { 0.0 } else { 3e-6 },
+        limit: if layer.kind % 3 == 0 && function < 2 { 0.0 } else { 3e-6 },
         typical: 1.0,
         // SAFETY: the tensors come from `Case::check`.
         call: Box::new(move |[a, b, _], result| unsafe {

@@ -44,7 +44,15 @@ impl Dice<'_> {
     fn size(&mut self, least: usize, most: usize) -> usize {
         const EXTREMES: [usize; 8] =
             [0, 0, 1, usize::MAX, usize::MAX / 2, usize::MAX / 8 + 1, 1 << 40, 1 << 31];
-        if self.rarely() { EXTREMES[self.below(8)] } else { least + self.below(most - least + 1) }
+        /// Where products of a few sizes begin to overflow.
+        const VAST_BITS: std::ops::Range<usize> = 46..62;
+        if !self.rarely() {
+            return least + self.below(most - least + 1);
+        }
+        match EXTREMES.get(self.below(2 * EXTREMES.len())) {
+            Some(&extreme) => extreme,
+            None => (1 << (VAST_BITS.start + self.below(VAST_BITS.len()))) - self.below(8),
+        }
     }
 
     fn sizes(&mut self, most: usize) -> nnpack::Size {

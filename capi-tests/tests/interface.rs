@@ -60,16 +60,27 @@ fn exported(library: &str) -> BTreeSet<String> {
 fn exactly_the_names_in_the_header_are_exported() {
     let names = exported("libnnpack.so");
     assert_eq!(names, declared(&format!("{ROOT}/include/nnpack.h"), "nnp_"));
-    assert_eq!(names.len(), 13 + 13);
+    assert_eq!(names.len(), 13 + 15);
     let dynamic = succeed(Command::new("readelf").args(["-d", &built("libnnpack.so")])).0;
     assert!(dynamic.contains("soname: [libnnpack.so]") && !dynamic.contains("pthreadpool"), "{dynamic}");
 }
 
 #[test]
-fn the_companion_pool_has_the_functions_of_debians_header() {
+fn the_companion_pool_has_the_functions_of_debians_header_and_the_later_ones() {
     let names = exported("libpthreadpool.so");
     assert_eq!(names, declared(&format!("{ROOT}/pthreadpool/include/pthreadpool.h"), "pthreadpool_"));
-    assert_eq!(names, declared("/usr/include/pthreadpool.h", "pthreadpool_"));
+    let later = [
+        "1d_with_thread",
+        "2d_with_thread",
+        "2d_tile_1d_with_uarch",
+        "2d_tile_1d_with_uarch_with_thread",
+        "3d_tile_1d_with_thread",
+        "3d_tile_1d_with_uarch",
+        "3d_tile_1d_with_uarch_with_thread",
+    ];
+    let mut expected = declared("/usr/include/pthreadpool.h", "pthreadpool_");
+    expected.extend(later.map(|name| format!("pthreadpool_parallelize_{name}")));
+    assert_eq!(names, expected);
 }
 
 #[test]

@@ -66,7 +66,10 @@ fn the_companion_runs_every_kind_of_loop() {
 
 #[test]
 fn native_programs_built_for_debians_pool_run_on_the_companion() {
-    let program = compile("companion.cpp", &["-Wno-deprecated-declarations", &built("libpthreadpool.so")]);
+    let program = compile(
+        "companion.cpp",
+        &["-DDEBIANS_HEADER", "-Wno-deprecated-declarations", &built("libpthreadpool.so")],
+    );
     assert!(!succeed(Command::new("readelf").arg("-d").arg(&program)).0.contains("libpthreadpool.so.0"));
     run(&program, &[]);
 }

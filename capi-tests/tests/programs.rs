@@ -33,9 +33,28 @@ fn clients_get_what_they_expect() {
 #[test]
 fn hosts_are_not_disturbed() {
     let program = link("hosts.c");
-    for scenario in ["concurrent", "fork", "float-state"] {
+    for scenario in ["concurrent", "fork", "float-state", "trapping"] {
         run(&program, &[scenario]);
     }
+    succeed(command(&program).arg("trapping").env("NNPACK_VERBOSE", "1"));
+}
+
+#[test]
+fn every_sample_of_a_profiler_reaches_main() {
+    run(&link("guarded_hosts.c"), &["profiled"]);
+}
+
+#[test]
+fn vast_sizes_are_answered_at_once() {
+    run(&link("guarded_hosts.c"), &["vast"]);
+}
+
+#[test]
+fn plain_sums_leave_zeros_exact() {
+    let program = link("guarded_hosts.c");
+    succeed(command(&program).arg("plain-sums").env("NNPACK_PLAIN_SUMS", "1"));
+    let with_transforms = command(&program).arg("plain-sums").output().unwrap();
+    assert!(!with_transforms.status.success(), "the layer no longer shows a transform's noise");
 }
 
 #[test]
@@ -51,6 +70,21 @@ fn native_memory_is_not_taken_unasked() {
     for scenario in ["none-with-workspace", "cached-without", "exhausted"] {
         run(&program, &[scenario]);
     }
+}
+
+#[test]
+fn native_affinity_is_changed_only_when_asked() {
+    use std::os::unix::process::ExitStatusExt;
+    const SIGSYS: i32 = 31;
+    let program = link("guarded_hosts.c");
+    run(&program, &["sandboxed"]);
+    let asked = command(&program).arg("sandboxed").env("NNPACK_MOVE_WORKERS", "1").status().unwrap();
+    assert_eq!(asked.signal(), Some(SIGSYS));
+}
+
+#[test]
+fn native_pool_that_cannot_start_is_null() {
+    run(&link("guarded_hosts.c"), &["short-of-memory"]);
 }
 
 #[test]

@@ -131,6 +131,43 @@ void pthreadpool_parallelize_4d_tile_2d_with_uarch(pthreadpool_t threadpool,
     uint32_t max_uarch_index, size_t range_i, size_t range_j, size_t range_k, size_t range_l, size_t tile_k,
     size_t tile_l, uint32_t flags);
 
+typedef void (*pthreadpool_task_2d_tile_1d_with_id_t)(void*, uint32_t, size_t, size_t, size_t);
+void pthreadpool_parallelize_2d_tile_1d_with_uarch(pthreadpool_t threadpool,
+    pthreadpool_task_2d_tile_1d_with_id_t task, void* context, uint32_t default_uarch_index,
+    uint32_t max_uarch_index, size_t range_i, size_t range_j, size_t tile_j, uint32_t flags);
+
+typedef void (*pthreadpool_task_3d_tile_1d_with_id_t)(void*, uint32_t, size_t, size_t, size_t, size_t);
+void pthreadpool_parallelize_3d_tile_1d_with_uarch(pthreadpool_t threadpool,
+    pthreadpool_task_3d_tile_1d_with_id_t task, void* context, uint32_t default_uarch_index,
+    uint32_t max_uarch_index, size_t range_i, size_t range_j, size_t range_k, size_t tile_k, uint32_t flags);
+
+/* These pass the number of the task's thread before the indices. The calling thread is 0. */
+
+typedef void (*pthreadpool_task_1d_with_thread_t)(void*, size_t, size_t);
+void pthreadpool_parallelize_1d_with_thread(pthreadpool_t threadpool, pthreadpool_task_1d_with_thread_t task,
+    void* context, size_t range, uint32_t flags);
+
+typedef void (*pthreadpool_task_2d_with_thread_t)(void*, size_t, size_t, size_t);
+void pthreadpool_parallelize_2d_with_thread(pthreadpool_t threadpool, pthreadpool_task_2d_with_thread_t task,
+    void* context, size_t range_i, size_t range_j, uint32_t flags);
+
+typedef void (*pthreadpool_task_3d_tile_1d_with_thread_t)(void*, size_t, size_t, size_t, size_t, size_t);
+void pthreadpool_parallelize_3d_tile_1d_with_thread(pthreadpool_t threadpool,
+    pthreadpool_task_3d_tile_1d_with_thread_t task, void* context, size_t range_i, size_t range_j,
+    size_t range_k, size_t tile_k, uint32_t flags);
+
+typedef void (*pthreadpool_task_2d_tile_1d_with_id_with_thread_t)(void*, uint32_t, size_t, size_t, size_t,
+    size_t);
+void pthreadpool_parallelize_2d_tile_1d_with_uarch_with_thread(pthreadpool_t threadpool,
+    pthreadpool_task_2d_tile_1d_with_id_with_thread_t task, void* context, uint32_t default_uarch_index,
+    uint32_t max_uarch_index, size_t range_i, size_t range_j, size_t tile_j, uint32_t flags);
+
+typedef void (*pthreadpool_task_3d_tile_1d_with_id_with_thread_t)(void*, uint32_t, size_t, size_t, size_t,
+    size_t, size_t);
+void pthreadpool_parallelize_3d_tile_1d_with_uarch_with_thread(pthreadpool_t threadpool,
+    pthreadpool_task_3d_tile_1d_with_id_with_thread_t task, void* context, uint32_t default_uarch_index,
+    uint32_t max_uarch_index, size_t range_i, size_t range_j, size_t range_k, size_t tile_k, uint32_t flags);
+
 /* The older names, without flags. */
 #ifndef PTHREADPOOL_NO_DEPRECATED_API
 

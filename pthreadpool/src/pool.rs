@@ -2,10 +2,10 @@
 //!
 //! Each thread gets an even share of the indices, and then helps with the shares of the others.
 
-use crate::float_mode::{Subnormals, with_float_mode};
+use crate::float_mode::{FloatMode, Subnormals};
+use crate::thread::{Routine, Thread};
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::*};
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
-use std::thread::JoinHandle;
+use std::sync::{Condvar, Mutex, PoisonError};
 
 const DISABLE_DENORMALS: u32 = 1;
 const YIELD_WORKERS: u32 = 2;
@@ -15,13 +15,17 @@ const SPINS_BEFORE_SLEEP: usize = 20_000;
 const MAX_THREADS: usize = 1 << 16;
 
 struct Loop<'a> {
-    task: &'a (dyn Fn(usize) + Sync),
+    task: &'a (dyn Fn(usize, usize) + Sync),
     flags: u32,
 }
 
 impl Loop<'_> {
-    fn in_mode(&self, work: &dyn Fn()) {
-        if self.flags & DISABLE_DENORMALS == 0 { work() } else { with_float_mode(Subnormals::Flush, work) }
+    fn in_mode(&self, work: &mut dyn FnMut()) {
+        if self.flags & DISABLE_DENORMALS == 0 {
+            work()
+        } else {
+            FloatMode::current().with(Subnormals::Flush).run(work)
+        }
     }
 }
 
@@ -65,30 +69,36 @@ impl Signal {
     }
 }
 
+#[derive(Default)]
 struct Shared {
     /// Null tells the workers to end.
     current: AtomicPtr<Loop<'static>>,
     shares: Vec<Share>,
     started: Signal,
     finished: Signal,
+    /// The workers that have taken their number.
+    numbered: AtomicUsize,
 }
 
 impl Shared {
     fn work(&self, thread: usize, current: &Loop) {
-        current.in_mode(&|| {
+        current.in_mode(&mut || {
             for share in self.shares[thread..].iter().chain(&self.shares[..thread]) {
                 let end = share.end.load(Relaxed);
                 while share.next.load(Relaxed) < end {
                     match share.next.fetch_add(1, Relaxed) {
-                        index if index < end => (current.task)(index),
+                        index if index < end => (current.task)(thread, index),
                         _ => break,
                     }
                 }
             }
         });
     }
+}
 
-    fn serve(&self, thread: usize) {
+impl Routine for Shared {
+    fn run(&self) {
+        let thread = self.numbered.fetch_add(1, Relaxed) + 1;
         let (mut seen, mut spins) = (0usize, 0);
         loop {
             seen = seen.wrapping_add(1);
@@ -103,51 +113,56 @@ impl Shared {
 }
 
 pub struct Pool {
-    shared: Arc<Shared>,
-    workers: Vec<JoinHandle<()>>,
+    /// One element. A vector, because its allocation can fail without an abort.
+    shared: Vec<Shared>,
+    workers: Vec<Thread>,
     /// Held for the length of a loop. It counts how often `finished` will have been raised.
     turn: Mutex<usize>,
 }
 
+fn reserve<T>(len: usize) -> Option<Vec<T>> {
+    let mut values = Vec::new();
+    values.try_reserve_exact(len).ok().map(|()| values)
+}
+
 impl Pool {
-    pub fn new(threads: usize) -> Option<Pool> {
-        let shares = (threads <= MAX_THREADS).then(|| (0..threads).map(|_| Share::default()).collect())?;
-        let shared = Shared {
-            current: AtomicPtr::default(),
-            shares,
-            started: Signal::default(),
-            finished: Signal::default(),
-        };
-        let mut pool = Pool { shared: Arc::new(shared), workers: Vec::new(), turn: Mutex::new(0) };
-        for thread in 1..threads {
-            let shared = Arc::clone(&pool.shared);
-            // As much stack as C gives a thread by default.
-            let builder = std::thread::Builder::new().name("pthreadpool".into()).stack_size(8 << 20);
-            pool.workers.push(builder.spawn(move || shared.serve(thread)).ok()?);
+    pub fn new(threads: usize) -> Option<Box<Pool>> {
+        let mut shares = reserve(Some(threads).filter(|&threads| threads <= MAX_THREADS)?)?;
+        shares.resize_with(threads, Share::default);
+        let mut shared = reserve(1)?;
+        shared.push(Shared { shares, ..Shared::default() });
+        let mut pools = reserve(1)?;
+        pools.push(Pool { shared, workers: reserve(threads - 1)?, turn: Mutex::new(0) });
+        // SAFETY: a slice of one element has that element's layout.
+        let mut pool = unsafe { Box::from_raw(Box::into_raw(pools.into_boxed_slice()).cast::<Pool>()) };
+        for _ in 1..threads {
+            // SAFETY: `drop` joins the workers before it frees what they share.
+            let shared = unsafe { &*pool.shared.as_ptr() };
+            pool.workers.push(Thread::start(shared)?);
         }
         Some(pool)
     }
 
     pub fn threads(&self) -> usize {
-        self.shared.shares.len()
+        self.shared[0].shares.len()
     }
 }
 
 impl Drop for Pool {
     fn drop(&mut self) {
-        self.shared.current.store(std::ptr::null_mut(), Relaxed);
-        self.shared.started.raise();
-        self.workers.drain(..).for_each(|worker| drop(worker.join()));
+        self.shared[0].current.store(std::ptr::null_mut(), Relaxed);
+        self.shared[0].started.raise();
+        self.workers.drain(..).for_each(Thread::join);
     }
 }
 
-/// Calls `task` with each index below `count`.
-pub fn run(pool: Option<&Pool>, flags: u32, count: usize, task: &(dyn Fn(usize) + Sync)) {
+/// Calls `task` with the number of its thread, and each index below `count`.
+pub fn run(pool: Option<&Pool>, flags: u32, count: usize, task: &(dyn Fn(usize, usize) + Sync)) {
     let current = Loop { task, flags };
     let Some(pool) = pool.filter(|pool| pool.threads() > 1 && count > 1) else {
-        return current.in_mode(&|| (0..count).for_each(task));
+        return current.in_mode(&mut || (0..count).for_each(|index| task(0, index)));
     };
-    let (shared, mut turn) = (&*pool.shared, pool.turn.lock().unwrap_or_else(PoisonError::into_inner));
+    let (shared, mut turn) = (&pool.shared[0], pool.turn.lock().unwrap_or_else(PoisonError::into_inner));
     let (each, longer) = (count / pool.threads(), count % pool.threads());
     let start = |thread: usize| thread * each + thread.min(longer);
     for (thread, share) in shared.shares.iter().enumerate() {

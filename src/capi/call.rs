@@ -2,7 +2,7 @@
 
 use super::status::{Refusal, nnp_status};
 use super::types::{PoolHandle, nnp_profile};
-use crate::runtime::{Context, ForeignPool, Phase, PhaseClock, log, settings};
+use crate::runtime::{Context, FloatMode, ForeignPool, Phase, PhaseClock, log, settings};
 use std::fmt::{Arguments, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -21,11 +21,34 @@ impl Notes {
     }
 }
 
-/// Runs the body of the entry point `name`.
+/// Runs the body of the entry point `name`. Planning and timing compute in floating point too, so the whole
+/// call is kept from the host's traps.
 ///
 /// # Safety
 /// `pool` is NULL or a live pool, and `profile` is NULL or writable.
 pub(super) unsafe fn enter(
+    name: &str,
+    pool: PoolHandle,
+    profile: *mut nnp_profile,
+    body: impl FnOnce(&Context, &mut Notes) -> Result<(), Refusal>,
+) -> nnp_status {
+    let mut body = Some(body);
+    let mut status = nnp_status::nnp_status_internal_error;
+    // The log and the profile's report lie outside the body's own guard against panics.
+    let _ = catch_unwind(AssertUnwindSafe(|| {
+        FloatMode::STANDARD.run(&mut || {
+            if let Some(body) = body.take() {
+                // SAFETY: the caller's promise is the same.
+                status = unsafe { run_and_report(name, pool, profile, body) };
+            }
+        });
+    }));
+    status
+}
+
+/// # Safety
+/// As for [`enter`].
+unsafe fn run_and_report(
     name: &str,
     pool: PoolHandle,
     profile: *mut nnp_profile,
@@ -47,10 +70,7 @@ pub(super) unsafe fn enter(
         (context.clock, threads) = ((!profile.is_null()).then_some(&clock), context.threads);
         body(&context, &mut notes)
     }))
-    .unwrap_or(Err(Refusal::Abi(
-        nnp_status::nnp_status_unsupported_hardware,
-        "a check inside the library failed",
-    )));
+    .unwrap_or(Err(Refusal::Abi(nnp_status::nnp_status_internal_error, "a check inside the library failed")));
     let total = start.map_or(0.0, |start| start.elapsed().as_secs_f64());
     if !profile.is_null() {
         let [input_transform, kernel_transform, output_transform, block_multiplication] =
@@ -69,4 +89,13 @@ pub(super) unsafe fn enter(
         (Some(notes), Err(refusal)) => log(format_args!("{name}{notes} refused: {refusal}")),
     }
     outcome.map_or_else(|refusal| refusal.status(), |()| nnp_status::nnp_status_success)
+}
+
+#[test]
+fn a_panic_is_an_internal_error() {
+    INITIALIZED.store(true, Ordering::Relaxed);
+    let no_pool = PoolHandle(std::ptr::null_mut());
+    // SAFETY: there is neither a pool nor a profile.
+    let status = unsafe { enter("test", no_pool, std::ptr::null_mut(), |_, _| panic!("planted")) };
+    assert_eq!(status as i32, 55);
 }

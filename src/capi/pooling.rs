@@ -134,7 +134,7 @@ pub unsafe extern "C" fn nnp_pooling2d_input_gradient(
         enter("nnp_pooling2d_input_gradient", threadpool, null_mut(), |context, notes| {
             let (pooling, kind) = read_layer(notes, layer)?;
             let [inputs, outputs] = pooling.lens();
-            let input = if kind == PoolingKind::Max {
+            let input = if kind.is_max() {
                 Array::read(input, inputs)
             } else {
                 Array::read(std::ptr::null(), 0).or_null()

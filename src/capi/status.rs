@@ -67,7 +67,7 @@ pub enum nnp_status {
     nnp_status_unsupported_activation_parameters = 29,
     /// `nnp_initialize` has not been called.
     nnp_status_uninitialized = 50,
-    /// Every CPU is supported, so this only reports a failed check inside the library, which is a bug.
+    /// Never returned: every CPU is supported.
     nnp_status_unsupported_hardware = 51,
     /// Scratch memory could not be allocated.
     nnp_status_out_of_memory = 52,
@@ -75,11 +75,13 @@ pub enum nnp_status {
     nnp_status_insufficient_buffer = 53,
     /// A pointer is not aligned to its element.
     nnp_status_misaligned_buffer = 54,
+    /// A check inside the library failed, which is a bug. The outputs may be partly written.
+    nnp_status_internal_error = 55,
 }
 
 use nnp_status::*;
 
-const TEXTS: [(nnp_status, &CStr); 29] = [
+const TEXTS: [(nnp_status, &CStr); 30] = [
     (nnp_status_success, c"success"),
     (nnp_status_invalid_batch_size, c"invalid batch size"),
     (nnp_status_invalid_channels, c"invalid number of channels"),
@@ -109,6 +111,7 @@ const TEXTS: [(nnp_status, &CStr); 29] = [
     (nnp_status_out_of_memory, c"out of memory"),
     (nnp_status_insufficient_buffer, c"insufficient buffer"),
     (nnp_status_misaligned_buffer, c"misaligned buffer"),
+    (nnp_status_internal_error, c"internal error"),
 ];
 
 pub(super) fn text(status: c_int) -> &'static CStr {

@@ -77,6 +77,13 @@ pub enum nnp_pooling_kind {
     nnp_pooling_kind_average = 1,
     /// The sum divided by the window's area.
     nnp_pooling_kind_average_with_padding = 2,
+    /// `max` with PyTorch's `ceil_mode`: a side is `ceil((padded input - window) / stride) + 1`, less one if
+    /// that last window would start past the input's end.
+    nnp_pooling_kind_max_rounded_up = 3,
+    /// `average`, rounded up likewise.
+    nnp_pooling_kind_average_rounded_up = 4,
+    /// `average_with_padding`, rounded up likewise. What hangs beyond the padding is not counted.
+    nnp_pooling_kind_average_with_padding_rounded_up = 5,
 }
 
 /// Where a call's time went, in seconds. Each phase is averaged over the threads used.
@@ -94,7 +101,7 @@ pub struct nnp_profile {
     pub block_multiplication: f64,
 }
 
-/// The shape of a pooling layer. Its output size is rounded down, as a convolution's is.
+/// The shape of a pooling layer. Its output size is rounded down, unless the kind says otherwise.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct nnp_pooling2d {
@@ -224,7 +231,10 @@ impl PoolingKindValue {
         decode!(self.0,
             nnp_pooling_kind_max => PoolingKind::Max,
             nnp_pooling_kind_average => PoolingKind::Average,
-            nnp_pooling_kind_average_with_padding => PoolingKind::AverageWithPadding
+            nnp_pooling_kind_average_with_padding => PoolingKind::AverageWithPadding,
+            nnp_pooling_kind_max_rounded_up => PoolingKind::MaxRoundedUp,
+            nnp_pooling_kind_average_rounded_up => PoolingKind::AverageRoundedUp,
+            nnp_pooling_kind_average_with_padding_rounded_up => PoolingKind::AverageWithPaddingRoundedUp
         )
         .ok_or(Error::Argument("the kind of pooling is unknown"))
     }

@@ -20,12 +20,14 @@ macro_rules! unrolled {
 
 pub mod depthwise;
 pub mod dot;
+mod exp;
 pub mod gemm;
 pub mod lanes;
 pub mod pooling;
 pub mod prelu;
 pub mod relu;
 pub mod softmax;
+pub mod softmax_columns;
 pub mod stencil;
 pub mod sum;
 pub mod transform;

@@ -4,12 +4,42 @@ use super::shape::{Padding, Size, require_addressable, require_lens, tensor_len}
 use super::split::{Parts, unravel};
 use crate::error::{Error, require};
 use crate::kernels::lanes::{Finish, Pixels, lanes_to_planes, planes_to_lanes};
-pub use crate::kernels::pooling::PoolingKind;
-use crate::kernels::pooling::{Band, PoolingAxis, Windows, pool, pool_gradient};
+use crate::kernels::pooling::{Band, PoolingAxis, Reduction, Windows, pool, pool_gradient};
 use crate::kernels::window::Planes;
 use crate::runtime::{Context, Need, Scratch, Subnormals};
 use crate::simd::{Dst, Src};
 use std::ops::Range;
+
+/// What a pooling window is reduced to, and how the windows are counted.
+///
+/// The `RoundedUp` kinds are PyTorch's and ONNX's `ceil_mode`. They add a last window that hangs over the
+/// padding's end, unless it would start past the input's. What hangs over takes no part and is not counted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PoolingKind {
+    /// The largest input in the window, or NaN if it holds one. Padding takes no part.
+    Max,
+    /// The sum divided by the number of inputs in the window.
+    Average,
+    /// The sum divided by the window's area, padding included.
+    AverageWithPadding,
+    /// [`Max`](Self::Max), with the output size rounded up.
+    MaxRoundedUp,
+    /// [`Average`](Self::Average), with the output size rounded up.
+    AverageRoundedUp,
+    /// [`AverageWithPadding`](Self::AverageWithPadding), with the output size rounded up.
+    AverageWithPaddingRoundedUp,
+}
+
+impl PoolingKind {
+    pub(crate) fn is_max(self) -> bool {
+        matches!(self, Self::Max | Self::MaxRoundedUp)
+    }
+
+    fn is_rounded_up(self) -> bool {
+        matches!(self, Self::MaxRoundedUp | Self::AverageRoundedUp | Self::AverageWithPaddingRoundedUp)
+    }
+}
 
 /// The shape of a pooling layer over `[batch][channel][y][x]` images.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,7 +88,7 @@ impl Pooling2d {
 }
 
 impl Pooling {
-    /// Rounds the output size down, as a convolution does. Any padding and stride are allowed.
+    /// Rounds the output size down, as a convolution does, unless the kind rounds it up. Any padding and stride are allowed.
     pub fn new(layer: &Pooling2d) -> Result<Self, Error> {
         layer.check()?;
         Self::with_rounding(layer, |room, stride| room / stride)
@@ -79,14 +109,21 @@ impl Pooling {
             let [window, stride] = [layer.pooling_size, layer.stride]
                 .map(|size| padded[axis].min(size.pair()[axis] as u128) as usize);
             require_addressable(padded[axis], stride)?;
-            let outputs = divide(padded[axis] as usize - window, stride) + 1;
-            Ok(PoolingAxis {
-                input: layer.input_size.pair()[axis],
-                outputs,
-                window,
-                stride,
-                before: layer.input_padding.before()[axis],
-            })
+            let input = layer.input_size.pair()[axis];
+            let before = layer.input_padding.before()[axis];
+            let padded = padded[axis] as usize;
+            let outputs = if layer.kind.is_rounded_up() {
+                let last = (padded - window).div_ceil(stride);
+                last + usize::from(last * stride < before + input)
+            } else {
+                divide(padded - window, stride) + 1
+            };
+            let counted = match layer.kind {
+                PoolingKind::AverageWithPadding => [0, padded + stride],
+                PoolingKind::AverageWithPaddingRoundedUp => [0, padded],
+                _ => [before, before + input],
+            };
+            Ok(PoolingAxis { input, outputs, window, stride, before, counted })
         };
         let axes @ [vertical, horizontal] = [axis(0)?, axis(1)?];
         let planes = tensor_len::<f32>(&[layer.batch_size, layer.channels])?;
@@ -94,7 +131,8 @@ impl Pooling {
             tensor_len::<f32>(&[planes, vertical.input, horizontal.input])?,
             tensor_len::<f32>(&[planes, vertical.outputs, horizontal.outputs])?,
         ];
-        Ok(Self { windows: Windows { kind: layer.kind, axes }, planes, lens })
+        let kind = if layer.kind.is_max() { Reduction::Max } else { Reduction::Average };
+        Ok(Self { windows: Windows { kind, axes }, planes, lens })
     }
 
     /// The size of each output plane.
@@ -110,7 +148,14 @@ impl Pooling {
     /// The same windows over planes of one long row, if each covers just its plane.
     fn as_global(&self) -> Option<Windows> {
         let [vertical, horizontal] = self.windows.axes;
-        let whole = |len: usize| PoolingAxis { input: len, outputs: 1, window: len, stride: 1, before: 0 };
+        let whole = |len: usize| PoolingAxis {
+            input: len,
+            outputs: 1,
+            window: len,
+            stride: 1,
+            before: 0,
+            counted: [0, len],
+        };
         let is_global = self
             .windows
             .axes
@@ -147,7 +192,7 @@ impl Pooling {
         input: Option<&[f32]>,
         grad_input: &mut [f32],
     ) -> Result<(), Error> {
-        let is_max = self.windows.kind == PoolingKind::Max;
+        let is_max = self.windows.kind == Reduction::Max;
         require_lens([grad_input.len(), grad_output.len()], self.lens)?;
         require(
             !is_max || input.is_some_and(|input| input.len() == grad_input.len()),

@@ -83,16 +83,21 @@ pub fn tensor_len<T>(sides: &[usize]) -> Result<usize, Error> {
     len.filter(|&len| len <= isize::MAX as usize / size_of::<T>()).ok_or(Error::TooLarge)
 }
 
-/// The elements of `batch_size` rows of `channels`.
-pub fn rows_len(batch_size: usize, channels: usize) -> Result<usize, Error> {
-    require(batch_size > 0, Error::BatchSize)?;
-    require(channels > 0, Error::Channels)?;
-    tensor_len::<f32>(&[batch_size, channels])
+/// No CPU's address space holds more floats. Below it, plans and coordinates have room to multiply a size by a
+/// tile's without overflow.
+const MAX_PLANNED_LEN: u128 = 1 << 55;
+
+/// As [`tensor_len`], for a tensor that blocks and tiles are planned over.
+pub fn planned_len(sides: &[usize]) -> Result<usize, Error> {
+    let len = tensor_len::<f32>(sides)?;
+    require(len as u128 <= MAX_PLANNED_LEN, Error::TooLarge).map(|()| len)
 }
 
 /// Kernels compute coordinates up to a vector and a tile past the end of a padded side.
 pub fn require_addressable(padded_side: u128, step: usize) -> Result<(), Error> {
-    require(padded_side + 64 * step as u128 <= isize::MAX as u128 / 2, Error::TooLarge)
+    const STEPS_PAST_THE_END: u128 = 64;
+    let farthest = padded_side + STEPS_PAST_THE_END * step as u128;
+    require(padded_side <= MAX_PLANNED_LEN && farthest <= isize::MAX as u128 / 2, Error::TooLarge)
 }
 
 pub fn require_lens<const N: usize>(given: [usize; N], expected: [usize; N]) -> Result<(), Error> {

@@ -2,9 +2,10 @@
 
 use super::shape::require_lens;
 use super::source::Source;
-use super::split::Parts;
+use super::split::{Parts, unravel};
 use crate::error::{Error, require};
 use crate::kernels::softmax::{Part, exponentiate, scale, softmax_gradient_rows, softmax_rows};
+use crate::kernels::softmax_columns::{Columns, MAX_WIDTH, softmax_columns, softmax_gradient_columns};
 use crate::runtime::{Context, Crew, Subnormals};
 use crate::simd::{Dst, Isa, PANEL, Src};
 
@@ -104,5 +105,72 @@ pub fn softmax_gradient<'a>(
             );
         },
     );
+    Ok(())
+}
+
+/// [`softmax`] along the middle axis of `[batch][channel][position]`, as segmentation needs.
+pub fn softmax_axis<'a>(
+    context: &Context,
+    channels: usize,
+    positions: usize,
+    input: impl Into<Source<'a>>,
+    output: &mut [f32],
+) -> Result<(), Error> {
+    if positions == 1 {
+        return softmax(context, channels, input, output);
+    }
+    let output = Dst::new(output);
+    let input = input.into().resolve(output);
+    require_lens([input.len()], [output.len()])?;
+    for_each_block(context, channels, positions, output.len(), &|columns, start, len| {
+        softmax_columns(context.isa, columns, input.part(start, len), output.part(start, len));
+    })
+}
+
+/// Computes the gradient of [`softmax_axis`]'s input from its output and the gradient of that.
+pub fn softmax_axis_gradient<'a>(
+    context: &Context,
+    channels: usize,
+    positions: usize,
+    grad_output: impl Into<Source<'a>>,
+    output: impl Into<Source<'a>>,
+    grad_input: &mut [f32],
+) -> Result<(), Error> {
+    if positions == 1 {
+        return softmax_gradient(context, channels, grad_output, output, grad_input);
+    }
+    let result = Dst::new(grad_input);
+    let (grads, outputs) = (grad_output.into().resolve(result), output.into().resolve(result));
+    require_lens([grads.len(), outputs.len()], [result.len(); 2])?;
+    for_each_block(context, channels, positions, result.len(), &|columns, start, len| {
+        let (grads, outputs) = (grads.part(start, len), outputs.part(start, len));
+        softmax_gradient_columns(context.isa, columns, grads, outputs, result.part(start, len));
+    })
+}
+
+/// Calls `task` with each block of positions, and the start and the length of the span that holds it.
+fn for_each_block(
+    context: &Context,
+    channels: usize,
+    positions: usize,
+    len: usize,
+    task: &(dyn Fn(&Columns, usize, usize) + Sync),
+) -> Result<(), Error> {
+    require(channels > 0, Error::Channels)?;
+    require(positions > 0, Error::InputSize)?;
+    let samples = count_rows(channels.saturating_mul(positions), len)?;
+    let blocks = Parts::at_most(positions, PANEL, MAX_WIDTH);
+    let crew = context.crew(context.workers_for(len as f64), Subnormals::Flush);
+    crew.run_ranges(samples * blocks.count, 1, &|_, tasks| {
+        for [sample, block] in tasks.map(|task| unravel(task, [samples, blocks.count])) {
+            let block = blocks.get(block);
+            let start = sample * channels * positions + block.start;
+            task(
+                &Columns::new(channels, positions, block.len()),
+                start,
+                (channels - 1) * positions + block.len(),
+            );
+        }
+    });
     Ok(())
 }

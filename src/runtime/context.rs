@@ -1,7 +1,6 @@
 //! Spreads a layer's tasks over the caller's threads.
 
-use super::float_mode::with_float_mode;
-use super::{Phase, PhaseClock, Scratch, Subnormals, settings};
+use super::{FloatMode, Phase, PhaseClock, Scratch, Subnormals, settings};
 use crate::simd::{Dst, Isa};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
@@ -22,6 +21,8 @@ pub struct Context<'a> {
     pub(crate) threads: usize,
     pub(crate) isa: Isa,
     pub(crate) clock: Option<&'a PhaseClock>,
+    /// Tests lower it, so that small layers are split too.
+    pub(crate) cycles_worth_a_thread: f64,
 }
 
 const MAX_THREADS: usize = 256;
@@ -31,7 +32,13 @@ const CYCLES_WORTH_A_THREAD: f64 = 16_000.0;
 
 impl Default for Context<'_> {
     fn default() -> Self {
-        Self { pool: None, threads: 1, isa: settings().isa, clock: None }
+        Self {
+            pool: None,
+            threads: 1,
+            isa: settings().isa,
+            clock: None,
+            cycles_worth_a_thread: CYCLES_WORTH_A_THREAD,
+        }
     }
 }
 
@@ -47,7 +54,7 @@ impl<'a> Context<'a> {
 
     /// How many threads a job of about this many cycles should wake.
     pub(crate) fn workers_for(&self, cycles: f64) -> usize {
-        ((cycles / CYCLES_WORTH_A_THREAD) as usize).clamp(1, self.threads)
+        ((cycles / self.cycles_worth_a_thread) as usize).clamp(1, self.threads)
     }
 
     /// Up to `workers` threads, without scratch memory.
@@ -77,7 +84,7 @@ impl<'a> Crew<'a> {
         let work = |number: usize, tasks: &dyn Fn(&Worker)| {
             let slot = self.scratch.map_or(Dst::new(&mut []), |scratch| scratch.slot(number));
             let worker = Worker { slot, clock: self.context.clock, workers };
-            with_float_mode(self.subnormals, &|| tasks(&worker));
+            FloatMode::STANDARD.with(self.subnormals).run(&mut || tasks(&worker));
         };
         let Some(pool) = self.context.pool.filter(|_| workers > 1) else {
             return work(0, &|worker| (0..tasks).for_each(|index| task(worker, index)));

@@ -13,7 +13,7 @@ mod settings;
 
 pub use clock::{Phase, PhaseClock};
 pub use context::{Context, Crew, ThreadPool, Worker};
-pub use float_mode::Subnormals;
+pub use float_mode::{FloatMode, Subnormals};
 pub use pthreadpool::ForeignPool;
 pub use scratch::{Need, Scratch, release_cached_scratch};
 pub use settings::{log, settings};

@@ -1,4 +1,4 @@
-//! Keeps a pool's workers off the caller's CPU.
+//! Keeps a pool's workers off the caller's CPU, if `NNPACK_MOVE_WORKERS` asks for that.
 //!
 //! Linux puts a worker there when the other CPUs look busy, as they do while an OpenMP runtime spins. The two
 //! then take turns to spin through a time slice, and a call of 50 µs takes 8 ms.
@@ -45,7 +45,9 @@ fn leave(cpu: usize) {
     let mut others = allowed;
     // SAFETY: the CPU lies within the set.
     unsafe { libc::CPU_CLR(cpu, &mut others) };
-    if set_affinity(&others) {
+    // The host may have pinned the thread meanwhile, and then its choice stands.
+    // SAFETY: both sets are valid.
+    if set_affinity(&others) && affinity().is_some_and(|now| unsafe { libc::CPU_EQUAL(&now, &others) }) {
         set_affinity(&allowed);
     }
 }

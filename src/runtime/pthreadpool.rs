@@ -94,9 +94,12 @@ impl ThreadPool for ForeignPool {
         type Parallelize = unsafe extern "C" fn(*mut c_void, Task, *mut c_void, usize, u32);
         type Compute = unsafe extern "C" fn(*mut c_void, Task, *mut c_void, usize);
         #[cfg(target_os = "linux")]
-        let placement = super::placement::Placement::new(count);
+        let placement = super::settings().moves_workers.then(|| super::placement::Placement::new(count));
         #[cfg(target_os = "linux")]
-        let job = &|index| placement.run(|| job(index));
+        let job = &|index| match &placement {
+            Some(placement) => placement.run(|| job(index)),
+            None => job(index),
+        };
         let job = Job { job, panic: Mutex::new(None) };
         let argument = (&raw const job).cast_mut().cast();
         let PoolFunctions { parallelize_1d, compute_1d, .. } = self.functions;

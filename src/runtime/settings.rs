@@ -9,6 +9,11 @@ pub struct Settings {
     pub isa: Isa,
     pub isa_name: &'static CStr,
     pub verbose: bool,
+    /// `auto` uses no transform.
+    pub plain_sums: bool,
+    /// A pool's worker may change its own affinity to leave the caller's CPU.
+    #[cfg(target_os = "linux")]
+    pub moves_workers: bool,
     /// Floats that one core's level-2 cache holds.
     pub l2_floats: usize,
 }
@@ -18,8 +23,16 @@ pub fn settings() -> &'static Settings {
     SETTINGS.get_or_init(|| {
         let (isa_name, isa) =
             choose_isa(&std::env::var_os("NNPACK_ISA").unwrap_or_default().to_string_lossy());
-        let verbose = std::env::var_os("NNPACK_VERBOSE").is_some_and(|value| value == "1");
-        Settings { isa, isa_name, verbose, l2_floats: plausible_l2_bytes(reported_l2_bytes()) / 4 }
+        let is_set = |name| std::env::var_os(name).is_some_and(|value| value == "1");
+        Settings {
+            isa,
+            isa_name,
+            verbose: is_set("NNPACK_VERBOSE"),
+            plain_sums: is_set("NNPACK_PLAIN_SUMS"),
+            #[cfg(target_os = "linux")]
+            moves_workers: is_set("NNPACK_MOVE_WORKERS"),
+            l2_floats: plausible_l2_bytes(reported_l2_bytes()) / 4,
+        }
     })
 }
 

@@ -9,10 +9,8 @@ pub struct Avx2(());
 
 impl Avx2 {
     pub fn detect() -> Option<Self> {
-        let present = is_x86_feature_detected!("avx2")
-            && is_x86_feature_detected!("fma")
-            && is_x86_feature_detected!("f16c");
-        present.then_some(Self(()))
+        cpufeatures::new!(features, "avx2", "fma", "f16c");
+        features::get().then_some(Self(()))
     }
 }
 
@@ -23,16 +21,7 @@ impl Simd for Avx2 {
     type Mask = __m256;
     type Square = [__m256; 8];
 
-    /// Compiled without the features, so that a nested call stays a call.
-    #[inline(never)]
-    fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
-        #[target_feature(enable = "avx2,fma,f16c")]
-        fn avx2<R>(kernel: impl FnOnce() -> R) -> R {
-            kernel()
-        }
-        // SAFETY: the token proves that the CPU has these features.
-        unsafe { avx2(kernel) }
-    }
+    enter_with!("avx2,fma,f16c");
 
     pin_in!(ymm_reg, __m256, "avx", "/* {0} */");
 

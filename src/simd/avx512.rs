@@ -9,11 +9,8 @@ pub struct Avx512(Avx2);
 
 impl Avx512 {
     pub fn detect() -> Option<Self> {
-        let present = is_x86_feature_detected!("avx512f")
-            && is_x86_feature_detected!("avx512vl")
-            && is_x86_feature_detected!("avx512bw")
-            && is_x86_feature_detected!("avx512dq");
-        Avx2::detect().filter(|_| present).map(Self)
+        cpufeatures::new!(features, "avx512f", "avx512vl", "avx512bw", "avx512dq");
+        Avx2::detect().filter(|_| features::get()).map(Self)
     }
 
     pub fn narrow(self) -> Avx2 {
@@ -33,16 +30,7 @@ impl Simd for Avx512 {
     type Mask = __mmask16;
     type Square = [__m512; 16];
 
-    /// Compiled without the features, so that a nested call stays a call.
-    #[inline(never)]
-    fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
-        #[target_feature(enable = "avx512f,avx512vl,avx512bw,avx512dq")]
-        fn avx512<R>(kernel: impl FnOnce() -> R) -> R {
-            kernel()
-        }
-        // SAFETY: the token proves that the CPU has these features.
-        unsafe { avx512(kernel) }
-    }
+    enter_with!("avx512f,avx512vl,avx512bw,avx512dq");
 
     pin_in!(zmm_reg, __m512, "avx512f", "/* {0} */");
 

@@ -15,6 +15,33 @@ macro_rules! intrinsics {
     )*};
 }
 
+/// Defines [`Simd::enter`], for the CPU features that the build does not already assume.
+///
+/// The work is in methods of the closure, because the compiler then builds each kernel along with its own
+/// module. As methods of the token, all kernels would be one unit that no second core can help with.
+macro_rules! enter_with {
+    ($($features:literal)?) => {
+        #[inline(always)]
+        fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
+            trait Kernel<R>: FnOnce() -> R + Sized {
+                /// Compiled without the features, so that a nested call stays a call.
+                #[inline(never)]
+                fn start(self) -> R {
+                    // SAFETY: only `enter` calls this, and its token proves that the CPU has the features.
+                    unsafe { self.compiled() }
+                }
+
+                $(#[target_feature(enable = $features)])?
+                unsafe fn compiled(self) -> R {
+                    self()
+                }
+            }
+            impl<R, F: FnOnce() -> R> Kernel<R> for F {}
+            kernel.start()
+        }
+    };
+}
+
 /// Defines [`Simd::pin`] for a class of registers.
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! pin_in {

@@ -15,10 +15,7 @@ impl Simd for Neon {
     type Mask = uint32x4_t;
     type Square = [V; 4];
 
-    #[inline(never)]
-    fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
-        kernel()
-    }
+    enter_with!();
 
     pin_in!(vreg, V, "neon", "/* {0:v} */");
 

@@ -31,10 +31,7 @@ impl<const N: usize> Simd for Portable<N> {
     type Mask = [bool; N];
     type Square = [[f32; N]; N];
 
-    #[inline(never)]
-    fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
-        kernel()
-    }
+    enter_with!();
 
     lanewise! {
         fn add(a: f32, b: f32) -> f32 { a + b }

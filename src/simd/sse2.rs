@@ -13,10 +13,7 @@ impl Simd for Sse2 {
     type Mask = __m128;
     type Square = [__m128; 4];
 
-    #[inline(never)]
-    fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
-        kernel()
-    }
+    enter_with!();
 
     pin_in!(xmm_reg, __m128, "sse2", "/* {0} */");
 

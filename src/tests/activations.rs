@@ -1,5 +1,5 @@
 use super::*;
-use crate::{Source, relu, relu_gradient, softmax, softmax_gradient};
+use crate::{Source, relu, relu_gradient, softmax, softmax_axis, softmax_axis_gradient, softmax_gradient};
 
 /// Runs `layer` on a copy of `values`, for calls in place.
 fn in_place(values: &[f32], layer: impl FnOnce(&mut [f32]) -> Result<(), crate::Error>) -> Vec<f32> {
@@ -84,7 +84,7 @@ fn softmax_matches_the_reference() {
             );
         },
     );
-    check_softmax(1_200_000, &uniform(1_200_000, 1));
+    proving_splits(|| check_softmax(1_200_000, &uniform(1_200_000, 1)));
 }
 
 #[test]
@@ -110,6 +110,7 @@ fn softmax_of_extreme_rows() {
             let mut rows = [vec![rest; channels], uniform(channels, 1)].concat();
             rows[place] = one;
             check_softmax(channels, &rows);
+            check_softmax_axis([1, channels, 2], &swap_axes(&rows, 2, channels));
         }
     }
     let output = filled(6, |result| {
@@ -165,4 +166,71 @@ fn softmax_gradient_matches_the_reference_and_is_adjoint() {
             );
         }
     });
+}
+
+#[test]
+fn elementwise_layers_and_rows_are_split_over_threads() {
+    let (values, context) = (uniform(4000, 1), Context::default());
+    proving_splits(|| {
+        on_any_threads(&context, |context| filled(4000, |result| relu(context, &values, result, 0.5)));
+        on_any_threads(&context, |context| {
+            filled(4000, |result| softmax_gradient(context, 100, &values, &values, result))
+        });
+        check_softmax(100, &values);
+    });
+}
+
+/// Transposes each matrix of a batch.
+fn swap_axes(values: &[f32], rows: usize, columns: usize) -> Vec<f32> {
+    let matrices = values.chunks(rows * columns);
+    matrices
+        .flat_map(|matrix| (0..matrix.len()).map(move |at| matrix[at % rows * columns + at / rows]))
+        .collect()
+}
+
+fn check_softmax_axis([batch, channels, positions]: [usize; 3], input: &[f32]) {
+    let len = batch * channels * positions;
+    let grads = uniform(len, 2);
+    let as_rows = |values: &[f32]| swap_axes(values, channels, positions);
+    for context in contexts() {
+        let output = on_any_threads(&context, |context| {
+            filled(len, |result| softmax_axis(context, channels, positions, input, result))
+        });
+        let gradient = on_any_threads(&context, |context| {
+            filled(len, |result| softmax_axis_gradient(context, channels, positions, &grads, &output, result))
+        });
+        assert!(same_bits(
+            &in_place(input, |result| softmax_axis(&context, channels, positions, Source::InPlace, result)),
+            &output
+        ));
+        let both = Source::InPlace;
+        assert!(same_bits(
+            &in_place(&grads, |result| softmax_axis_gradient(
+                &context, channels, positions, both, &output, result
+            )),
+            &gradient
+        ));
+        let [x, y, dy, dx] = [input, &output, &grads, &gradient].map(as_rows);
+        for row in (0..len).step_by(channels).map(|start| start..start + channels) {
+            let largest = x[row.clone()].iter().fold(f64::NEG_INFINITY, |largest, &x| largest.max(x.into()));
+            let power = |at: usize| (f64::from(x[at]) - largest).exp();
+            let total: f64 = row.clone().map(power).sum();
+            let mean = dot(&y[row.clone()], &dy[row.clone()]);
+            for at in row {
+                assert!(error_above(1e-30, &[y[at]], &[power(at) / total]) <= 1e-5, "{:?}", context.isa);
+                let exact = f64::from(y[at]) * (f64::from(dy[at]) - mean);
+                assert!(error_above(f64::from(y[at]).max(1e-30), &[dx[at]], &[exact]) <= 3e-6);
+            }
+        }
+    }
+}
+
+#[test]
+fn softmax_along_an_axis_matches_the_reference() {
+    let shapes = prop_oneof![[1..4usize, 1..30, 1..600], [1..4usize, 1..400, 1..40]];
+    for_random(40, (shapes, prop_oneof![Just(1.0f32), Just(40.0), Just(1e30)]), |(shape, spread)| {
+        let values: Vec<f32> = uniform(shape.iter().product(), 1).iter().map(|x| x * spread).collect();
+        check_softmax_axis(shape, &values);
+    });
+    proving_splits(|| check_softmax_axis([2, 20_000, 3], &uniform(120_000, 1)));
 }

@@ -1,6 +1,6 @@
 use super::reference::{Case, PASSES};
 use super::*;
-use crate::layers::convolution::internals::all_candidates;
+use crate::layers::convolution::internals::{all_candidates, methods_used};
 use crate::{Activation, Algorithm, Conv2d, Convolution, Error, Kernel, Padding, Pass, Size};
 use std::ops::RangeInclusive;
 
@@ -13,7 +13,7 @@ pub const NAMED: [Algorithm; 5] = [
 ];
 
 pub fn limit(name: &str) -> f64 {
-    if name.to_lowercase().starts_with("winograd") { 3e-5 } else { 3e-6 }
+    if name.to_lowercase().contains("winograd") { 3e-5 } else { 3e-6 }
 }
 
 /// A square layer that keeps the size of its image.
@@ -86,8 +86,8 @@ fn check_candidates(layer: Conv2d, run: impl Fn(&Case, &Convolution, &Context, P
         for context in contexts() {
             for candidate in all_candidates(&auto(&layer), &context, pass) {
                 let error = error(&run(&case, &candidate.convolution, &context, pass), &exact);
-                // The other phases of a stride may go to Winograd.
-                let limit = if layer.stride == Size::square(1) { limit(&candidate.name) } else { 3e-5 };
+                // The other phases of a stride may go to another method.
+                let limit = limit(&methods_used(&candidate.convolution, &context, pass));
                 assert!(
                     error <= limit,
                     "{pass:?} by {} on {:?}: error {error:e}",
@@ -166,6 +166,12 @@ fn results_do_not_depend_on_the_threads() {
             on_any_threads(context, |context| case.run(convolution, context, pass))
         });
     }
+    let large_enough_for_every_method = same(9, [8, 8], 33, 3);
+    proving_splits(|| {
+        check_candidates(large_enough_for_every_method, |case, convolution, context, pass| {
+            on_any_threads(context, |context| case.run(convolution, context, pass))
+        })
+    });
 }
 
 #[test]
@@ -175,6 +181,8 @@ fn shapes_that_cross_every_block_match_the_reference() {
         // Kernel gradient 3×5 on 9×13, and a kernel above 16×16: the original gets these wrong or refuses.
         Conv2d::new(2, 3, Size { width: 13, height: 9 }, Size { width: 5, height: 3 }),
         Conv2d { batch_size: 20, ..Conv2d::new(4, 2, Size { width: 260, height: 18 }, Size::square(18)) },
+        // More phases than are planned one by one.
+        Conv2d { stride: Size::square(9), ..same(2, [3, 20], 40, 11) },
         same(1, [270, 20], 5, 3),
         same(2, [300, 60], 13, 1),
         same(1, [2, 3], 280, 3),

@@ -46,6 +46,7 @@ fn check((batch, inputs, outputs): (usize, usize, usize)) {
 #[test]
 fn all_passes_match_the_reference() {
     for_random(60, (1..40usize, 1..150usize, 1..80usize), check);
+    proving_splits(|| [(3, 200, 50), (20, 200, 150)].into_iter().for_each(check));
     let large =
         [(5, 300, 70), (1, 25_088, 30), (17, 9000, 20), (300, 20, 1100), (1, 40, 1100), (3, 40, 1100)];
     large.into_iter().take(if is_emulated() { 1 } else { usize::MAX }).for_each(check);
@@ -89,10 +90,12 @@ fn half_weights_match_the_reference_at_any_length() {
         );
         let exact = product([1, 61, inputs], |_, i| x[i], |i, o| alternative_half(w[o * inputs + i]));
         for context in contexts() {
-            let got = on_any_threads(&context, |context| {
-                filled(61, |result| layer.output_with_halves(context, &x, &w, result))
+            proving_splits(|| {
+                let got = on_any_threads(&context, |context| {
+                    filled(61, |result| layer.output_with_halves(context, &x, &w, result))
+                });
+                assert!(error(&got, &exact) <= 3e-6);
             });
-            assert!(error(&got, &exact) <= 3e-6);
         }
     }
 }

@@ -13,6 +13,8 @@ use crate::simd::Isa;
 use crate::{Context, ThreadPool};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
+use std::cell::Cell;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// Set by the scripts that run the tests under an emulator, which is a few hundred times slower.
 fn is_emulated() -> bool {
@@ -62,20 +64,53 @@ impl ThreadPool for Threads {
     }
 }
 
-/// Returns `compute`'s result in `context`, having checked that 2, 3 and 8 threads give the same bits.
+/// A pool that notes whether it was given more than one job.
+struct Watched {
+    pool: Threads,
+    has_split: AtomicBool,
+}
+
+impl ThreadPool for Watched {
+    fn threads(&self) -> usize {
+        self.pool.threads()
+    }
+
+    fn run(&self, count: usize, job: &(dyn Fn(usize) + Sync)) {
+        self.has_split.fetch_or(count > 1, Relaxed);
+        self.pool.run(count, job);
+    }
+}
+
+thread_local! {
+    /// Whether every call of `on_any_threads` since `proving_splits` began has split its work.
+    static ALL_SPLIT: Cell<Option<bool>> = const { Cell::new(None) };
+}
+
+/// Returns `compute`'s result in `context`, having checked that 2, 3 and 8 threads give the same bits. Any work
+/// is worth a thread here, but a random layer may have only one task: see [`proving_splits`].
 fn on_any_threads(context: &Context, compute: impl Fn(&Context) -> Vec<f32>) -> Vec<f32> {
     let alone = compute(context);
-    for pool in [Threads(2), Threads(3), Threads(8)] {
+    for threads in [2, 3, 8] {
+        let pool = Watched { pool: Threads(threads), has_split: AtomicBool::new(false) };
         let mut shared = Context::with_pool(&pool);
         shared.isa = context.isa;
+        shared.cycles_worth_a_thread = 1.0;
         assert!(
             same_bits(&compute(&shared), &alone),
-            "{:?}: {} threads change the result",
-            context.isa,
-            pool.0
+            "{:?}: {threads} threads change the result",
+            context.isa
         );
+        ALL_SPLIT.set(Some(ALL_SPLIT.get().unwrap_or(true) && pool.has_split.into_inner()));
     }
     alone
+}
+
+/// Runs `check`, and fails unless it calls [`on_any_threads`] and each pool there gets several jobs.
+#[track_caller]
+fn proving_splits(check: impl FnOnce()) {
+    ALL_SPLIT.set(None);
+    check();
+    assert_eq!(ALL_SPLIT.get(), Some(true), "the work was not split");
 }
 
 fn same_bits(a: &[f32], b: &[f32]) -> bool {

@@ -18,7 +18,7 @@ fn exact(layer: &Pooling2d, size: Size, input: &[f32], grads: &[f32]) -> (Vec<f6
                     .map(move |column| (plane * image.height + row) * image.width + column)
             })
             .collect();
-        if kind == PoolingKind::Max {
+        if kind.is_max() {
             let beats = |next: f32, best: f32| !best.is_nan() && (next.is_nan() || next > best);
             let winner = members
                 .into_iter()
@@ -26,10 +26,11 @@ fn exact(layer: &Pooling2d, size: Size, input: &[f32], grads: &[f32]) -> (Vec<f6
             output.push(winner.map_or(f64::NEG_INFINITY, |at| input[at].into()));
             winner.into_iter().for_each(|at| gradient[at] += f64::from(grad));
         } else {
-            let divisor = if kind == PoolingKind::Average {
+            let divisor = if matches!(kind, PoolingKind::Average | PoolingKind::AverageRoundedUp) {
                 members.len().max(1)
             } else {
-                window.width * window.height
+                window.width.min(padding.left + image.width + padding.right - x * stride.width)
+                    * window.height.min(padding.top + image.height + padding.bottom - y * stride.height)
             } as f64;
             output.push(members.iter().map(|&at| f64::from(input[at])).sum::<f64>() / divisor);
             members.into_iter().for_each(|at| gradient[at] += f64::from(grad) / divisor);
@@ -40,7 +41,7 @@ fn exact(layer: &Pooling2d, size: Size, input: &[f32], grads: &[f32]) -> (Vec<f6
 
 fn check(layer: &Pooling2d, pooling: &Pooling, size: Size) {
     assert_eq!(pooling.output_size(), size);
-    let (planes, is_max) = (layer.batch_size * layer.channels, layer.kind == PoolingKind::Max);
+    let (planes, is_max) = (layer.batch_size * layer.channels, layer.kind.is_max());
     let (mut input, grads) = (
         uniform(planes * layer.input_size.width * layer.input_size.height, 1),
         uniform(planes * size.width * size.height, 2),
@@ -142,4 +143,57 @@ fn rounding_up_matches_the_reference() {
         let layer = Pooling2d { stride, input_padding, kind: PoolingKind::Max, ..layer };
         check(&layer, &Pooling::rounding_up(&layer).unwrap(), output_size(&layer, usize::div_ceil));
     });
+}
+
+#[test]
+fn the_rounded_up_kinds_match_the_reference() {
+    use PoolingKind::*;
+    for_random(150, layers(), |layer| {
+        let Pooling2d { input_size: image, input_padding: padding, pooling_size: window, stride, .. } = layer;
+        let kind = match layer.kind {
+            Max => MaxRoundedUp,
+            Average => AverageRoundedUp,
+            _ => AverageWithPaddingRoundedUp,
+        };
+        let pooling_size =
+            Size { width: window.width.min(image.width), height: window.height.min(image.height) };
+        let layer = Pooling2d { kind, pooling_size, ..layer };
+        let mut size = output_size(&layer, usize::div_ceil);
+        size.width -= usize::from((size.width - 1) * stride.width >= padding.left + image.width);
+        size.height -= usize::from((size.height - 1) * stride.height >= padding.top + image.height);
+        check(&layer, &Pooling::new(&layer).unwrap(), size);
+    });
+}
+
+fn square(side: usize, window: usize, stride: usize, padding: usize, kind: PoolingKind) -> Pooling2d {
+    let [input_size, pooling_size, stride] = [side, window, stride].map(Size::square);
+    Pooling2d {
+        batch_size: 1,
+        channels: 40,
+        input_size,
+        input_padding: Padding::uniform(padding),
+        pooling_size,
+        stride,
+        kind,
+    }
+}
+
+#[test]
+fn what_hangs_beyond_the_padding_is_not_counted() {
+    for [side, window, stride, padding] in [[4, 3, 2, 1], [9, 7, 3, 3], [6, 3, 2, 1]] {
+        let layer = square(side, window, stride, padding, PoolingKind::AverageWithPaddingRoundedUp);
+        let pooling = Pooling::new(&layer).unwrap();
+        let [inputs, outputs] = pooling.lens();
+        let averages =
+            filled(outputs, |result| pooling.output(&Context::default(), &vec![1.0; inputs], result));
+        assert_eq!(averages[outputs - 1], 0.5 * 0.5);
+    }
+}
+
+#[test]
+fn pooling_is_split_over_threads() {
+    for layer in [square(20, 3, 2, 1, PoolingKind::Max), square(20, 5, 3, 1, PoolingKind::Average)] {
+        let pooling = Pooling::new(&layer).unwrap();
+        proving_splits(|| check(&layer, &pooling, pooling.output_size()));
+    }
 }

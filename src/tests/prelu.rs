@@ -145,6 +145,22 @@ fn every_broadcast_up_to_rank_five_in_every_type() {
 }
 
 #[test]
+fn every_type_is_split_over_threads() {
+    for check in [
+        check_random::<f32>,
+        check_random::<f16>,
+        check_random::<bf16>,
+        check_random::<i32>,
+        check_random::<i8>,
+        check_random::<u8>,
+    ] {
+        for pattern in [0b000, 0b010] {
+            proving_splits(|| check(&[3, 10, 1200], pattern));
+        }
+    }
+}
+
+#[test]
 fn random_shapes_up_to_rank_eight() {
     let shapes = prop_oneof![
         prop::collection::vec(1..5usize, 1..=8),

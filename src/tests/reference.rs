@@ -18,6 +18,10 @@ pub struct Case {
 impl Case {
     /// With values uniform in `(low, 1)`.
     pub fn new(layer: Conv2d, low: f32) -> Self {
+        Self::seeded(layer, low, 0)
+    }
+
+    pub fn seeded(layer: Conv2d, low: f32, seed: u64) -> Self {
         let Conv2d {
             input_size: image, input_padding: padding, kernel_size: kernel, stride, dilation, ..
         } = layer;
@@ -28,7 +32,7 @@ impl Case {
         let width = (padding.left + image.width + padding.right - (kernel.width - 1) * dilation.width - 1)
             / stride.width
             + 1;
-        let values = |len, seed| super::uniform_from(low, len, seed);
+        let values = |len, tensor: u64| super::uniform_from(low, len, 4 * seed + tensor);
         Self {
             layer,
             input: values(layer.batch_size * layer.input_channels * image.height * image.width, 1),

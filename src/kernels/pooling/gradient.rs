@@ -1,6 +1,6 @@
 //! The gradient of pooling, with a plane in each lane.
 
-use super::{PoolingKind, Windows};
+use super::{Reduction, Windows};
 use crate::kernels::lanes::Pixels;
 use crate::simd::{Dst, Isa, Simd, Src, dispatch};
 use std::ops::Range;
@@ -39,7 +39,7 @@ fn distribute<S: Simd>(
             let (rows, columns) = (vertical.inputs(y), horizontal.inputs(x));
             let mut grad = grad_output.pixels.data.load(simd, index * grad_output.pixels.row + x * S::LANES);
             let mut largest = simd.splat(f32::NEG_INFINITY);
-            if kind == PoolingKind::Max {
+            if kind == Reduction::Max {
                 for row in rows.clone() {
                     for column in columns.clone() {
                         let value = sources
@@ -49,12 +49,12 @@ fn distribute<S: Simd>(
                     }
                 }
             } else {
-                grad = simd.div(grad, simd.splat(vertical.divisor(kind, y) * horizontal.divisor(kind, x)));
+                grad = simd.div(grad, simd.splat(vertical.divisor(y) * horizontal.divisor(x)));
             }
             for row in rows {
                 for column in columns.clone() {
                     let mut share = grad;
-                    if kind == PoolingKind::Max {
+                    if kind == Reduction::Max {
                         // The first maximum or NaN takes the whole gradient, and leaves zero for later ones.
                         let value = sources
                             .data

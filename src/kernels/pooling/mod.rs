@@ -10,16 +10,11 @@ use super::window::load_stepped;
 use crate::simd::{Dst, Isa, PANEL, Simd, Src, dispatch};
 use std::ops::Range;
 
-/// What a pooling window is reduced to.
+/// What a window is reduced to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum PoolingKind {
-    /// The largest input in the window, or NaN if it holds one. Padding takes no part.
+pub enum Reduction {
     Max,
-    /// The sum divided by the number of inputs in the window.
     Average,
-    /// The sum divided by the window's area, padding included.
-    AverageWithPadding,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -29,6 +24,8 @@ pub struct PoolingAxis {
     pub window: usize,
     pub stride: usize,
     pub before: usize,
+    /// The first and the end of the padded positions that an average's divisor counts.
+    pub counted: [usize; 2],
 }
 
 impl PoolingAxis {
@@ -40,8 +37,9 @@ impl PoolingAxis {
     }
 
     #[inline(always)]
-    fn divisor(&self, kind: PoolingKind, output: usize) -> f32 {
-        (if kind == PoolingKind::Average { self.inputs(output).len().max(1) } else { self.window }) as f32
+    fn divisor(&self, output: usize) -> f32 {
+        let start = output * self.stride;
+        (start + self.window).min(self.counted[1]).saturating_sub(start.max(self.counted[0])).max(1) as f32
     }
 
     /// Whether neighbouring windows go in the lanes. Otherwise the inputs of one window do.
@@ -52,7 +50,7 @@ impl PoolingAxis {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Windows {
-    pub kind: PoolingKind,
+    pub kind: Reduction,
     /// Vertical, then horizontal.
     pub axes: [PoolingAxis; 2],
 }
@@ -86,7 +84,7 @@ pub fn pool(isa: Isa, windows: &Windows, input: Src, rows: Range<usize>, output:
         return sliding::pool(isa, windows, input, rows, output);
     }
     dispatch!(isa, simd => match windows.kind {
-        PoolingKind::Max => pool_rows::<_, true>(simd, windows, input, rows, output, scratch),
+        Reduction::Max => pool_rows::<_, true>(simd, windows, input, rows, output, scratch),
         _ => pool_rows::<_, false>(simd, windows, input, rows, output, scratch),
     });
 }
@@ -111,7 +109,7 @@ fn pool_rows<S: Simd, const MAX: bool>(
     output: Dst,
     mut scratch: Dst,
 ) {
-    let Windows { kind, axes: [vertical, horizontal] } = *windows;
+    let [vertical, horizontal] = windows.axes;
     let ((margin, pitch, band), width) = (windows.band(), horizontal.input);
     if vertical.input == 1
         && vertical.window == 1
@@ -133,7 +131,7 @@ fn pool_rows<S: Simd, const MAX: bool>(
     let (divisors, lines) = (scratch.take(pitch), scratch.part(0, band.min(rows.len()) * pitch));
     lines.fill(identity(MAX));
     if !MAX && horizontal.is_across_lanes() {
-        (0..pitch).for_each(|x| divisors.set(x, horizontal.divisor(kind, x)));
+        (0..pitch).for_each(|x| divisors.set(x, horizontal.divisor(x)));
     }
     let (mut plane, mut y) = (rows.start / vertical.outputs, rows.start % vertical.outputs);
     for first in (0..rows.len()).step_by(band) {
@@ -150,7 +148,7 @@ fn pool_rows<S: Simd, const MAX: bool>(
         for line in 0..count {
             let (target, divisor) = (
                 output.skip((first + line) * horizontal.outputs),
-                if MAX { 1.0 } else { vertical.divisor(kind, band_y) },
+                if MAX { 1.0 } else { vertical.divisor(band_y) },
             );
             band_y = if band_y + 1 == vertical.outputs { 0 } else { band_y + 1 };
             if !horizontal.is_across_lanes() {
@@ -269,7 +267,7 @@ fn reduce_windows<S: Simd, const MAX: bool>(simd: S, windows: &Windows, row: Src
             }
             target.set(x, simd.to_array(lanes)[0]);
         } else {
-            target.set(x, sum(simd, inputs) as f32 / (divisor * axis.divisor(windows.kind, x)));
+            target.set(x, sum(simd, inputs) as f32 / (divisor * axis.divisor(x)));
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The usual square windows in one pass: a vector of them slides down the plane, and reduces each row once.
 
-use super::{PoolingKind, Windows, across, combine, identity};
+use super::{Reduction, Windows, across, combine, identity};
 use crate::simd::{Dst, Grid, Isa, PANEL, Simd, Src, dispatch};
 use std::ops::Range;
 
@@ -16,9 +16,9 @@ pub fn serves(windows: &Windows) -> bool {
 pub fn pool(isa: Isa, windows: &Windows, input: Src, rows: &Range<usize>, output: Dst) {
     let axis = windows.axes[1];
     dispatch!(isa.fitting(axis.outputs), simd => match (windows.kind, axis.window, axis.stride) {
-        (PoolingKind::Max, 2, _) => bands::<_, true, 2, 2>(simd, windows, input, rows, output),
-        (PoolingKind::Max, _, 1) => bands::<_, true, 3, 1>(simd, windows, input, rows, output),
-        (PoolingKind::Max, ..) => bands::<_, true, 3, 2>(simd, windows, input, rows, output),
+        (Reduction::Max, 2, _) => bands::<_, true, 2, 2>(simd, windows, input, rows, output),
+        (Reduction::Max, _, 1) => bands::<_, true, 3, 1>(simd, windows, input, rows, output),
+        (Reduction::Max, ..) => bands::<_, true, 3, 2>(simd, windows, input, rows, output),
         (_, 2, _) => bands::<_, false, 2, 2>(simd, windows, input, rows, output),
         (_, _, 1) => bands::<_, false, 3, 1>(simd, windows, input, rows, output),
         _ => bands::<_, false, 3, 2>(simd, windows, input, rows, output),
@@ -82,14 +82,16 @@ impl Column<'_> {
         simd: S,
         x: isize,
     ) {
-        let Windows { kind, axes: [vertical, horizontal] } = *self.windows;
+        let [vertical, horizontal] = self.windows.axes;
         let mut lines =
             self.lines.padded_walk(0, (self.rows.start * STRIDE) as isize - vertical.before as isize);
         let (nothing, mut divisors) = (simd.splat(identity(MAX)), simd.splat(SIDE as f32));
-        if !MAX && kind == PoolingKind::Average {
+        if !MAX {
+            let start = x + horizontal.before as isize;
+            let [first, end] = horizontal.counted.map(|position| position as isize - start);
             let starts = simd.scale_add(simd.lane_numbers(), STRIDE as f32, simd.zero());
-            let overhang = (x + SIDE as isize - horizontal.input as isize) as f32;
-            let before = simd.max(simd.sub(simd.splat(-x as f32), starts), simd.zero());
+            let overhang = (SIDE as isize - end) as f32;
+            let before = simd.max(simd.sub(simd.splat(first as f32), starts), simd.zero());
             let after = simd.max(simd.add(simd.splat(overhang), starts), simd.zero());
             divisors = simd.max(simd.sub(divisors, simd.add(before, after)), simd.splat(1.0));
         }
@@ -111,7 +113,7 @@ impl Column<'_> {
             }
             (older, newer) = (newer, last);
             if !MAX {
-                value = simd.div(value, simd.mul(divisors, simd.splat(vertical.divisor(kind, y))));
+                value = simd.div(value, simd.mul(divisors, simd.splat(vertical.divisor(y))));
             }
             self.target.prefetch(line * horizontal.outputs + self.ahead / (STRIDE * STRIDE));
             self.target.store_clipped(simd, line * horizontal.outputs, value);

@@ -11,6 +11,7 @@ const fn positive_points(points: usize) -> &'static [f32] {
     match points {
         4 => &[1.0],
         5 | 6 => &[0.625, 1.5],
+        7 => &[1.125, 2.5, 0.625],
         _ => &[1.0, 2.0, 0.5],
     }
 }

@@ -17,6 +17,8 @@ use std::ops::Range;
 const ROW_CHUNK: usize = 48;
 
 const MAX_SHARED_FLOATS: usize = 9 << 17;
+/// What the limits on the blocks' sides add up to.
+const MAX_SLOT_FLOATS: usize = 11 << 17;
 
 pub struct GemmOutput {
     geometry: Geometry,
@@ -74,6 +76,11 @@ impl GemmOutput {
             pixels,
             channels,
         }
+    }
+
+    /// Enough for any geometry.
+    pub fn largest_need(workers: usize) -> Need {
+        Need { shared: MAX_SHARED_FLOATS, slot: MAX_SLOT_FLOATS, workers }
     }
 
     fn grid(&self) -> [usize; 4] {

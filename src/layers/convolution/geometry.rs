@@ -5,7 +5,7 @@
 
 use crate::error::{Error, require};
 use crate::kernels::window::{Planes, Window};
-use crate::layers::shape::{Padding, Size, require_addressable, tensor_len};
+use crate::layers::shape::{Padding, Size, planned_len, require_addressable};
 use crate::simd::Span;
 use std::ops::Range;
 
@@ -129,14 +129,27 @@ impl Axis {
         (self.taps_in_phase(0) - 1) * self.dilation
     }
 
-    /// The correlation that gives the gradient of the inputs `phase`, `phase + stride`, …, if any tap
-    /// reaches them.
-    fn transposed(&self, phase: usize) -> Option<Axis> {
+    /// Taps this far apart reach the same phase of the input.
+    fn tap_period(&self) -> usize {
+        self.stride / greatest_common_divisor(self.stride, self.dilation)
+    }
+
+    /// The phases of the input that some tap reaches, or a few more.
+    fn reached_phases(&self) -> usize {
+        self.tap_period().min(self.taps)
+    }
+
+    /// The correlation that gives the gradient of the phase of the input that `first_tap` reaches, if the input
+    /// is long enough to have that phase.
+    fn transposed(&self, first_tap: usize) -> Option<Axis> {
         let (stride, dilation) = (self.stride as isize, self.dilation as isize);
+        let phase = (self.start + first_tap as isize * dilation).rem_euclid(stride) as usize;
+        if phase >= self.input {
+            return None;
+        }
         let distance = |tap: usize| phase as isize - self.start - tap as isize * dilation;
-        let mut taps = (0..self.taps).rev().filter(|&tap| distance(tap) % stride == 0);
-        let last = taps.next()?;
-        let gap = taps.next().map(|previous| last - previous);
+        let last = first_tap + (self.taps - 1 - first_tap) / self.tap_period() * self.tap_period();
+        let gap = (last > first_tap).then(|| self.tap_period());
         Some(Axis {
             input: self.outputs,
             outputs: (self.input - phase).div_ceil(self.stride),
@@ -152,6 +165,10 @@ impl Axis {
             tap_step: -(gap.unwrap_or(1) as isize),
         })
     }
+}
+
+fn greatest_common_divisor(a: usize, b: usize) -> usize {
+    if b == 0 { a } else { greatest_common_divisor(b, a % b) }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -190,22 +207,37 @@ impl Geometry {
         };
         let (batch, groups, axes) = (layer.batch_size, layer.groups, [axis(0)?, axis(1)?]);
         let (inputs, outputs) = (layer.input_channels / groups, layer.output_channels / groups);
-        tensor_len::<f32>(&[batch, layer.input_channels, axes[0].input, axes[1].input])?;
-        tensor_len::<f32>(&[batch, layer.output_channels, axes[0].outputs, axes[1].outputs])?;
-        tensor_len::<f32>(&[layer.output_channels, inputs, taps[0], taps[1]])?;
+        planned_len(&[batch, layer.input_channels, axes[0].input, axes[1].input])?;
+        planned_len(&[batch, layer.output_channels, axes[0].outputs, axes[1].outputs])?;
+        planned_len(&[layer.output_channels, inputs, taps[0], taps[1]])?;
         Ok(Self { batch, groups, inputs, outputs, axes, transposed: false })
     }
 
     /// The correlations that together write the input gradient, without multiplying inserted zeros.
-    /// `None` stands for inputs that no tap reaches.
-    pub fn input_gradient_parts(self) -> impl Iterator<Item = Option<Geometry>> + Clone {
+    /// They leave out the inputs that no tap reaches.
+    pub fn input_gradient_parts(self) -> impl Iterator<Item = Geometry> + Clone {
         let [vertical, horizontal] = self.axes;
-        let phases = |axis: Axis| (0..axis.stride.min(axis.input)).map(move |phase| axis.transposed(phase));
+        let phases = |axis: Axis| (0..axis.reached_phases()).filter_map(move |tap| axis.transposed(tap));
         let (inputs, outputs) = (self.outputs, self.inputs);
         phases(vertical).flat_map(move |y| {
-            phases(horizontal)
-                .map(move |x| Some(Geometry { inputs, outputs, axes: [y?, x?], transposed: true, ..self }))
+            phases(horizontal).map(move |x| Geometry {
+                inputs,
+                outputs,
+                axes: [y, x],
+                transposed: true,
+                ..self
+            })
         })
+    }
+
+    /// At most how many [`Self::input_gradient_parts`] there are.
+    pub fn input_gradient_part_count(&self) -> usize {
+        self.area(Axis::reached_phases)
+    }
+
+    /// Whether some phase of the stride has no tap.
+    pub fn skips_inputs(&self) -> bool {
+        self.axes.iter().any(|axis| axis.reached_phases() < axis.stride)
     }
 
     /// Each output reads just the input at its own position.

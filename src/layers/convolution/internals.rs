@@ -31,7 +31,7 @@ fn first_job(convolution: &Convolution, context: &Context, pass: Pass) -> Option
 pub fn all_candidates(convolution: &Convolution, context: &Context, pass: Pass) -> Vec<Candidate> {
     let geometry = &convolution.geometry;
     let mut methods: Vec<Method> = match pass {
-        Pass::InputGradient => (geometry.input_gradient_parts().flatten().take(1))
+        Pass::InputGradient => (geometry.input_gradient_parts().take(1))
             .flat_map(|part| candidates(&part, Target::Output).collect::<Vec<_>>())
             .chain(Job::whole_input_gradient(geometry, context.isa, Choice::Any).map(|job| job.method))
             .collect(),
@@ -54,6 +54,15 @@ pub fn all_candidates(convolution: &Convolution, context: &Context, pass: Pass) 
         })
     };
     methods.into_iter().filter_map(candidate).collect()
+}
+
+/// The methods of all the jobs of a pass, as the verbose log spells them.
+#[cfg(test)]
+pub fn methods_used(convolution: &Convolution, context: &Context, pass: Pass) -> String {
+    match pass {
+        Pass::PrecomputedOutput => plan_summary(convolution, context, pass).unwrap().0,
+        _ => convolution.schedule(context, pass).unwrap().to_string(),
+    }
 }
 
 /// The name of the method that runs, its tasks, and the threads that share them.

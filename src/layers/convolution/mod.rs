@@ -24,7 +24,7 @@ use super::shape::{Padding, Size, require_lens, tensor_len};
 use crate::error::{Error, require};
 use crate::kernels::transform::Basis;
 use crate::kernels::{Epilogue, sum::sum_runs};
-use crate::runtime::{Context, Subnormals};
+use crate::runtime::{Context, Subnormals, settings};
 use crate::simd::{Dst, Src};
 use geometry::Geometry;
 use job::Tensors;
@@ -115,7 +115,7 @@ impl Algorithm {
             )
         };
         let (choice, runs) = match self {
-            Algorithm::Auto => (Choice::Any, true),
+            Algorithm::Auto => (if settings().plain_sums { Choice::PlainSums } else { Choice::Any }, true),
             Algorithm::ImplicitGemm => (Choice::Gemm, true),
             Algorithm::Direct => (Choice::Gemm, kernel_size == one && stride == one),
             Algorithm::Winograd8x8 => (
@@ -291,6 +291,10 @@ impl Convolution {
             0 => Form::choose(&self.geometry, context.isa, self.choice),
             _ => Form::recognise(&self.layer, &self.geometry, word)?,
         };
+        require(
+            form == Form::Raw || !matches!(self.choice, Choice::PlainSums),
+            Error::Argument("the kernel was precomputed without plain sums"),
+        )?;
         let end = tensor_len::<f32>(&[form.floats(&self.geometry).saturating_add(self.header_len())])?;
         let floor =
             if has_workspace { self.largest_precomputed_workspace(&context.on_one_thread()) } else { 0 };

@@ -64,6 +64,8 @@ impl fmt::Display for Method {
 #[derive(Clone, Copy, Debug)]
 pub enum Choice {
     Any,
+    /// Any method that adds up just the products of each window.
+    PlainSums,
     Gemm,
     Tiles(Scheme),
     /// As `Any`, but this method wherever it is a candidate.
@@ -116,6 +118,7 @@ impl Job {
                 job.contains_nan = false;
                 tile_methods(geometry, target, scheme).for_each(|method| job.consider(method));
             }
+            Choice::PlainSums => direct_methods(geometry, target).for_each(|method| job.consider(method)),
             Choice::Any if geometry.multiply_adds() < MULTIPLY_ADDS_WORTH_TILES => {
                 direct_methods(geometry, target).for_each(|method| job.consider(method));
             }
@@ -133,7 +136,7 @@ impl Job {
     /// The job that writes a strided layer's whole input gradient, if there is one and it may be chosen.
     pub fn whole_input_gradient(geometry: &Geometry, isa: Isa, choice: Choice) -> Option<Self> {
         let allowed = match choice {
-            Choice::Any => true,
+            Choice::Any | Choice::PlainSums => true,
             #[cfg(any(test, feature = "internals"))]
             Choice::Prefer(method) => method == Method::DepthwiseAcross,
             _ => false,

@@ -29,7 +29,7 @@ impl Form {
     /// The form that runs fastest on this geometry's image.
     pub fn choose(geometry: &Geometry, isa: Isa, choice: Choice) -> Form {
         match choice {
-            Choice::Gemm => Form::Raw,
+            Choice::Gemm | Choice::PlainSums => Form::Raw,
             Choice::Tiles(scheme) => Form::Tiles(scheme, KernelLayout::Exact),
             Choice::Any => {
                 let cycles = |form: &Form| form.job(geometry, isa, choice).cycles;

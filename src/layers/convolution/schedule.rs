@@ -1,5 +1,6 @@
 //! The jobs of one call, and the scratch memory that they share.
 
+use super::gemm_output::GemmOutput;
 use super::geometry::Geometry;
 use super::job::Tensors;
 use super::planner::{Choice, Job, Target};
@@ -9,6 +10,9 @@ use std::fmt;
 
 /// Threads stay idle rather than take the workspace to 64 MiB.
 const MAX_FLOATS: usize = (63 << 20) / 4;
+
+/// A size query plans each phase, and must be quick. More phases than this all run by GEMM.
+const MAX_PLANNED_PHASES: usize = 64;
 
 #[derive(Clone, Copy)]
 enum Work {
@@ -31,13 +35,14 @@ impl<'a> Schedule<'a> {
     }
 
     pub(super) fn of_input_gradient(context: &'a Context, geometry: Geometry, choice: Choice) -> Self {
-        let mut parts = geometry.input_gradient_parts();
+        let choice =
+            if geometry.input_gradient_part_count() > MAX_PLANNED_PHASES { Choice::Gemm } else { choice };
+        let whole =
+            (geometry.each(|axis| axis.stride) == [1, 1]).then(|| geometry.input_gradient_parts().next());
         Self::new(
             context,
-            match (parts.next(), parts.next()) {
-                (Some(Some(whole)), None) => {
-                    Work::One(Job::choose(&whole, Target::Output, context.isa, choice))
-                }
+            match whole.flatten() {
+                Some(whole) => Work::One(Job::choose(&whole, Target::Output, context.isa, choice)),
                 _ => Job::whole_input_gradient(&geometry, context.isa, choice)
                     .map_or(Work::StridedInputGradient(geometry, choice), Work::One),
             },
@@ -58,7 +63,7 @@ impl<'a> Schedule<'a> {
         match &self.work {
             Work::One(job) => visit(job),
             Work::StridedInputGradient(geometry, choice) => {
-                for part in geometry.input_gradient_parts().flatten() {
+                for part in geometry.input_gradient_parts() {
                     visit(&Job::choose(&part, Target::Output, self.context.isa, *choice));
                 }
             }
@@ -67,7 +72,14 @@ impl<'a> Schedule<'a> {
 
     fn need_in(&self, context: &Context) -> Need {
         let mut need = Need::default();
-        self.for_each_job(|job| need = need.max(job.need(context)));
+        match self.work {
+            Work::StridedInputGradient(geometry, _)
+                if geometry.input_gradient_part_count() > MAX_PLANNED_PHASES =>
+            {
+                need = GemmOutput::largest_need(context.threads);
+            }
+            _ => self.for_each_job(|job| need = need.max(job.need(context))),
+        }
         let affordable = MAX_FLOATS.saturating_sub(need.shared) / need.slot.max(1);
         Need { workers: need.workers.min(affordable).max(1), ..need }
     }
@@ -91,7 +103,7 @@ impl<'a> Schedule<'a> {
         )?;
         let scratch = Scratch::new(self.need, workspace)?;
         if let Work::StridedInputGradient(geometry, _) = self.work
-            && geometry.input_gradient_parts().any(|part| part.is_none())
+            && geometry.skips_inputs()
         {
             tensors.result.fill(0.0);
         }

@@ -48,11 +48,14 @@ impl Scheme {
             && geometry.kernel_area() <= 256
             && geometry.outputs > 2;
         let bases = [4, 5, 6, 7, 8].map(Basis::Winograd).into_iter().chain([8, 16].map(Basis::Fourier));
+        // Seven outputs or taps a side amplify rounding too much, unless the other axis has no transform.
+        let keeps_the_limit_on_eight_points = shortest == 1 || (shortest > 2 && longest < 7);
         let halves = suits && geometry.each(|axis| (axis.taps, axis.stride)) == [(3, 2); 2];
         bases
             .filter(move |basis| {
                 suits && longest < basis.points() && (matches!(basis, Basis::Winograd(_)) || shortest > 3)
             })
+            .filter(move |&basis| basis != Basis::Winograd(8) || keeps_the_limit_on_eight_points)
             .chain([4, 5, 7].map(Basis::Halving).into_iter().filter(move |_| halves))
             .map(|basis| Scheme { basis, drops_outputs: false })
     }
