@@ -1,11 +1,12 @@
 //! Times every candidate of `auto` beside the planner's choice, on the convolutions of the race.
 //!
 //! `cargo bench --features internals --bench planner -- [LABEL] [METHOD]` keeps the layers and the methods
-//! whose names contain those words. `LAYERS=file` reads other layers.
+//! whose names contain those words. `LAYERS=file` reads other layers. At the end it refits the machine's
+//! costs to all these times, and prints the new table for `src/runtime/machine.rs`.
 
 mod timing;
 
-use nnpack::internals::{all_candidates, phases, plan_summary};
+use nnpack::internals::{Candidate, Costs, all_candidates, costs, phases, plan_summary};
 use nnpack::{Activation, Algorithm, Context, Conv2d, Convolution, Kernel, Padding, Pass, Size, ThreadPool};
 use timing::{Aligned, compare};
 
@@ -89,6 +90,8 @@ struct Outcome {
     evenness: f64,
     /// The time of all those tasks, over that of the plan for one thread.
     repeated: f64,
+    /// Each candidate with its seconds, if the pass is one job.
+    timed: Vec<(Candidate, f64)>,
 }
 
 fn report(label: &str, layer: &Conv2d, pass: Pass, method: &str) -> Outcome {
@@ -110,10 +113,11 @@ fn report(label: &str, layer: &Conv2d, pass: Pass, method: &str) -> Outcome {
     let (evenness, repeated) = (tasks as f64 / (16 * tasks.div_ceil(workers)) as f64, times[1] / times[0]);
     println!("{label}: {tasks} tasks for {workers} of 16 threads, with {repeated:.2} times the work");
     let mut candidates = all_candidates(&convolution, &context, pass);
-    let lowest = candidates.iter().map(|candidate| candidate.cycles).fold(f64::INFINITY, f64::min);
+    let lowest = candidates.iter().map(|candidate| candidate.cycles(&costs())).fold(f64::INFINITY, f64::min);
     // Some would take seconds.
     candidates.retain(|candidate| {
-        candidate.name == chosen || (candidate.name.contains(method) && candidate.cycles < 4.0 * lowest)
+        candidate.name == chosen
+            || (candidate.name.contains(method) && candidate.cycles(&costs()) < 4.0 * lowest)
     });
     let mut calls: Vec<_> =
         candidates.iter().map(|candidate| prepare(candidate.convolution, pass, &tensors.kernel)).collect();
@@ -127,14 +131,19 @@ fn report(label: &str, layer: &Conv2d, pass: Pass, method: &str) -> Outcome {
         print!(
             "  {mark} {name:22} {:9.1} us {:9.0} kcycles estimated",
             seconds * 1e6,
-            candidate.cycles / 1e3
+            candidate.cycles(&costs()) / 1e3
         );
         println!(" | input {input:2.0}% kernel {kernel:2.0}% output {output:2.0}% multiply {multiply:2.0}%");
         ours = if mark == '*' { seconds } else { ours };
     }
     Outcome {
         seconds: ours,
-        regret: ours / times.into_iter().fold(f64::INFINITY, f64::min),
+        regret: ours / times.iter().copied().fold(f64::INFINITY, f64::min),
+        timed: candidates
+            .into_iter()
+            .zip(times)
+            .filter(|_| pass != Pass::InputGradient || layer.stride == Size::square(1))
+            .collect(),
         evenness,
         repeated,
     }
@@ -167,7 +176,39 @@ fn main() {
             }
         }
     }
+    refit(&outcomes);
     summarise(outcomes);
+}
+
+/// The mean square of the estimates' logarithmic errors. Only their ratios within a layer count.
+fn misfit(outcomes: &[Outcome], costs: &Costs) -> f64 {
+    let of_layer = |outcome: &Outcome| {
+        let errors =
+            outcome.timed.iter().map(|(candidate, seconds)| (candidate.cycles(costs) / seconds).ln());
+        let count = outcome.timed.len().max(1) as f64;
+        let mean = errors.clone().sum::<f64>() / count;
+        errors.map(|error| (error - mean).powi(2)).sum::<f64>() / count
+    };
+    outcomes.iter().map(of_layer).sum::<f64>() / outcomes.len() as f64
+}
+
+/// Scales one cost at a time for as long as that clearly helps. The multiply-add is the unit, and stays.
+fn refit(outcomes: &[Outcome]) {
+    const WORTHWHILE_GAIN: f64 = 0.999;
+    let mut best = costs();
+    let count = best.entries().len();
+    for factor in [1.3, 1.1, 1.03].into_iter().flat_map(|factor| [factor, 1.0 / factor].repeat(6)) {
+        for index in 1..count {
+            let mut trial = best;
+            *trial.entries()[index].1 *= factor;
+            if misfit(outcomes, &trial) < WORTHWHILE_GAIN * misfit(outcomes, &best) {
+                best = trial;
+            }
+        }
+    }
+    let [before, after] = [costs(), best].map(|costs| 100.0 * misfit(outcomes, &costs).sqrt());
+    println!("estimates are typically {before:.0}% off, and would be {after:.0}% off with these costs:");
+    best.entries().iter().for_each(|(name, cycles)| println!("    {name}: {cycles:.3},"));
 }
 
 fn summarise(mut outcomes: Vec<Outcome>) {

@@ -2,6 +2,11 @@
 
 find_program(NNPACK_CARGO cargo HINTS "$ENV{HOME}/.cargo/bin" REQUIRED)
 
+# lld learns the target from its first object file, and does not look into an archive for one.
+file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/empty.c" CONTENT "typedef int nothing;\n")
+add_library(nnpack-empty OBJECT "${PROJECT_BINARY_DIR}/empty.c")
+set_target_properties(nnpack-empty PROPERTIES INTERPROCEDURAL_OPTIMIZATION OFF COMPILE_OPTIONS -fno-lto)
+
 # Builds PACKAGE into one object file, NAME.o, whose only global symbols are the functions of HEADER.
 # That keeps its Rust runtime from clashing with another, and drops what is not used.
 function(nnpack_rust_object name)
@@ -23,10 +28,10 @@ function(nnpack_rust_object name)
     OUTPUT "${object}"
     COMMAND "${NNPACK_CARGO}" rustc --crate-type staticlib --release --locked --lib --package ${arg_PACKAGE} ${target_option}
             --target-dir "${NNPACK_CARGO_TARGET_DIR}"
-    COMMAND "${CMAKE_LINKER}" -r --gc-sections ${functions} "${archive}" -o "${object}.whole"
+    COMMAND "${CMAKE_LINKER}" -r --gc-sections ${functions} $<TARGET_OBJECTS:nnpack-empty> "${archive}" -o "${object}.whole"
     COMMAND "${CMAKE_OBJCOPY}" --wildcard "--keep-global-symbol=${arg_PREFIX}*" --strip-unneeded
             --remove-section=.group --remove-section=.llvmbc --remove-section=.llvmcmd "${object}.whole" "${object}"
-    DEPENDS ${sources} "${arg_HEADER}" Cargo.toml Cargo.lock build.rs
+    DEPENDS nnpack-empty ${sources} "${arg_HEADER}" Cargo.toml Cargo.lock build.rs
     WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
     COMMENT "Building the Rust package ${arg_PACKAGE}"
     VERBATIM USES_TERMINAL)

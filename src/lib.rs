@@ -16,6 +16,10 @@
 //! # Ok::<(), nnpack::Error>(())
 //! ```
 
+// Without the C interface, what only it calls is left for the linker to drop.
+#![cfg_attr(not(feature = "capi"), allow(dead_code, unused_imports))]
+
+#[cfg(feature = "capi")]
 mod capi;
 mod error;
 mod kernels;

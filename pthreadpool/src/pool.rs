@@ -99,7 +99,8 @@ impl Shared {
 impl Routine for Shared {
     fn run(&self) {
         let thread = self.numbered.fetch_add(1, Relaxed) + 1;
-        let (mut seen, mut spins) = (0usize, 0);
+        let mut seen = 0usize;
+        let mut spins = 0;
         loop {
             seen = seen.wrapping_add(1);
             self.started.wait_for(seen, spins);
@@ -162,7 +163,8 @@ pub fn run(pool: Option<&Pool>, flags: u32, count: usize, task: &(dyn Fn(usize, 
     let Some(pool) = pool.filter(|pool| pool.threads() > 1 && count > 1) else {
         return current.in_mode(&mut || (0..count).for_each(|index| task(0, index)));
     };
-    let (shared, mut turn) = (&pool.shared[0], pool.turn.lock().unwrap_or_else(PoisonError::into_inner));
+    let shared = &pool.shared[0];
+    let mut turn = pool.turn.lock().unwrap_or_else(PoisonError::into_inner);
     let (each, longer) = (count / pool.threads(), count % pool.threads());
     let start = |thread: usize| thread * each + thread.min(longer);
     for (thread, share) in shared.shares.iter().enumerate() {

@@ -83,7 +83,8 @@ pub unsafe extern "C" fn nnp_relu_input_gradient(
     negative_slope: f32,
     threadpool: PoolHandle,
 ) -> nnp_status {
-    let (name, shape) = ("nnp_relu_input_gradient", [batch_size, channels, 1]);
+    let name = "nnp_relu_input_gradient";
+    let shape = [batch_size, channels, 1];
     // SAFETY: the caller's promise is the same.
     unsafe {
         over_rows(
@@ -138,7 +139,8 @@ pub unsafe extern "C" fn nnp_softmax_input_gradient(
     grad_input: *mut f32,
     threadpool: PoolHandle,
 ) -> nnp_status {
-    let (name, shape) = ("nnp_softmax_input_gradient", [batch_size, channels, 1]);
+    let name = "nnp_softmax_input_gradient";
+    let shape = [batch_size, channels, 1];
     // SAFETY: the caller's promise is the same.
     unsafe {
         over_rows(

@@ -54,7 +54,9 @@ unsafe fn run_and_report(
     profile: *mut nnp_profile,
     body: impl FnOnce(&Context, &mut Notes) -> Result<(), Refusal>,
 ) -> nnp_status {
-    let (settings, clock, mut threads) = (settings(), PhaseClock::default(), 1);
+    let settings = settings();
+    let clock = PhaseClock::default();
+    let mut threads = 1;
     let start = (settings.verbose || !profile.is_null()).then(Instant::now);
     let mut notes = Notes(settings.verbose.then(String::new));
     let outcome = catch_unwind(AssertUnwindSafe(|| {

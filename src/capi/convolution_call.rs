@@ -5,6 +5,7 @@ use super::memory::{Array, check, read_value};
 use super::status::{Refusal, nnp_status};
 use super::types::{ActivationValue, AlgorithmValue, PoolHandle, Strategy, StrategyValue, nnp_profile};
 use crate::error::require;
+use crate::layers::convolution::Tensors;
 use crate::{Activation, Context, Conv2d, Convolution, Error, Pass};
 use std::ffi::c_void;
 
@@ -110,7 +111,12 @@ impl Call {
         let algorithm = algorithm.decode()?;
         algorithm.choice(&layer)?;
         Ok(match strategy.map_or(Ok(Strategy::Compute), StrategyValue::decode)? {
-            Strategy::Precompute => (Convolution::for_kernel(&layer, algorithm)?, Strategy::Precompute),
+            Strategy::Precompute => {
+                // Precomputing ignores an image that does not suit the kernel.
+                let new = |layer: Conv2d| Convolution::new(&layer, algorithm, Activation::Identity);
+                let convolution = new(layer).or_else(|_| new(layer.with_typical_image()));
+                (convolution.map_err(|_| Error::TooLarge)?, Strategy::Precompute)
+            }
             strategy => (Convolution::new(&layer, algorithm, activation)?, strategy),
         })
     }
@@ -131,7 +137,7 @@ impl Call {
             // SAFETY: the caller vouches for the memory.
             (true, false) => Activation::Relu(unsafe { read_value(parameter.cast()) }?),
         };
-        activation.slope()?;
+        activation.rectifier()?;
         Ok(activation)
     }
 
@@ -145,7 +151,8 @@ impl Call {
         strategy: Strategy,
         pass: Pass,
     ) -> Result<(), Refusal> {
-        let ((buffer, size), [inputs, weights, outputs]) = (self.workspace, convolution.lens());
+        let (buffer, size) = self.workspace;
+        let [inputs, weights, outputs] = convolution.lens();
         // SAFETY: the caller vouches for the memory, and `check` for the rest.
         unsafe {
             let offered = if buffer.is_null() { 0 } else { read_value(size)? / 4 };
@@ -156,26 +163,28 @@ impl Call {
             let (schedule, weights) = match (strategy, self.operands) {
                 (Strategy::Precompute, Operands::Output { kernel, .. }) => {
                     notes.add(format_args!("precompute"));
-                    let (kernel, result) =
-                        (Array::read(kernel, weights), workspace(convolution.precomputed_len(context)?));
+                    let kernel = Array::read(kernel, weights);
+                    let result = workspace(convolution.precomputed_len(context)?);
                     check(&[kernel.extent(), result.extent()])?;
                     return Ok(convolution.precompute(context, kernel.slice(), result.slice_mut())?);
                 }
                 (Strategy::Reuse, Operands::Output { kernel, .. }) => {
                     read_value(kernel)?;
                     convolution
-                        .schedule_reuse(context, !buffer.is_null(), |index| Some(kernel.add(index).read()))?
+                        .precomputed(context)
+                        .schedule(!buffer.is_null(), |index| Some(kernel.add(index).read()))?
                 }
                 _ => (convolution.schedule(context, pass)?, 0..weights),
             };
             notes.add(format_args!("algorithm={schedule}"));
             let workspace = workspace(if buffer.is_null() { 0 } else { schedule.workspace_len() }).or_null();
             let channels = convolution.output_channels();
-            Ok(match self.operands {
+            let tensors = match self.operands {
                 Operands::Output { input, kernel, bias, output, .. } => {
-                    let (input, kernel) = (Array::read(input, inputs), Array::read(kernel, weights.end));
-                    let (bias, output) =
-                        (Array::read(bias, channels).or_null(), Array::written(output, outputs));
+                    let input = Array::read(input, inputs);
+                    let kernel = Array::read(kernel, weights.end);
+                    let bias = Array::read(bias, channels).or_null();
+                    let output = Array::written(output, outputs);
                     check(&[
                         input.extent(),
                         kernel.extent(),
@@ -183,36 +192,20 @@ impl Call {
                         output.extent(),
                         workspace.extent(),
                     ])?;
-                    convolution.run_output(
-                        &schedule,
-                        input.slice(),
-                        &kernel.slice()[weights],
-                        bias.optional(),
-                        output.slice_mut(),
-                        workspace.optional_mut(),
-                    )
+                    let epilogue = convolution.epilogue(bias.optional());
+                    Tensors::for_output(input.slice(), &kernel.slice()[weights], output.slice_mut(), epilogue)
                 }
                 Operands::InputGradient { grad_output, kernel, grad_input } => {
-                    let (grads, kernel, result) = (
-                        Array::read(grad_output, outputs),
-                        Array::read(kernel, weights.end),
-                        Array::written(grad_input, inputs),
-                    );
+                    let grads = Array::read(grad_output, outputs);
+                    let kernel = Array::read(kernel, weights.end);
+                    let result = Array::written(grad_input, inputs);
                     check(&[grads.extent(), kernel.extent(), result.extent(), workspace.extent()])?;
-                    convolution.run_input_gradient(
-                        &schedule,
-                        grads.slice(),
-                        kernel.slice(),
-                        result.slice_mut(),
-                        workspace.optional_mut(),
-                    )
+                    Tensors::for_input_gradient(grads.slice(), kernel.slice(), result.slice_mut())
                 }
                 Operands::KernelGradient { input, grad_output, grad_kernel, grad_bias } => {
                     let (input, grads) = (Array::read(input, inputs), Array::read(grad_output, outputs));
-                    let (result, bias) = (
-                        Array::written(grad_kernel, weights.end),
-                        Array::written(grad_bias, channels).or_null(),
-                    );
+                    let result = Array::written(grad_kernel, weights.end);
+                    let bias = Array::written(grad_bias, channels).or_null();
                     check(&[
                         input.extent(),
                         grads.extent(),
@@ -220,16 +213,15 @@ impl Call {
                         bias.extent(),
                         workspace.extent(),
                     ])?;
-                    convolution.run_kernel_gradient(
-                        &schedule,
+                    Tensors::for_kernel_gradient(
                         input.slice(),
                         grads.slice(),
                         result.slice_mut(),
                         bias.optional_mut(),
-                        workspace.optional_mut(),
                     )
                 }
-            }?)
+            };
+            Ok(schedule.run(&tensors, workspace.optional_mut())?)
         }
     }
 }

@@ -28,8 +28,9 @@ unsafe fn operands<'a, Weight>(
     kernel: *const Weight,
     output: *mut f32,
 ) -> Result<Operands<'a, Weight>, Refusal> {
-    let (input, kernel, output) =
-        (Array::read(input, lens[0]), Array::read(kernel, lens[1]), Array::written(output, lens[2]));
+    let input = Array::read(input, lens[0]);
+    let kernel = Array::read(kernel, lens[1]);
+    let output = Array::written(output, lens[2]);
     check(&[input.extent(), kernel.extent(), output.extent()])?;
     // SAFETY: the caller vouches for the memory, and `check` for the rest.
     Ok(unsafe { (input.slice(), kernel.slice(), output.slice_mut()) })
@@ -159,8 +160,8 @@ pub unsafe extern "C" fn nnp_fully_connected_kernel_gradient(
             let (layer, [inputs, weights, outputs]) =
                 layer::<f32>(notes, batch_size, input_channels, output_channels)?;
             let (input, grads) = (Array::read(input, inputs), Array::read(grad_output, outputs));
-            let (kernel, bias) =
-                (Array::written(grad_kernel, weights), Array::written(grad_bias, output_channels).or_null());
+            let kernel = Array::written(grad_kernel, weights);
+            let bias = Array::written(grad_bias, output_channels).or_null();
             check(&[input.extent(), grads.extent(), kernel.extent(), bias.extent()])?;
             Ok(layer.kernel_gradient(
                 context,

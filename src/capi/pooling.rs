@@ -139,7 +139,8 @@ pub unsafe extern "C" fn nnp_pooling2d_input_gradient(
             } else {
                 Array::read(std::ptr::null(), 0).or_null()
             };
-            let (grads, result) = (Array::read(grad_output, outputs), Array::written(grad_input, inputs));
+            let grads = Array::read(grad_output, outputs);
+            let result = Array::written(grad_input, inputs);
             check(&[grads.extent(), input.extent(), result.extent()])?;
             Ok(pooling.input_gradient(context, grads.slice(), input.optional(), result.slice_mut())?)
         })

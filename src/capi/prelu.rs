@@ -51,18 +51,16 @@ impl Call {
         let (len, slope_len) = (tensor_len::<T>(&[layer.lens()[0]])?, layer.lens()[1]);
         let result = Array::written(self.result.cast::<T>(), len);
         let result = if self.grads.is_some() { result.or_null() } else { result };
-        let (input, slope) =
-            (Array::read(self.input.cast(), len).or_in_place(&result), Array::read(self.slope, slope_len));
+        let input = Array::read(self.input.cast(), len).or_in_place(&result);
+        let slope = Array::read(self.slope, slope_len);
         // SAFETY: the caller vouches for the memory, and `check` for the rest.
         unsafe {
             let Some((grads, grad_slope)) = self.grads else {
                 check(&[input.extent(), slope.extent(), result.extent()])?;
                 return Ok(layer.output(context, input.source(), slope.slice(), result.slice_mut())?);
             };
-            let (grads, grad_slope) = (
-                Array::read(grads.cast(), len).or_in_place(&result),
-                Array::written(grad_slope, slope_len).or_null(),
-            );
+            let grads = Array::read(grads.cast(), len).or_in_place(&result);
+            let grad_slope = Array::written(grad_slope, slope_len).or_null();
             check(&[grads.extent(), input.extent(), slope.extent(), result.extent(), grad_slope.extent()])?;
             Ok(layer.gradient(
                 context,

@@ -86,15 +86,14 @@ pub fn append_columns(isa: Isa, product: &Gemm, vectors: Src, count: usize, sums
         };
         dots(isa, &job);
     }
-    for column in 0..count {
+    dispatch!(isa, simd => for column in 0..count {
         for row in 0..rows {
-            let at = row * c.row + columns + column;
-            let sum = sums.get(column * rows + row) + epilogue.bias.map_or(0.0, |bias| bias.get(row));
-            let sum = if product.accumulate { sum + c.data.get(at) } else { sum };
-            c.data
-                .set(at, epilogue.slope.filter(|_| sum.is_sign_negative()).map_or(sum, |slope| sum * slope));
+            let target = c.data.part(row * c.row + columns + column, 1);
+            let sum = sums.get(column * rows + row) + epilogue.bias_of(row);
+            let sum = if product.accumulate { sum + target.get(0) } else { sum };
+            target.set(0, simd.to_array(epilogue.rectifier.of_vector(simd, simd.splat(sum)))[0]);
         }
-    }
+    });
 }
 
 /// Steps that one running sum takes, which bounds its error.
@@ -105,11 +104,12 @@ const MAX_STEPS: usize = 512;
 #[inline(always)]
 fn sweep<S: Simd, W: Weight, const ROWS: usize, const VECTORS: usize>(simd: S, dots: &Dots<W>) {
     let Dots { len, rows, vectors, weight_stride, output_stride, .. } = *dots;
-    let (outputs, apart) = (dots.output.rows([(vectors, output_stride), (rows, 1)], 1), rows.div_ceil(ROWS));
+    let outputs = dots.output.rows([(vectors, output_stride), (rows, 1)], 1);
+    let apart = rows.div_ceil(ROWS);
     // Long distances of an even number of rows can collide in the way predictor of AMD's level-1 cache.
     let apart = apart | usize::from(apart > 64);
-    let (all_weights, all_inputs) =
-        (dots.weights.rows([(rows, weight_stride)], len), dots.inputs.rows([(vectors, len)], len));
+    let all_weights = dots.weights.rows([(rows, weight_stride)], len);
+    let all_inputs = dots.inputs.rows([(vectors, len)], len);
     for row in 0..apart {
         let mut weights = [all_weights.at([row]); ROWS];
         for index in 1..ROWS {
@@ -141,9 +141,12 @@ fn block<S: Simd, W: Weight, const ROWS: usize, const VECTORS: usize>(
     weights: &[Src<W>; ROWS],
     inputs: &[Src; VECTORS],
 ) -> [[f32; ROWS]; VECTORS] {
-    let (mut totals, steps, mut first) = ([[0.0; ROWS]; VECTORS], len / S::LANES, 0);
+    let mut totals = [[0.0; ROWS]; VECTORS];
+    let steps = len / S::LANES;
+    let mut first = 0;
     while first < steps {
-        let (mut sums, end) = ([[simd.zero(); ROWS]; VECTORS], steps.min(first + MAX_STEPS));
+        let mut sums = [[simd.zero(); ROWS]; VECTORS];
+        let end = steps.min(first + MAX_STEPS);
         for step in first..end {
             let mut values = [simd.zero(); ROWS];
             for r in 0..ROWS {

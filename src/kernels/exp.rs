@@ -29,8 +29,8 @@ fn exp_is_within_three_ulp() {
     use crate::simd::{Isa, dispatch};
     for isa in Isa::testable() {
         for x in (0..=87_000).map(|step| step as f32 * -1e-3) {
-            let (got, exact) =
-                (dispatch!(isa, simd => simd.to_array(exp(simd, simd.splat(x)))[0]), f64::from(x).exp());
+            let got = dispatch!(isa, simd => simd.to_array(exp(simd, simd.splat(x)))[0]);
+            let exact = f64::from(x).exp();
             let ulp = f64::from((exact as f32).next_up() - exact as f32);
             assert!((f64::from(got) - exact).abs() <= 3.0 * ulp, "{isa:?}: exp({x}) = {got}");
         }

@@ -1,8 +1,8 @@
 //! Transposes between planes and pixels that hold one plane in each vector lane.
 
+use super::epilogue::Epilogue;
 use super::window::Planes;
-use super::{Epilogue, relu::leaky};
-use crate::simd::{Dst, Isa, PANEL, Shape, Simd, Src, dispatch};
+use crate::simd::{Dst, GridShape, Isa, PANEL, Simd, Src, dispatch};
 
 /// A rectangle of pixels. A pixel holds its planes side by side, rounded up to whole vectors.
 #[derive(Clone, Copy)]
@@ -31,10 +31,12 @@ pub fn planes_to_lanes(isa: Isa, from: &Planes<Src>, start: [isize; 2], to: &Pix
 
 #[inline(always)]
 fn gather<S: Simd>(simd: S, from: &Planes<Src>, start: [isize; 2], to: &Pixels<Dst>) {
-    let (Planes { size: [height, width], .. }, Pixels { size: [rows, columns], ahead, .. }, zero) =
-        (*from, *to, simd.zero());
-    let (from, to) = (*from, *to);
-    let square_of_pixels = Shape::new([(S::LANES, to.column)], S::LANES);
+    let Planes { size: [height, width], .. } = *from;
+    let Pixels { size: [rows, columns], ahead, .. } = *to;
+    let zero = simd.zero();
+    let from = *from;
+    let to = *to;
+    let square_of_pixels = GridShape::new([(S::LANES, to.column)], S::LANES);
     let left = (-start[1]).clamp(0, columns as isize) as usize;
     let right = (width as isize - start[1]).clamp(left as isize, columns as isize) as usize;
     // The last square overlaps its neighbour, so that only a narrow rectangle needs masks.
@@ -42,13 +44,15 @@ fn gather<S: Simd>(simd: S, from: &Planes<Src>, start: [isize; 2], to: &Pixels<D
     let last = if is_wide { right } else { columns.next_multiple_of(S::LANES) }.saturating_sub(S::LANES);
     for first in (0..from.count).step_by(S::LANES) {
         let planes = S::LANES.min(from.count - first);
-        let lines = Shape::new([(planes, from.stride)], width);
+        let lines = GridShape::new([(planes, from.stride)], width);
         for row in 0..rows {
-            let (y, pixels) = ((start[0] + row as isize) as usize, to.data.skip(first + row * to.row));
+            let y = (start[0] + row as isize) as usize;
+            let pixels = to.data.skip(first + row * to.row);
             let inside = if y < height { left..right } else { 0..0 };
             for column in inside.clone().step_by(S::LANES) {
                 let column = column.min(last);
-                let (x, mut square) = (start[1] + column as isize, simd.square(zero));
+                let x = start[1] + column as isize;
+                let mut square = simd.square(zero);
                 let mut lines = from.data.walk(first * from.stride + y * from.row, &lines);
                 if is_wide && planes == S::LANES {
                     for lane in 0..S::LANES {
@@ -65,8 +69,8 @@ fn gather<S: Simd>(simd: S, from: &Planes<Src>, start: [isize; 2], to: &Pixels<D
                         }
                     }
                 }
-                let (square, mut pixels) =
-                    (simd.transpose(square), pixels.walk(column * to.column, &square_of_pixels));
+                let square = simd.transpose(square);
+                let mut pixels = pixels.walk(column * to.column, &square_of_pixels);
                 for column in 0..S::LANES {
                     pixels.step().store(simd, 0, square[column]);
                 }
@@ -112,15 +116,17 @@ fn scatter<S: Simd, const WHOLE: bool>(
     to: &Planes<Dst>,
     finish: &Finish,
 ) -> bool {
-    let (from, to, zero) = (*from, *to, simd.zero());
+    let from = *from;
+    let to = *to;
+    let zero = simd.zero();
     let Pixels { size: [rows, columns], ahead, .. } = from;
-    let Finish { epilogue: Epilogue { bias, slope }, accumulate } = *finish;
+    let Finish { epilogue: Epilogue { bias, rectifier }, accumulate } = *finish;
     let taken = if WHOLE { S::LANES } else { columns.min(S::LANES) };
     // Zero times the sum of everything: NaN from the first value that is not finite.
     let mut probe = zero;
     for first in (0..to.count).step_by(S::LANES) {
-        let (planes, squares) =
-            (if WHOLE { S::LANES } else { S::LANES.min(to.count - first) }, columns + 1 - taken);
+        let planes = if WHOLE { S::LANES } else { S::LANES.min(to.count - first) };
+        let squares = columns + 1 - taken;
         let source = from
             .data
             .skip(first)
@@ -133,7 +139,8 @@ fn scatter<S: Simd, const WHOLE: bool>(
             for column in (0..columns).step_by(S::LANES) {
                 // The last square overlaps its neighbour rather than storing part of a vector.
                 let x = column.min(squares - 1);
-                let (mut pixels, mut square) = (source.walk([row, x, 0]), simd.square(zero));
+                let mut pixels = source.walk([row, x, 0]);
+                let mut square = simd.square(zero);
                 let mut sums = [simd.splat(-0.0); 2];
                 for index in 0..S::LANES {
                     if index < taken {
@@ -142,16 +149,14 @@ fn scatter<S: Simd, const WHOLE: bool>(
                     }
                 }
                 probe = simd.mul_add(simd.add(sums[0], sums[1]), zero, probe);
-                if let Some(slope) = slope {
-                    for index in 0..S::LANES {
-                        square[index] = leaky(simd, square[index], square[index], simd.splat(slope));
-                    }
-                }
-                let (square, mut lines) = (simd.transpose(square), target.walk([row, x, 0]));
+                rectifier.apply(simd, square.as_mut());
+                let square = simd.transpose(square);
+                let mut lines = target.walk([row, x, 0]);
                 // What the previous square has added must not be added again.
                 let is_new = simd.greater(simd.lane_numbers(), simd.splat((column - x) as f32 - 0.5));
                 for lane in 0..planes {
-                    let (line, mut value) = (lines.step(), square[lane]);
+                    let line = lines.step();
+                    let mut value = square[lane];
                     if !WHOLE && accumulate {
                         value = simd.add(simd.select(is_new, value, zero), line.load_or(simd, 0, zero));
                     }

@@ -20,6 +20,7 @@ macro_rules! unrolled {
 
 pub mod depthwise;
 pub mod dot;
+pub mod epilogue;
 mod exp;
 pub mod gemm;
 pub mod lanes;
@@ -32,21 +33,3 @@ pub mod stencil;
 pub mod sum;
 pub mod transform;
 pub mod window;
-
-use crate::simd::Src;
-
-/// What happens to a finished sum on its way to the output.
-#[derive(Clone, Copy, Default)]
-pub struct Epilogue<'a> {
-    /// One value for each output channel.
-    pub bias: Option<Src<'a>>,
-    /// ReLU's negative slope.
-    pub slope: Option<f32>,
-}
-
-impl Epilogue<'_> {
-    /// For the output channels from `first` on.
-    pub fn skip(self, first: usize) -> Self {
-        Self { bias: self.bias.map(|bias| bias.skip(first)), ..self }
-    }
-}

@@ -87,14 +87,18 @@ fn sweep<S: Simd, const SUMS: bool, const SCALES: bool>(
     output: Dst,
     ahead: usize,
 ) {
-    let (len, zero) = (input.len(), simd.zero());
+    let len = input.len();
+    let zero = simd.zero();
     let axes = [(len / PANEL, PANEL)];
-    let (inputs, factors, weights) =
-        (input.rows(axes, PANEL), values.rows(axes, PANEL), slopes.rows(axes, PANEL));
+    let inputs = input.rows(axes, PANEL);
+    let factors = values.rows(axes, PANEL);
+    let weights = slopes.rows(axes, PANEL);
     let (totals, outputs) = (sums.rows(axes, PANEL), output.rows(axes, PANEL));
     for line in 0..len / PANEL {
-        let (input, values, sums, output) =
-            (inputs.at([line]), factors.at([line]), totals.at([line]), outputs.at([line]));
+        let input = inputs.at([line]);
+        let values = factors.at([line]);
+        let sums = totals.at([line]);
+        let output = outputs.at([line]);
         if SUMS {
             input.prefetch(ahead);
             values.prefetch(ahead);
@@ -155,7 +159,8 @@ impl Convert for f16 {
         output: Dst<f16>,
         halves: &mut [f16; BLOCK],
     ) {
-        let (len, mut products) = (output.len(), [0.0; BLOCK]);
+        let len = output.len();
+        let mut products = [0.0; BLOCK];
         f32::scale(simd, wide, wide[1], slopes, Dst::new(&mut products[..len]), halves);
         halves[..len].convert_from_f32_slice(&products[..len]);
         output.copy_from(Src::new(&halves[..len]));
@@ -189,14 +194,15 @@ macro_rules! convert_each {
                 _: &mut [f16; BLOCK],
             ) {
                 let len = output.len();
-                let (input, values, slopes) =
-                    (wide[0].part(0, len), values.part(0, len), slopes.part(0, len));
+                let input = wide[0].part(0, len);
+                let values = values.part(0, len);
+                let slopes = slopes.part(0, len);
                 // Through a buffer, because the compiler only vectorises stores that alias no load.
                 let mut results = [<$type>::default(); BLOCK];
                 let results = &mut results[..len];
                 for index in 0..len {
-                    let (value, product) =
-                        (values.get(index), $product(values.get(index), slopes.get(index)));
+                    let value = values.get(index);
+                    let product = $product(values.get(index), slopes.get(index));
                     results[index] = if input.get(index) > 0.0 { value } else { product };
                 }
                 output.copy_from(Src::new(results));
@@ -237,7 +243,7 @@ convert_each!(i8, f32::from, |value, slope: f32| small_integer(f32::from(value) 
 convert_each!(u8, f32::from, |value, slope: f32| small_integer(f32::from(value) * slope, 0.0, 255.0) as u8);
 
 /// One block of a pass. The output is the pass with no `grads` and no `slope_sums`.
-pub struct Block<'a, T> {
+pub struct PreluBlock<'a, T> {
     pub input: Src<'a, T>,
     pub grads: Option<Src<'a, T>>,
     pub slopes: Src<'a>,
@@ -248,16 +254,17 @@ pub struct Block<'a, T> {
     pub ahead: usize,
 }
 
-pub fn prelu<T: Convert>(isa: Isa, block: &Block<T>, staging: &mut Staging) {
+pub fn prelu<T: Convert>(isa: Isa, block: &PreluBlock<T>, staging: &mut Staging) {
     dispatch!(isa, simd => apply(simd, block, staging));
 }
 
 #[inline(always)]
-fn apply<S: Simd, T: Convert>(simd: S, block: &Block<T>, staging: &mut Staging) {
+fn apply<S: Simd, T: Convert>(simd: S, block: &PreluBlock<T>, staging: &mut Staging) {
     let Staging { floats: [first, second], halves } = staging;
     let input = T::widen(block.input, first, halves);
     let values = if let Some(grads) = block.grads { T::widen(grads, second, halves) } else { input };
-    let (wide, slopes) = ([input, values], block.slopes);
+    let wide = [input, values];
+    let slopes = block.slopes;
     match (block.slope_sums, block.result.and_then(T::as_floats)) {
         (Some(sums), Some(output)) => {
             return sweep::<S, true, true>(simd, wide, slopes, sums, output, block.ahead);
@@ -284,10 +291,16 @@ pub fn prelu_run(isa: Isa, input: Src, grads: Option<Src>, slope: f32, result: O
 fn run<S: Simd, const SUMS: bool>(simd: S, input: Src, values: Src, slope: f32, result: Option<Dst>) -> f64 {
     const UNROLL: usize = 4;
     const AHEAD: usize = 512;
-    let (len, step, slope, zero) = (input.len(), UNROLL * S::LANES, simd.splat(slope), simd.zero());
-    let (axes, mut total, mut sums) = ([(len / step, step)], 0.0, [zero; UNROLL]);
-    let (inputs, factors, outputs) =
-        (input.rows(axes, step), values.rows(axes, step), result.map(|result| result.rows(axes, step)));
+    let len = input.len();
+    let step = UNROLL * S::LANES;
+    let slope = simd.splat(slope);
+    let zero = simd.zero();
+    let axes = [(len / step, step)];
+    let mut total = 0.0;
+    let mut sums = [zero; UNROLL];
+    let inputs = input.rows(axes, step);
+    let factors = values.rows(axes, step);
+    let outputs = result.map(|result| result.rows(axes, step));
     // Prefetching a third stream as well only slows the gradient down.
     let second = if SUMS { values } else { result.map_or(input, Dst::src) };
     // With AVX-512, prefetching slows Zen 5 down by far more than it speeds Skylake up.

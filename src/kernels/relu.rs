@@ -33,10 +33,12 @@ pub fn relu_streaming(isa: Isa, input: Src, values: Src, output: Dst, slope: f32
 #[inline(always)]
 fn apply<S: Simd>(simd: S, input: Src, values: Src, output: Dst, slope: f32) {
     const UNROLL: usize = 4;
-    let (slope, step) = (simd.splat(slope), UNROLL * S::LANES);
+    let slope = simd.splat(slope);
+    let step = UNROLL * S::LANES;
     let steps = [(output.len() / step, step)];
-    let (inputs, factors, outputs) =
-        (input.rows(steps, step), values.rows(steps, step), output.rows(steps, step));
+    let inputs = input.rows(steps, step);
+    let factors = values.rows(steps, step);
+    let outputs = output.rows(steps, step);
     for index in 0..steps[0].0 {
         let mut results = [simd.zero(); UNROLL];
         for vector in 0..UNROLL {

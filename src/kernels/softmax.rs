@@ -37,7 +37,9 @@ const UNROLL: usize = 4;
 
 #[inline(always)]
 fn exponentiate_part<S: Simd>(simd: S, input: Src, output: Dst) -> Part {
-    let (len, step, nothing) = (input.len(), UNROLL * S::LANES, simd.splat(f32::NEG_INFINITY));
+    let len = input.len();
+    let step = UNROLL * S::LANES;
+    let nothing = simd.splat(f32::NEG_INFINITY);
     let steps = [(len / step, step)];
     let (inputs, outputs) = (input.rows(steps, step), output.rows(steps, step));
     let mut largest = [nothing; UNROLL];
@@ -55,7 +57,8 @@ fn exponentiate_part<S: Simd>(simd: S, input: Src, output: Dst) -> Part {
     }
     // A finite stand-in, so that a part with only −∞ adds nothing to its row instead of NaN.
     let largest = simd.to_array(lanes)[0].max(f32::MIN);
-    let (shift, mut total) = (simd.splat(largest), simd.zero());
+    let shift = simd.splat(largest);
+    let mut total = simd.zero();
     for index in 0..len / step {
         let mut sum = simd.splat(-0.0);
         for vector in 0..UNROLL {
@@ -79,7 +82,8 @@ fn exponentiate_part<S: Simd>(simd: S, input: Src, output: Dst) -> Part {
 
 #[inline(always)]
 fn scale_part<S: Simd>(simd: S, values: Dst, factor: f32) {
-    let (factor, whole) = (simd.splat(factor), values.len() / S::LANES);
+    let factor = simd.splat(factor);
+    let whole = values.len() / S::LANES;
     let vectors = values.rows([(whole, S::LANES)], S::LANES);
     for index in 0..whole {
         vectors.at([index]).store(simd, 0, simd.mul(vectors.at([index]).load(simd, 0), factor));
@@ -96,7 +100,8 @@ fn short_rows<S: Simd>(simd: S, input: Src, output: Dst, len: usize) {
     let mut columns = [simd.zero(); MAX_SHORT_ROW];
     for start in (0..input.len()).step_by(len * S::LANES) {
         let size = (len * S::LANES).min(input.len() - start);
-        let (input, output) = (input.skip(start), output.part(start, size));
+        let input = input.skip(start);
+        let output = output.part(start, size);
         for first in (0..len).step_by(S::LANES) {
             let mut square = simd.square(simd.zero());
             for row in 0..S::LANES {
@@ -107,7 +112,8 @@ fn short_rows<S: Simd>(simd: S, input: Src, output: Dst, len: usize) {
                 columns[first + column] = square[column];
             }
         }
-        let (mut largest, mut sum) = (columns[0], simd.zero());
+        let mut largest = columns[0];
+        let mut sum = simd.zero();
         for column in &columns[1..len] {
             largest = simd.max(largest, *column);
         }
@@ -139,7 +145,9 @@ pub fn softmax_gradient_rows(isa: Isa, grads: Src, outputs: Src, result: Dst, le
 
 #[inline(always)]
 fn gradient_row<S: Simd>(simd: S, grads: Src, outputs: Src, result: Dst) {
-    let (len, block, zero) = (result.len() as isize, 32 * S::LANES, simd.zero());
+    let len = result.len() as isize;
+    let block = 32 * S::LANES;
+    let zero = simd.zero();
     let mut total = 0.0;
     for start in (0..len).step_by(block) {
         let mut sums = [zero; 2];

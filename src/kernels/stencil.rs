@@ -3,9 +3,9 @@
 //! Pixels go in the lanes, and a column of output rows stays in registers. Taps that lie above one another
 //! form a [`Run`], and share the input rows that they load.
 
+use super::epilogue::Epilogue;
 use super::window::Buffer;
-use super::{Epilogue, relu::leaky};
-use crate::simd::{Dst, Isa, Shape, Simd, Src, dispatch};
+use crate::simd::{Dst, GridShape, Isa, Simd, Src, dispatch};
 
 pub const MAX_RUN: usize = 4;
 pub const MAX_ROWS: usize = 8;
@@ -20,7 +20,7 @@ pub struct Run {
     pub taps: [u16; MAX_RUN],
 }
 
-pub struct Stencil<'a> {
+pub struct StencilInput<'a> {
     /// Zero-padded, and readable up to whole vectors.
     pub input: Buffer<Src<'a>>,
     pub runs: &'a [Run],
@@ -47,7 +47,13 @@ pub fn block_rows(height: usize) -> usize {
     }
 }
 
-pub fn stencil(isa: Isa, stencil: &Stencil, weights: &Weights, output: &Buffer<Dst>, epilogue: &Epilogue) {
+pub fn stencil(
+    isa: Isa,
+    stencil: &StencilInput,
+    weights: &Weights,
+    output: &Buffer<Dst>,
+    epilogue: &Epilogue,
+) {
     match block_rows(stencil.size[0]) {
         1 => dispatch!(isa, simd => correlate::<_, 1>(simd, stencil, weights, output, epilogue)),
         4 => dispatch!(isa, simd => correlate::<_, 4>(simd, stencil, weights, output, epilogue)),
@@ -59,19 +65,20 @@ pub fn stencil(isa: Isa, stencil: &Stencil, weights: &Weights, output: &Buffer<D
 #[inline(always)]
 fn correlate<S: Simd, const ROWS: usize>(
     simd: S,
-    stencil: &Stencil,
+    stencil: &StencilInput,
     weights: &Weights,
     output: &Buffer<Dst>,
     epilogue: &Epilogue,
 ) {
-    let Stencil { input, runs, channels: [inputs, outputs], size: [height, width], .. } = *stencil;
-    let (Weights { data: kernel, strides }, output, Epilogue { bias, slope }) =
-        (*weights, *output, *epilogue);
-    let column = Shape::new([(ROWS, output.row)], width.min(S::LANES));
+    let StencilInput { input, runs, channels: [inputs, outputs], size: [height, width], .. } = *stencil;
+    let Weights { data: kernel, strides } = *weights;
+    let output = *output;
+    let epilogue = *epilogue;
+    let column = GridShape::new([(ROWS, output.row)], width.min(S::LANES));
     for group in 0..stencil.groups {
         for member in 0..outputs {
             let plane = group * outputs + member;
-            let bias = simd.splat(if let Some(bias) = bias { bias.get(plane) } else { 0.0 });
+            let bias = simd.splat(epilogue.bias_of(plane));
             for y in (0..height).step_by(ROWS) {
                 let y = y.min(height - ROWS);
 
@@ -92,11 +99,7 @@ fn correlate<S: Simd, const ROWS: usize>(
                             }
                         }
                     }
-                    if let Some(slope) = slope {
-                        for row in 0..ROWS {
-                            sums[row] = leaky(simd, sums[row], sums[row], simd.splat(slope));
-                        }
-                    }
+                    epilogue.rectifier.apply(simd, &mut sums);
                     let mut rows = output.data.walk(plane * output.plane + y * output.row + x, &column);
                     if width >= S::LANES {
                         for row in 0..ROWS {
@@ -122,7 +125,7 @@ fn add_run<S: Simd, const ROWS: usize, const LEN: usize>(
     taps: Src,
     sums: &mut [S::Vector; ROWS],
 ) {
-    let mut rows = corner.walk(run.offset as usize, &Shape::new([(ROWS + LEN - 1, pitch)], S::LANES));
+    let mut rows = corner.walk(run.offset as usize, &GridShape::new([(ROWS + LEN - 1, pitch)], S::LANES));
     let mut weights = [simd.zero(); LEN];
     for tap in 0..LEN {
         weights[tap] = simd.splat(taps.get(run.taps[tap].into()));
@@ -141,7 +144,7 @@ fn add_run<S: Simd, const ROWS: usize, const LEN: usize>(
 /// `partial` has room for one vector for each tap of a kernel plane.
 pub fn stencil_gradient(
     isa: Isa,
-    stencil: &Stencil,
+    stencil: &StencilInput,
     grad_output: &Buffer<Src>,
     taps: usize,
     partial: Dst,
@@ -153,13 +156,13 @@ pub fn stencil_gradient(
 #[inline(always)]
 fn differentiate<S: Simd>(
     simd: S,
-    stencil: &Stencil,
+    stencil: &StencilInput,
     grad_output: &Buffer<Src>,
     taps: usize,
     partial: Dst,
     gradient: Dst,
 ) {
-    let Stencil { input, runs, channels: [inputs, outputs], size: [height, width], .. } = *stencil;
+    let StencilInput { input, runs, channels: [inputs, outputs], size: [height, width], .. } = *stencil;
     for group in 0..stencil.groups {
         for plane in group * outputs..(group + 1) * outputs {
             let grads = grad_output.data.skip(plane * grad_output.plane);
@@ -170,7 +173,7 @@ fn differentiate<S: Simd>(
                 }
                 let mut y = 0;
                 while y < height {
-                    let block = Block {
+                    let block = GradientRows {
                         source: source.skip(y * input.row),
                         pitch: input.row,
                         grads: grads.skip(y * grad_output.row),
@@ -192,7 +195,7 @@ fn differentiate<S: Simd>(
     }
 }
 
-struct Block<'a> {
+struct GradientRows<'a> {
     source: Src<'a>,
     pitch: usize,
     grads: Src<'a>,
@@ -200,13 +203,14 @@ struct Block<'a> {
     width: usize,
 }
 
-impl Block<'_> {
+impl GradientRows<'_> {
     /// Returns `ROWS`.
     #[inline(always)]
     fn add_products<S: Simd, const ROWS: usize>(&self, simd: S, runs: &[Run], partial: Dst) -> usize {
         let rows = self.grads.rows([(ROWS, self.grad_pitch)], self.width);
         for x in (0..self.width).step_by(S::LANES) {
-            let (mut grads, mut rows) = ([simd.zero(); ROWS], rows.walk([0]));
+            let mut grads = [simd.zero(); ROWS];
+            let mut rows = rows.walk([0]);
             for row in 0..ROWS {
                 grads[row] = rows.step().load_clipped(simd, x as isize, simd.zero());
             }
@@ -235,8 +239,9 @@ impl Block<'_> {
         live: S::Mask,
         partial: Dst,
     ) {
-        let mut rows =
-            self.source.walk(x + run.offset as usize, &Shape::new([(ROWS + LEN - 1, self.pitch)], S::LANES));
+        let mut rows = self
+            .source
+            .walk(x + run.offset as usize, &GridShape::new([(ROWS + LEN - 1, self.pitch)], S::LANES));
         let mut sums = [simd.splat(-0.0); LEN];
         for row in 0..ROWS + LEN - 1 {
             let value = rows.step().load(simd, 0);

@@ -109,7 +109,8 @@ pub fn copy_window(isa: Isa, from: &Planes<Src>, window: &Window, to: &Buffer<Ds
             count: batch.min(from.count - first),
             ..*from
         };
-        let (to, ahead) = (&Buffer { data: to.data.skip(first * to.plane), ..*to }, batch * from.stride);
+        let to = &Buffer { data: to.data.skip(first * to.plane), ..*to };
+        let ahead = batch * from.stride;
         dispatch!(isa, simd => match window.step[1] {
             1 => copy_stepped::<_, 1>(simd, from, window, to, ahead),
             2 => copy_stepped::<_, 2>(simd, from, window, to, ahead),
@@ -127,8 +128,11 @@ fn copy_stepped<S: Simd, const STEP: usize>(
     to: &Buffer<Dst>,
     ahead: usize,
 ) {
-    let (from, to, Window { start, step, size }) = (*from, *to, *window);
-    let ([height, width], vectors) = (from.size, size[1].div_ceil(S::LANES));
+    let from = *from;
+    let to = *to;
+    let Window { start, step, size } = *window;
+    let [height, width] = from.size;
+    let vectors = size[1].div_ceil(S::LANES);
     let reach = if STEP == 0 { step[1] } else { STEP } * S::LANES;
     let within = |start: isize, step: usize, side: usize, len: usize| {
         let steps = |distance: isize| {
@@ -155,7 +159,8 @@ fn copy_stepped<S: Simd, const STEP: usize>(
             .data
             .skip(first * S::LANES)
             .rows([(from.count, to.plane), (size[0], to.row)], (end - first) * S::LANES);
-        let (x, count) = (start[1] + (first * reach) as isize, end - first);
+        let x = start[1] + (first * reach) as isize;
+        let count = end - first;
         if count > 1 {
             copy_rows(
                 simd,
@@ -165,10 +170,8 @@ fn copy_stepped<S: Simd, const STEP: usize>(
                 &rows,
                 #[inline(always)]
                 |from, to| {
-                    let (from, to) = (
-                        from.skip(x as usize).rows([(count, reach)], reach),
-                        to.rows([(count, S::LANES)], S::LANES),
-                    );
+                    let from = from.skip(x as usize).rows([(count, reach)], reach);
+                    let to = to.rows([(count, S::LANES)], S::LANES);
                     for vector in 0..count {
                         from.at([vector]).prefetch(ahead);
                         to.at([vector]).store(
@@ -225,7 +228,8 @@ fn copy_rows<S: Simd>(
             clear(simd, target.at([plane, row]));
         }
         if !inside.is_empty() {
-            let (mut from, mut to) = (source.walk([plane, 0]), target.walk([plane, inside.start]));
+            let mut from = source.walk([plane, 0]);
+            let mut to = target.walk([plane, inside.start]);
             for _ in 0..inside.len() {
                 copy(from.step(), to.step());
             }
@@ -303,10 +307,8 @@ fn pack<S: Simd>(
 ) {
     const ROWS_AHEAD: usize = 4;
     let (whole, rest) = (columns / PANEL, columns % PANEL);
-    let (source, target) = (
-        from.rows([(rows, row_stride), (whole, PANEL)], PANEL),
-        to.rows([(rows, PANEL), (whole, panel_stride)], PANEL),
-    );
+    let source = from.rows([(rows, row_stride), (whole, PANEL)], PANEL);
+    let target = to.rows([(rows, PANEL), (whole, panel_stride)], PANEL);
     for row in 0..rows {
         for panel in 0..whole {
             from.prefetch((row + ROWS_AHEAD) * row_stride + panel * PANEL);

@@ -80,7 +80,8 @@ impl FullyConnected {
         multiply: fn(Isa, &Dots<W>),
     ) -> Result<(), Error> {
         require_lens([input.len(), kernel.len(), output.len()], self.lens::<W>()?)?;
-        let (len, output) = (self.input_channels, Dst::new(output));
+        let len = self.input_channels;
+        let output = Dst::new(output);
         // A thread pays sooner than the time alone suggests, because its weights stay in its own cache.
         let workers =
             context.workers_for((kernel.len() / context.isa.lanes()) as f64 * (4 + self.batch_size) as f64);

@@ -70,7 +70,8 @@ pub struct Pooling {
 
 impl Pooling2d {
     pub(crate) fn check(&self) -> Result<(), Error> {
-        let (window, padded) = (self.pooling_size.pair(), self.input_padding.around(self.input_size));
+        let window = self.pooling_size.pair();
+        let padded = self.input_padding.around(self.input_size);
         require(self.batch_size > 0, Error::BatchSize)?;
         require(self.channels > 0, Error::Channels)?;
         require(!self.input_size.is_empty(), Error::InputSize)?;
@@ -168,8 +169,10 @@ impl Pooling {
     /// Computes the output.
     pub fn output(&self, context: &Context, input: &[f32], output: &mut [f32]) -> Result<(), Error> {
         require_lens([input.len(), output.len()], self.lens)?;
-        let (windows, output) = (self.as_global().unwrap_or(self.windows), Dst::new(output));
-        let ([vertical, horizontal], workers) = (windows.axes, context.workers_for(input.len() as f64 / 2.0));
+        let windows = self.as_global().unwrap_or(self.windows);
+        let output = Dst::new(output);
+        let [vertical, horizontal] = windows.axes;
+        let workers = context.workers_for(input.len() as f64 / 2.0);
         let scratch = Scratch::new(Need { shared: 0, slot: windows.scratch_floats(), workers }, None)?;
         context.crew(workers, Subnormals::Keep).with_scratch(&scratch).run_ranges(
             self.planes * vertical.outputs,
@@ -198,7 +201,8 @@ impl Pooling {
             !is_max || input.is_some_and(|input| input.len() == grad_input.len()),
             Error::Argument("the gradient of a maximum needs the whole input"),
         )?;
-        let (workers, result) = (context.workers_for(grad_input.len() as f64), Dst::new(grad_input));
+        let workers = context.workers_for(grad_input.len() as f64);
+        let result = Dst::new(grad_input);
         let crew = context.crew(workers, Subnormals::Keep);
         if let Some(Windows { axes: [_, plane], .. }) = self.as_global().filter(|_| !is_max) {
             crew.run_ranges(self.planes, 1, &|_, planes| {
@@ -219,21 +223,23 @@ impl Pooling {
             },
             None,
         )?;
-        let (groups, [vertical, horizontal]) =
-            (Parts::at_most(self.planes, bands.lanes, bands.lanes), self.windows.axes);
+        let groups = Parts::at_most(self.planes, bands.lanes, bands.lanes);
+        let [vertical, horizontal] = self.windows.axes;
         crew.with_scratch(&scratch).run(groups.count * bands.rows.count, &|worker, task| {
             let [group, band] = unravel(task, [groups.count, bands.rows.count]);
-            let (planes, rows, mut slot) = (groups.get(group), bands.rows.get(band), worker.slot);
+            let planes = groups.get(group);
+            let rows = bands.rows.get(band);
+            let mut slot = worker.slot;
             let [grads, inputs, sums] = bands.buffers().map(|len| slot.take(len));
             let load = |tensor: &[f32], size: [usize; 2], rows: Range<usize>, data| {
-                let (from, to) = (
-                    Planes::dense(Src::new(&tensor[planes.start * size[0] * size[1]..]), planes.len(), size),
-                    bands.band(data, rows, size[1]),
-                );
+                let from =
+                    Planes::dense(Src::new(&tensor[planes.start * size[0] * size[1]..]), planes.len(), size);
+                let to = bands.band(data, rows, size[1]);
                 planes_to_lanes(context.isa, &from, [to.rows.start as isize, 0], &to.pixels);
                 bands.band(Dst::src(data), to.rows, size[1])
             };
-            let (outputs, size) = (bands.outputs_reaching(&rows), [vertical.input, horizontal.input]);
+            let outputs = bands.outputs_reaching(&rows);
+            let size = [vertical.input, horizontal.input];
             let grads = load(grad_output, [vertical.outputs, horizontal.outputs], outputs.clone(), grads);
             let inputs = match input.filter(|_| is_max && !outputs.is_empty()) {
                 Some(input) => load(
@@ -304,7 +310,8 @@ impl GradientBands {
 
     /// Floats for the output's gradient, the input and the input's gradient.
     fn buffers(&self) -> [usize; 3] {
-        let ([vertical, horizontal], rows) = (self.axes, self.rows.longest());
+        let [vertical, horizontal] = self.axes;
+        let rows = self.rows.longest();
         let outputs = ((rows + vertical.window) / vertical.stride + 1).min(vertical.outputs);
         [
             (outputs, horizontal.outputs),

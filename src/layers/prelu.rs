@@ -8,7 +8,7 @@ use super::source::Source;
 use super::split::{Parts, Region, regions};
 use crate::error::{Error, require};
 use crate::kernels::prelu::{
-    BLOCK, Block, Convert, Staging, TERMS_IN_F32, add_runs, prelu, prelu_run, repeat_each,
+    BLOCK, Convert, PreluBlock, Staging, TERMS_IN_F32, add_runs, prelu, prelu_run, repeat_each,
 };
 use crate::kernels::sum::sum_rows;
 use crate::runtime::{Context, Need, Scratch, Subnormals};
@@ -69,11 +69,9 @@ struct Operands<'a, T> {
 
 impl<'a, T: Convert> Operands<'a, T> {
     fn as_floats(self) -> Option<Operands<'a, f32>> {
-        let (input, grads, result) = (
-            T::as_float_input(self.input)?,
-            self.grads.and_then(T::as_float_input),
-            self.result.and_then(T::as_floats),
-        );
+        let input = T::as_float_input(self.input)?;
+        let grads = self.grads.and_then(T::as_float_input);
+        let result = self.result.and_then(T::as_floats);
         Some(Operands { input, grads, slope: self.slope, result, grad_slope: self.grad_slope })
     }
 }
@@ -121,7 +119,8 @@ impl Counters {
     }
 
     fn locate(&self, mut index: usize) -> Place {
-        let (mut place, mut pieces) = (Place::default(), self.pieces);
+        let mut place = Place::default();
+        let mut pieces = self.pieces;
         for axis in &self.axes[..self.rank] {
             let mut position = index % axis.steps;
             if let Some(piece) = pieces.take().map(|pieces| pieces.get(position)) {
@@ -148,7 +147,8 @@ impl Prelu {
         require(broadcasts, Error::Argument("a side of the slope is neither 1 nor the input's"))?;
         tensor_len::<u8>(shape)?;
         tensor_len::<f32>(slope_shape)?;
-        let (mut axes, mut rank) = ([Axis { len: 1, shared: true }; MAX_RANK], 0);
+        let mut axes = [Axis { len: 1, shared: true }; MAX_RANK];
+        let mut rank = 0;
         for (&len, shared) in
             shape.iter().zip(slope_shape.iter().map(|&side| side == 1)).filter(|(len, _)| **len > 1)
         {
@@ -214,10 +214,8 @@ impl Prelu {
             pieces: (self.axes[self.cut].shared == shared).then_some(self.pieces),
         };
         for axis in (0..=self.cut).rev().filter(|&axis| self.axes[axis].shared == shared) {
-            let (later, steps) = (
-                &self.axes[axis + 1..self.rank],
-                if axis == self.cut { self.pieces.count } else { self.axes[axis].len },
-            );
+            let later = &self.axes[axis + 1..self.rank];
+            let steps = if axis == self.cut { self.pieces.count } else { self.axes[axis].len };
             counters.axes[counters.rank] =
                 Counter { steps, elements: elements(later), slopes: slopes(later) };
             counters.rank += 1;
@@ -226,8 +224,8 @@ impl Prelu {
     }
 
     fn run<T: Convert>(&self, context: &Context, operands: Operands<T>) -> Result<(), Error> {
-        let ([len, slope_len], Operands { input, grads, slope, result, grad_slope }) =
-            (self.lens(), operands);
+        let [len, slope_len] = self.lens();
+        let Operands { input, grads, slope, result, grad_slope } = operands;
         require_lens([input.len(), grads.map_or(len, Src::len), result.map_or(len, Dst::len)], [len; 3])?;
         require_lens([slope.len(), grad_slope.map_or(slope_len, Dst::len)], [slope_len; 2])?;
         // Long runs of floats with one slope each need no table, so their blocks can be longer.
@@ -287,17 +285,19 @@ impl Prelu {
         repeats: impl Iterator<Item = Place>,
         tables: &mut Tables,
     ) {
-        let (mut axes, mut repeats) = (self.axes, repeats.enumerate().peekable());
+        let mut axes = self.axes;
+        let mut repeats = repeats.enumerate().peekable();
         axes[self.cut].len = owner.piece_len.unwrap_or(self.pieces.longest());
         let axes = &axes[self.cut..self.rank];
-        let (inner, totals) = (elements(&axes[1..]), &mut tables.totals[..slopes(axes)]);
+        let inner = elements(&axes[1..]);
+        let totals = &mut tables.totals[..slopes(axes)];
         let (table, sums) = (Dst::new(&mut tables.slopes), Dst::new(&mut tables.sums));
         spell_out(isa, axes, operands.slope.skip(owner.slope), table);
         totals.fill(0.0);
         while let Some((index, repeat)) = repeats.next() {
-            let (start, len) =
-                (owner.element + repeat.element, repeat.piece_len.unwrap_or(axes[0].len) * inner);
-            let block = Block {
+            let start = owner.element + repeat.element;
+            let len = repeat.piece_len.unwrap_or(axes[0].len) * inner;
+            let block = PreluBlock {
                 input: operands.input.part(start, len),
                 grads: operands.grads.map(|grads| grads.part(start, len)),
                 slopes: table.src(),
@@ -329,12 +329,14 @@ fn runs_task(
     owners: impl Iterator<Item = Place> + Clone,
     repeats: impl Iterator<Item = Place>,
 ) {
-    let (Operands { input, grads, slope, result, grad_slope }, mut totals) = (operands, [0.0; OWNERS]);
+    let Operands { input, grads, slope, result, grad_slope } = operands;
+    let mut totals = [0.0; OWNERS];
     for repeat in repeats {
         for (owner, total) in owners.clone().zip(&mut totals) {
-            let (start, len) = (owner.element + repeat.element, repeat.piece_len.unwrap_or(0));
-            let (grads, result) =
-                (grads.map(|grads| grads.part(start, len)), result.map(|result| result.part(start, len)));
+            let start = owner.element + repeat.element;
+            let len = repeat.piece_len.unwrap_or(0);
+            let grads = grads.map(|grads| grads.part(start, len));
+            let result = result.map(|result| result.part(start, len));
             *total += prelu_run(isa, input.part(start, len), grads, slope.get(owner.slope), result);
         }
     }

@@ -28,7 +28,9 @@ pub fn softmax<'a>(
     input: impl Into<Source<'a>>,
     output: &mut [f32],
 ) -> Result<(), Error> {
-    let (rows, output, isa) = (count_rows(channels, output.len())?, Dst::new(output), context.isa);
+    let rows = count_rows(channels, output.len())?;
+    let output = Dst::new(output);
+    let isa = context.isa;
     let input = input.into().resolve(output);
     require_lens([input.len()], [output.len()])?;
     let workers = context.workers_for(output.len() as f64);
@@ -88,7 +90,8 @@ pub fn softmax_gradient<'a>(
     output: impl Into<Source<'a>>,
     grad_input: &mut [f32],
 ) -> Result<(), Error> {
-    let (rows, result) = (count_rows(channels, grad_input.len())?, Dst::new(grad_input));
+    let rows = count_rows(channels, grad_input.len())?;
+    let result = Dst::new(grad_input);
     let (grads, outputs) = (grad_output.into().resolve(result), output.into().resolve(result));
     require_lens([grads.len(), outputs.len()], [result.len(); 2])?;
     context.crew(context.workers_for(result.len() as f64 / 2.0), Subnormals::Flush).run_ranges(

@@ -69,7 +69,8 @@ pub fn balance(copies: usize, cuts: [Cut; 2], workers: usize) -> [Parts; 2] {
         tasks(parts).div_ceil(workers) as f64 * side(0) * side(1)
     };
     let options = |axis: usize| {
-        let (Cut { len, unit, .. }, least) = (cuts[axis], fewest[axis].count);
+        let Cut { len, unit, .. } = cuts[axis];
+        let least = fewest[axis].count;
         (0..=workers.next_power_of_two().ilog2())
             .map(move |shift| Parts::new(len, unit, least.next_multiple_of(workers.div_ceil(1 << shift))))
     };

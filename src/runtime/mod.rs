@@ -3,10 +3,14 @@
 mod clock;
 mod context;
 mod float_mode;
-#[cfg(target_os = "linux")]
+mod machine;
+#[cfg(all(feature = "capi", target_os = "linux"))]
 mod placement;
-#[cfg(unix)]
+#[cfg(feature = "capi")]
+mod pool_functions;
+#[cfg(all(feature = "capi", unix))]
 mod pool_lookup;
+#[cfg(feature = "capi")]
 mod pthreadpool;
 mod scratch;
 mod settings;
@@ -14,6 +18,8 @@ mod settings;
 pub use clock::{Phase, PhaseClock};
 pub use context::{Context, Crew, ThreadPool, Worker};
 pub use float_mode::{FloatMode, Subnormals};
+pub use machine::{Costs, Machine};
+#[cfg(feature = "capi")]
 pub use pthreadpool::ForeignPool;
 pub use scratch::{Need, Scratch, release_cached_scratch};
 pub use settings::{log, settings};

@@ -74,7 +74,8 @@ fn a_worker_leaves_the_callers_cpu_and_keeps_its_affinity() {
             .filter(|&cpu| unsafe { libc::CPU_ISSET(cpu, &set) })
             .collect::<Vec<_>>()
     };
-    let (allowed, mut moves) = (cpus(), 0);
+    let allowed = cpus();
+    let mut moves = 0;
     for _ in 0..20 {
         // No thread has the number 0, so this one is a worker.
         let placement = Placement { caller: 0, ..Placement::new(1) };

@@ -2,7 +2,7 @@
 //!
 //! A handle only makes sense to the implementation that created it, so this library links to none.
 
-use super::pthreadpool::PoolFunctions;
+use super::pool_functions::PoolFunctions;
 use std::ffi::{CStr, CString, c_void};
 use std::ptr::null_mut;
 

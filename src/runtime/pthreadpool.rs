@@ -1,5 +1,6 @@
 //! Runs jobs on a `pthreadpool_t`, through the functions of whichever library made it.
 
+use super::pool_functions::PoolFunctions;
 use super::{ThreadPool, log};
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -7,15 +8,6 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 
 type Task = unsafe extern "C" fn(*mut c_void, usize);
-
-/// The addresses of one pool library's functions. Either of the last two may be null.
-#[derive(Clone, Copy, PartialEq)]
-#[repr(C)]
-pub(super) struct PoolFunctions {
-    pub get_threads_count: *mut c_void,
-    pub parallelize_1d: *mut c_void,
-    pub compute_1d: *mut c_void,
-}
 
 impl PoolFunctions {
     /// Looks when a handle is first passed, because the pool's library may be loaded after this one.

@@ -45,7 +45,7 @@ pub struct Scratch<'a> {
     pub(super) workers: usize,
     /// The slots in the caller's workspace, and the others.
     slots: [Dst<'a>; 2],
-    lease: Option<Block>,
+    lease: Option<Allocation>,
 }
 
 impl<'a> Scratch<'a> {
@@ -58,7 +58,7 @@ impl<'a> Scratch<'a> {
         let given_slots = given.len().checked_div(slot).unwrap_or(usize::MAX).min(need.workers);
         let missing = (slot.saturating_mul(need.workers - given_slots))
             .saturating_add(if given_shared.is_some() { 0 } else { shared });
-        let lease = if missing == 0 { None } else { Some(Block::lease(missing)?) };
+        let lease = if missing == 0 { None } else { Some(Allocation::lease(missing)?) };
         let mut own = Dst::new(match &lease {
             // SAFETY: the block is ours until `drop`, and spans of it are only lent for as long as `self`.
             Some(block) => unsafe { std::slice::from_raw_parts_mut(block.floats(), missing) },
@@ -79,7 +79,8 @@ impl<'a> Scratch<'a> {
     }
 
     pub(super) fn slot(&self, worker: usize) -> Dst<'_> {
-        let ([given, own], offset) = (self.slots, worker * self.slot);
+        let [given, own] = self.slots;
+        let offset = worker * self.slot;
         if offset < given.len() {
             given.part(offset, self.slot)
         } else {
@@ -101,32 +102,34 @@ static CACHED_FLOATS: AtomicUsize = AtomicUsize::new(0);
 const MAX_CACHED_FLOATS: usize = (256 << 20) / 4;
 
 /// An allocation whose first cache line holds the number of floats that follow.
-struct Block(NonNull<usize>);
+struct Allocation(NonNull<usize>);
 
-// SAFETY: a shared `Block` only gives out its address and its capacity, which never change.
-unsafe impl Sync for Block {}
+// SAFETY: a shared `Allocation` only gives out its address and its capacity, which never change.
+unsafe impl Sync for Allocation {}
 
-impl Block {
+impl Allocation {
     fn layout(floats: usize) -> Option<Layout> {
         Layout::from_size_align(floats.checked_add(PANEL)?.checked_mul(4)?, 4 * PANEL).ok()
     }
 
-    fn lease(floats: usize) -> Result<Block, Error> {
+    fn lease(floats: usize) -> Result<Allocation, Error> {
         // A block that is too small is freed, so the cache grows towards the largest need.
-        if let Some(block) = CACHE.iter().find_map(Block::take).filter(|block| block.capacity() >= floats) {
+        if let Some(block) =
+            CACHE.iter().find_map(Allocation::take).filter(|block| block.capacity() >= floats)
+        {
             return Ok(block);
         }
-        let layout = Block::layout(floats).ok_or(Error::OutOfMemory)?;
+        let layout = Allocation::layout(floats).ok_or(Error::OutOfMemory)?;
         // SAFETY: the layout is at least a cache line long, and aligned for the capacity.
         unsafe {
             let start = NonNull::new(alloc_zeroed(layout)).ok_or(Error::OutOfMemory)?.cast();
             start.write(floats);
-            Ok(Block(start))
+            Ok(Allocation(start))
         }
     }
 
-    fn take(entry: &AtomicPtr<usize>) -> Option<Block> {
-        let block = Block(NonNull::new(entry.swap(null_mut(), Ordering::Acquire))?);
+    fn take(entry: &AtomicPtr<usize>) -> Option<Allocation> {
+        let block = Allocation(NonNull::new(entry.swap(null_mut(), Ordering::Acquire))?);
         CACHED_FLOATS.fetch_sub(block.capacity(), Ordering::Relaxed);
         Some(block)
     }
@@ -154,9 +157,9 @@ impl Block {
     }
 }
 
-impl Drop for Block {
+impl Drop for Allocation {
     fn drop(&mut self) {
-        if let Some(layout) = Block::layout(self.capacity()) {
+        if let Some(layout) = Allocation::layout(self.capacity()) {
             // SAFETY: `lease` allocated it with this layout.
             unsafe { dealloc(self.0.as_ptr().cast(), layout) }
         }
@@ -165,7 +168,7 @@ impl Drop for Block {
 
 /// Frees the blocks that no call is using.
 pub extern "C" fn release_cached_scratch() {
-    CACHE.iter().filter_map(Block::take).for_each(drop);
+    CACHE.iter().filter_map(Allocation::take).for_each(drop);
 }
 
 #[cfg(elf)]

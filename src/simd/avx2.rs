@@ -14,7 +14,8 @@ impl Avx2 {
     }
 }
 
-impl Simd for Avx2 {
+// SAFETY: only detection makes the token, and each access is of one vector or of the lanes named.
+unsafe impl Simd for Avx2 {
     const LANES: usize = 8;
     const TILE_VECTORS: usize = 2;
     type Vector = __m256;

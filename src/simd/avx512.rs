@@ -23,7 +23,8 @@ fn first_lanes(count: usize) -> __mmask16 {
     ((1u32 << count) - 1) as __mmask16
 }
 
-impl Simd for Avx512 {
+// SAFETY: only detection makes the token, and each access is of one vector or of the lanes named.
+unsafe impl Simd for Avx512 {
     const LANES: usize = 16;
     const TILE_VECTORS: usize = 4;
     type Vector = __m512;

@@ -77,15 +77,22 @@ mod tests;
 
 pub use isa::Isa;
 pub(crate) use isa::dispatch;
-pub use span::{Dst, Grid, Listed, Offsets, PaddedWalk, Shape, Span, Src, Walk};
+pub use span::{Dst, Grid, GridShape, Listed, Offsets, PaddedWalk, Span, Src, Walk};
 
 use std::ops::{IndexMut, Range};
 
 /// Floats in the widest vector, and in a cache line. Packed operands come in panels this wide.
 pub const PANEL: usize = 16;
 
+/// Rows of the GEMM's register tile.
+pub const TILE_ROWS: usize = 6;
+
 /// One instruction set. Whatever calls these must inline into [`Simd::enter`], or each becomes a call.
-pub trait Simd: Copy {
+///
+/// # Safety
+/// A value of the type proves that the CPU has the instructions. `LANES` is at most [`PANEL`], and the methods
+/// that take a pointer touch no memory but what they describe: the spans' bounds checks count on both.
+pub unsafe trait Simd: Copy {
     /// Floats in a vector.
     const LANES: usize;
     /// Vectors across a GEMM register tile.
@@ -95,7 +102,7 @@ pub trait Simd: Copy {
     type Vector: Copy;
     type Mask: Copy;
     /// `LANES` vectors.
-    type Square: IndexMut<usize, Output = Self::Vector>;
+    type Square: IndexMut<usize, Output = Self::Vector> + AsMut<[Self::Vector]>;
 
     /// Runs `kernel`, which must be `#[inline(always)]`, in a function of its own that is compiled for this
     /// instruction set.

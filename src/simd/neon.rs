@@ -8,7 +8,8 @@ pub struct Neon;
 
 type V = float32x4_t;
 
-impl Simd for Neon {
+// SAFETY: every CPU of the architecture has it, and each access is of one vector or of the lanes named.
+unsafe impl Simd for Neon {
     const LANES: usize = 4;
     const TILE_VECTORS: usize = 4;
     type Vector = V;

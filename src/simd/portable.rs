@@ -23,7 +23,8 @@ macro_rules! lanewise {
     )*};
 }
 
-impl<const N: usize> Simd for Portable<N> {
+// SAFETY: it needs no feature, and each access is of one vector or of the lanes named.
+unsafe impl<const N: usize> Simd for Portable<N> {
     const LANES: usize = N;
     const TILE_VECTORS: usize = if N == 16 { 4 } else { 2 };
     const UNROLLS: bool = false;

@@ -6,7 +6,8 @@ use std::arch::x86_64::*;
 #[derive(Clone, Copy, Debug)]
 pub struct Sse2;
 
-impl Simd for Sse2 {
+// SAFETY: every CPU of the architecture has it, and each access is of one vector or of the lanes named.
+unsafe impl Simd for Sse2 {
     const LANES: usize = 4;
     const TILE_VECTORS: usize = 2;
     type Vector = __m128;

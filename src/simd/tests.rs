@@ -54,7 +54,10 @@ fn check_arithmetic<S: Simd>(simd: S) {
     for shift in 0..special.len() * special.len() {
         let [x, y] = [shift, shift / special.len()]
             .map(|shift| std::array::from_fn(|lane| special[(lane + shift) % special.len()]));
-        let (a, b, yes, no) = (simd.vector_of(&x), simd.vector_of(&y), simd.splat(1.0), simd.zero());
+        let a = simd.vector_of(&x);
+        let b = simd.vector_of(&y);
+        let yes = simd.splat(1.0);
+        let no = simd.zero();
         let masks = [simd.greater(a, b), simd.equal(a, b), simd.sign_bit(a)];
         let sums = [
             simd.add(a, b),

@@ -122,7 +122,8 @@ fn softmax_of_extreme_rows() {
 #[test]
 fn softmax_gradient_matches_the_reference_and_is_adjoint() {
     for_random(60, (1..30usize, prop_oneof![1..70usize, 500..3000usize]), |(rows, channels)| {
-        let (len, plain) = (rows * channels, Context::default());
+        let len = rows * channels;
+        let plain = Context::default();
         let (grads, step) = (uniform(len, 2), uniform(len, 3));
         let output = filled(len, |result| softmax(&plain, channels, &uniform(len, 1), result));
         // The Jacobian is symmetric, so this is both the gradient and the derivative along a step.
@@ -170,7 +171,8 @@ fn softmax_gradient_matches_the_reference_and_is_adjoint() {
 
 #[test]
 fn elementwise_layers_and_rows_are_split_over_threads() {
-    let (values, context) = (uniform(4000, 1), Context::default());
+    let values = uniform(4000, 1);
+    let context = Context::default();
     proving_splits(|| {
         on_any_threads(&context, |context| filled(4000, |result| relu(context, &values, result, 0.5)));
         on_any_threads(&context, |context| {

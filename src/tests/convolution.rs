@@ -61,8 +61,9 @@ fn layers(
                 width: side(image.width, left + right, kernel_size.width, dilation.width),
                 height: side(image.height, top + bottom, kernel_size.height, dilation.height),
             };
-            let (input_channels, output_channels, input_padding) =
-                (groups * inputs, groups * outputs, Padding { top, right, bottom, left });
+            let input_channels = groups * inputs;
+            let output_channels = groups * outputs;
+            let input_padding = Padding { top, right, bottom, left };
             Conv2d {
                 batch_size,
                 input_channels,
@@ -211,8 +212,9 @@ fn named_algorithms_match_the_reference() {
             stride: Size::square(if strided && layer.kernel_size == Size::square(3) { 2 } else { 1 }),
             ..layer
         };
-        let (case, Size { width, height }, plain) =
-            (Case::new(layer, -1.0), layer.kernel_size, layer.stride.width == 1);
+        let case = Case::new(layer, -1.0);
+        let Size { width, height } = layer.kernel_size;
+        let plain = layer.stride.width == 1;
         let runs =
             [true, width * height == 1, [width, height] == [3, 3], plain && width.max(height) <= 8, plain];
         for (algorithm, runs) in NAMED.into_iter().zip(runs) {
@@ -292,7 +294,9 @@ fn auto_keeps_what_is_not_finite_in_its_windows() {
 #[test]
 fn gradients_are_adjoint_to_the_output() {
     for_random(60, layers(12, sizes(1..=5), 3), |layer| {
-        let (mut case, convolution, context) = (Case::new(layer, -1.0), auto(&layer), Context::default());
+        let mut case = Case::new(layer, -1.0);
+        let convolution = auto(&layer);
+        let context = Context::default();
         case.bias.fill(0.0);
         let output = case.run(&convolution, &context, Pass::Output);
         assert_adjoint(
@@ -323,14 +327,13 @@ fn gradients_are_adjoint_to_the_output() {
 
 #[test]
 fn a_named_precomputed_kernel_serves_any_image_stride_and_cpu() {
-    let (dummy, real) =
-        (same(1, [19, 21], 100, 3), Conv2d { stride: Size::square(2), ..same(1, [19, 21], 9, 3) });
+    let dummy = same(1, [19, 21], 100, 3);
+    let real = Conv2d { stride: Size::square(2), ..same(1, [19, 21], 9, 3) };
     for (algorithm, real) in
         [(Algorithm::Winograd8x8, real), (Algorithm::Fourier8x8, same(2, [19, 21], 5, 3))]
     {
-        let (case, build) = (Case::new(real, -1.0), |layer| {
-            Convolution::new(layer, algorithm, Activation::Identity).unwrap()
-        });
+        let case = Case::new(real, -1.0);
+        let build = |layer| Convolution::new(layer, algorithm, Activation::Identity).unwrap();
         for maker in contexts() {
             let kernel = case.precompute(&build(&dummy), &maker);
             assert_eq!(kernel.len(), 19 * 21 * 64);
@@ -353,8 +356,8 @@ fn a_named_precomputed_kernel_serves_any_image_stride_and_cpu() {
 
 #[test]
 fn an_auto_precomputed_kernel_serves_any_image_but_no_other_layer() {
-    let (context, real) =
-        (Context::default(), Conv2d { input_padding: Padding::uniform(0), ..same(3, [16, 16], 4, 3) });
+    let context = Context::default();
+    let real = Conv2d { input_padding: Padding::uniform(0), ..same(3, [16, 16], 4, 3) };
     let case = Case::new(real, -1.0);
     let reuse = |layer: &Conv2d, kernel: &[f32], output: &mut [f32]| {
         let mut workspace = vec![f32::NAN; auto(layer).workspace_len(&context, Pass::PrecomputedOutput)?];
@@ -375,7 +378,8 @@ fn an_auto_precomputed_kernel_serves_any_image_but_no_other_layer() {
                 &case.exact(Pass::Output)
             ) <= 3e-5
         );
-        let (two, input_padding) = (Size::square(2), Padding::uniform(1));
+        let two = Size::square(2);
+        let input_padding = Padding::uniform(1);
         for other in [
             Conv2d { stride: two, ..real },
             Conv2d { dilation: two, input_padding, ..real },

@@ -53,7 +53,8 @@ fn all_passes_match_the_reference() {
 }
 
 fn alternative_half(bits: u16) -> f32 {
-    let (exponent, fraction) = (i32::from(bits >> 10 & 31), f32::from(bits & 1023) / 1024.0);
+    let exponent = i32::from(bits >> 10 & 31);
+    let fraction = f32::from(bits & 1023) / 1024.0;
     let magnitude =
         if exponent == 0 { fraction * 2f32.powi(-14) } else { (1.0 + fraction) * 2f32.powi(exponent - 15) };
     if bits >> 15 == 1 { -magnitude } else { magnitude }

@@ -7,6 +7,7 @@ mod fully_connected;
 mod planning;
 mod pooling;
 mod prelu;
+mod races;
 mod reference;
 
 use crate::simd::Isa;
@@ -57,9 +58,9 @@ impl ThreadPool for Threads {
 
     fn run(&self, count: usize, job: &(dyn Fn(usize) + Sync)) {
         std::thread::scope(|scope| {
-            for index in 0..count {
-                scope.spawn(move || job(index));
-            }
+            let threads: Vec<_> = (0..count).map(|index| scope.spawn(move || job(index))).collect();
+            // ThreadSanitizer sees a join, but not the end of the scope.
+            threads.into_iter().for_each(|thread| thread.join().unwrap());
         });
     }
 }
@@ -165,6 +166,7 @@ fn dot(a: &[f32], b: &[f32]) -> f64 {
 /// Checks `⟨forward(x), g⟩ = ⟨x, backward(g)⟩`.
 fn assert_adjoint(output: &[f32], grad_output: &[f32], input: &[f32], grad_input: &[f32]) {
     let scale = (dot(output, output) * dot(grad_output, grad_output)).sqrt().max(1.0);
-    let (forward, backward) = (dot(output, grad_output), dot(input, grad_input));
+    let forward = dot(output, grad_output);
+    let backward = dot(input, grad_input);
     assert!((forward - backward).abs() <= 3e-5 * scale, "not adjoint: {forward} and {backward}");
 }

@@ -5,10 +5,12 @@ use crate::{Padding, Pooling, Pooling2d, PoolingKind, Size};
 fn exact(layer: &Pooling2d, size: Size, input: &[f32], grads: &[f32]) -> (Vec<f64>, Vec<f64>) {
     let Pooling2d { input_size: image, input_padding: padding, pooling_size: window, stride, kind, .. } =
         *layer;
-    let (mut output, mut gradient) = (Vec::new(), vec![0.0; input.len()]);
+    let mut output = Vec::new();
+    let mut gradient = vec![0.0; input.len()];
     for (index, &grad) in grads.iter().enumerate() {
-        let (plane, y, x) =
-            (index / (size.height * size.width), index / size.width % size.height, index % size.width);
+        let plane = index / (size.height * size.width);
+        let y = index / size.width % size.height;
+        let x = index % size.width;
         let inside = |first: usize, len: usize, before: usize, side: usize| {
             (first..first + len).map(move |at| at.wrapping_sub(before)).filter(move |&at| at < side)
         };
@@ -41,11 +43,10 @@ fn exact(layer: &Pooling2d, size: Size, input: &[f32], grads: &[f32]) -> (Vec<f6
 
 fn check(layer: &Pooling2d, pooling: &Pooling, size: Size) {
     assert_eq!(pooling.output_size(), size);
-    let (planes, is_max) = (layer.batch_size * layer.channels, layer.kind.is_max());
-    let (mut input, grads) = (
-        uniform(planes * layer.input_size.width * layer.input_size.height, 1),
-        uniform(planes * size.width * size.height, 2),
-    );
+    let planes = layer.batch_size * layer.channels;
+    let is_max = layer.kind.is_max();
+    let mut input = uniform(planes * layer.input_size.width * layer.input_size.height, 1);
+    let grads = uniform(planes * size.width * size.height, 2);
     if is_max {
         // Ties, NaN and −∞.
         input.iter_mut().for_each(|x| {
@@ -116,7 +117,8 @@ fn output_size(layer: &Pooling2d, divide: fn(usize, usize) -> usize) -> Size {
 #[test]
 fn any_window_matches_the_reference() {
     for_random(150, layers(), |layer| {
-        let (Pooling2d { input_size: image, pooling_size: window, .. }, none) = (layer, Padding::uniform(0));
+        let Pooling2d { input_size: image, pooling_size: window, .. } = layer;
+        let none = Padding::uniform(0);
         let fitting = Pooling2d {
             pooling_size: Size {
                 width: window.width.min(image.width),
@@ -133,10 +135,8 @@ fn any_window_matches_the_reference() {
 #[test]
 fn rounding_up_matches_the_reference() {
     for_random(150, layers(), |layer| {
-        let (
-            Pooling2d { pooling_size: Size { width, height }, stride, .. },
-            Padding { top, right, bottom, left },
-        ) = (layer, layer.input_padding);
+        let Pooling2d { pooling_size: Size { width, height }, stride, .. } = layer;
+        let Padding { top, right, bottom, left } = layer.input_padding;
         let input_padding =
             Padding { top: top % height, right: right % width, bottom: bottom % height, left: left % width };
         let stride = Size { width: stride.width.min(width), height: stride.height.min(height) };

@@ -54,7 +54,8 @@ fn widened<T: Plain>(values: &[T]) -> Vec<u64> {
 }
 
 fn slope_index(shape: &[usize], slope_shape: &[usize], mut element: usize) -> usize {
-    let (mut index, mut stride) = (0, 1);
+    let mut index = 0;
+    let mut stride = 1;
     for (&side, &slope_side) in shape.iter().zip(slope_shape).rev() {
         (index, stride, element) =
             (index + element % side % slope_side * stride, stride * slope_side, element / side);
@@ -63,7 +64,8 @@ fn slope_index(shape: &[usize], slope_shape: &[usize], mut element: usize) -> us
 }
 
 fn check<T: Plain>(shape: &[usize], slope_shape: &[usize], input: &[T], grads: &[T], slope: &[f32]) {
-    let (layer, owner) = (Prelu::new(shape, slope_shape).unwrap(), |at| slope_index(shape, slope_shape, at));
+    let layer = Prelu::new(shape, slope_shape).unwrap();
+    let owner = |at| slope_index(shape, slope_shape, at);
     let scaled = |values: &[T]| -> Vec<T> {
         (0..input.len())
             .map(|at| if input[at].wide() > 0.0 { values[at] } else { values[at].times(slope[owner(at)]) })
@@ -72,10 +74,8 @@ fn check<T: Plain>(shape: &[usize], slope_shape: &[usize], input: &[T], grads: &
     let (output, gradient) = (widened(&scaled(input)), widened(&scaled(grads)));
     let mut sums = vec![[0.0; 2]; slope.len()];
     for at in 0..input.len() {
-        let (term, sum) = (
-            if input[at].wide() > 0.0 { 0.0 } else { input[at].wide() * grads[at].wide() },
-            &mut sums[owner(at)],
-        );
+        let term = if input[at].wide() > 0.0 { 0.0 } else { input[at].wide() * grads[at].wide() };
+        let sum = &mut sums[owner(at)];
         *sum = [sum[0] + term, sum[1] + term.abs()];
     }
     for context in contexts() {
@@ -196,7 +196,8 @@ fn all_values_of_the_small_types() {
 #[test]
 fn gradients_agree_with_finite_differences() {
     const STEP: f32 = 1.0 / 64.0;
-    let (layer, context) = (Prelu::new(&[4, 3, 5], &[1, 3, 1]).unwrap(), Context::default());
+    let layer = Prelu::new(&[4, 3, 5], &[1, 3, 1]).unwrap();
+    let context = Context::default();
     // No input lies within a step of the kink.
     let (input, slope, grads): (Vec<f32>, _, _) =
         (uniform(60, 1).iter().map(|x| x + 0.1f32.copysign(*x)).collect(), uniform(3, 2), uniform(60, 3));
@@ -223,7 +224,8 @@ fn the_slope_gradient_of_a_hundred_million_elements() {
     // Terms of one sign, so that rounding errors cannot cancel.
     let (input, grads) = (vec![-0.1f32; 100_000_000], uniform_from(0.0, 100_000_000, 1));
     for (shape, slope_shape) in [([1, 100_000_000], [1, 1]), ([25_000_000, 4], [1, 4])] {
-        let (layer, slopes) = (Prelu::new(&shape, &slope_shape).unwrap(), slope_shape[1]);
+        let layer = Prelu::new(&shape, &slope_shape).unwrap();
+        let slopes = slope_shape[1];
         let got = on_any_threads(&Context::default(), |context| {
             filled(slopes, |sums| {
                 layer.gradient(context, &grads, &input, &[0.0; 4][..slopes], None, Some(sums))

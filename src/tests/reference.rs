@@ -52,8 +52,9 @@ impl Case {
             input_size: image, input_padding: padding, kernel_size: kernel, stride, dilation, ..
         } = self.layer;
         let Conv2d { batch_size, input_channels, output_channels, groups, .. } = self.layer;
-        let ([height, width], inputs, taps) =
-            (self.output_size, input_channels / groups, kernel.height * kernel.width);
+        let [height, width] = self.output_size;
+        let inputs = input_channels / groups;
+        let taps = kernel.height * kernel.width;
         for plane in 0..batch_size * output_channels {
             let (sample, channel) = (plane / output_channels, plane % output_channels);
             for weight in 0..inputs * taps {
@@ -83,8 +84,8 @@ impl Case {
     }
 
     pub fn exact(&self, pass: Pass) -> Vec<f64> {
-        let (mut sums, product) =
-            (vec![0.0; self.result_len(pass)], |a: f32, b: f32| f64::from(a) * f64::from(b));
+        let mut sums = vec![0.0; self.result_len(pass)];
+        let product = |a: f32, b: f32| f64::from(a) * f64::from(b);
         let Self { input, kernel, grad_output, .. } = self;
         match pass {
             Pass::InputGradient => {
@@ -116,7 +117,8 @@ impl Case {
     /// Runs a pass in a workspace of NaNs that has just the length asked for.
     pub fn run(&self, convolution: &Convolution, context: &Context, pass: Pass) -> Vec<f32> {
         let mut workspace = vec![f32::NAN; convolution.workspace_len(context, pass).unwrap()];
-        let (workspace, bias) = (Some(&mut workspace[..]), Some(&self.bias[..]));
+        let workspace = Some(&mut workspace[..]);
+        let bias = Some(&self.bias[..]);
         super::filled(self.result_len(pass), |result| match pass {
             Pass::Output => {
                 convolution.output(context, &self.input, Kernel::Raw(&self.kernel), bias, result, workspace)

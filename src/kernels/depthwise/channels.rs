@@ -59,15 +59,16 @@ fn sweep<S: Simd, const SIDE: usize, const STRIDE: usize, const BACKWARDS: bool>
         for row in 0..rows {
             let top = start[0] + (row * STRIDE) as isize;
             for column in (0..columns).step_by(BLOCK) {
-                let (mut block, mut pixels) =
-                    ([simd.zero(); BLOCK], outputs.padded_walk(row, column as isize));
+                let mut block = [simd.zero(); BLOCK];
+                let mut pixels = outputs.padded_walk(row, column as isize);
                 for index in 0..if BACKWARDS { BLOCK } else { 0 } {
                     if let Some(pixel) = pixels.step() {
                         block[index] = pixel.load(simd, 0);
                     }
                 }
                 for y in top.max(0)..(top + SIDE as isize).min(height as isize) {
-                    let (mut taps, mut walk) = ([simd.zero(); SIDE], weights.walk([(y - top) as usize, 0]));
+                    let mut taps = [simd.zero(); SIDE];
+                    let mut walk = weights.walk([(y - top) as usize, 0]);
                     for tap in 0..SIDE {
                         taps[tap] = walk.step().load(simd, 0);
                     }

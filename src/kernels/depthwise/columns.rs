@@ -4,14 +4,14 @@
 //! output rows that see it. The masks that stand in for the padding stay the same down a column.
 
 use super::{MAX_SIDE, Slide};
-use crate::kernels::relu::leaky;
-use crate::simd::{Dst, Grid, Isa, PANEL, Shape, Simd, Src, dispatch};
+use crate::kernels::epilogue::Rectifier;
+use crate::simd::{Dst, Grid, GridShape, Isa, PANEL, Simd, Src, dispatch};
 
 pub struct Filter {
     /// Row after row, `side` to a row.
     pub weights: [f32; MAX_SIDE * MAX_SIDE],
     pub bias: f32,
-    pub slope: Option<f32>,
+    pub rectifier: Rectifier,
 }
 
 /// Fetches as much memory after `input` and `output` as they take, which is the next plane.
@@ -39,21 +39,24 @@ impl Slide {
         for phase in 0..STRIDE {
             let y = (self.start[0] + (step * STRIDE + phase) as isize) as usize;
             if y < self.input_size[0] {
-                let (row, first) = (rows.at([y]), self.start[1] + (column * STRIDE) as isize);
+                let row = rows.at([y]);
+                let first = self.start[1] + (column * STRIDE) as isize;
                 let mut odd = simd.zero();
                 unrolled!(x in 0..SIDE, {
-                    let (at, zero, mut value) = (first + x as isize, simd.zero(), odd);
-                    if STRIDE == 1 {
-                        value = row.load_clipped(simd, at, zero);
-                    } else if x.is_multiple_of(2) {
-                        let low = row.load_clipped(simd, at, zero);
-                        let high = row.load_clipped(simd, at + S::LANES as isize, zero);
-                        (value, odd) = (simd.evens(low, high), simd.odds(low, high));
-                    }
-                    for older in 0..(SIDE - phase).div_ceil(STRIDE) {
-                        visit(phase + older * STRIDE, x, value);
-                    }
-                });
+                                    let at = first + x as isize;
+                let zero = simd.zero();
+                let mut value = odd;
+                                    if STRIDE == 1 {
+                                        value = row.load_clipped(simd, at, zero);
+                                    } else if x.is_multiple_of(2) {
+                                        let low = row.load_clipped(simd, at, zero);
+                                        let high = row.load_clipped(simd, at + S::LANES as isize, zero);
+                                        (value, odd) = (simd.evens(low, high), simd.odds(low, high));
+                                    }
+                                    for older in 0..(SIDE - phase).div_ceil(STRIDE) {
+                                        visit(phase + older * STRIDE, x, value);
+                                    }
+                                });
             }
         }
     }
@@ -93,22 +96,22 @@ fn correlate<S: Simd, const SIDE: usize, const STRIDE: usize>(
     input: Src,
     output: Dst,
 ) {
-    let (slide @ Slide { input_size, output_size: [height, width], .. }, slope) = (*slide, filter.slope);
-    let (rows, lag, bias) = (
-        input.rows([(input_size[0], input_size[1])], input_size[1]),
-        (SIDE - 1) / STRIDE,
-        simd.splat(filter.bias),
-    );
+    let slide @ Slide { input_size, output_size: [height, width], .. } = *slide;
+    let rectifier = filter.rectifier;
+    let rows = input.rows([(input_size[0], input_size[1])], input_size[1]);
+    let lag = (SIDE - 1) / STRIDE;
+    let bias = simd.splat(filter.bias);
     let mut weights = [[bias; SIDE]; SIDE];
     for tap in 0..SIDE * SIDE {
         weights[tap / SIDE][tap % SIDE] = simd.splat(filter.weights[tap]);
     }
-    let (taken, mut fetched) = (width.min(S::LANES), 0);
+    let taken = width.min(S::LANES);
+    let mut fetched = 0;
     for column in (0..width).step_by(S::LANES) {
         // The last column overlaps its neighbour rather than storing part of a vector.
         let column = column.min(width - taken);
-        let (mut targets, mut sums) =
-            (output.walk(column, &Shape::new([(height, width)], taken)), [bias; SIDE]);
+        let mut targets = output.walk(column, &GridShape::new([(height, width)], taken));
+        let mut sums = [bias; SIDE];
         for step in 0..height + lag {
             fetch_next_planes::<S, STRIDE>(input, output.src(), &mut fetched);
             slide.visit_step::<S, SIDE, STRIDE>(
@@ -122,12 +125,7 @@ fn correlate<S: Simd, const SIDE: usize, const STRIDE: usize>(
                 },
             );
             if step >= lag {
-                let sum = sums[lag];
-                targets.step().store_clipped(
-                    simd,
-                    0,
-                    if let Some(slope) = slope { leaky(simd, sum, sum, simd.splat(slope)) } else { sum },
-                );
+                targets.step().store_clipped(simd, 0, rectifier.of_vector(simd, sums[lag]));
             }
             sums = age(simd, sums, lag, bias);
         }
@@ -143,10 +141,13 @@ fn differentiate<S: Simd, const SIDE: usize, const STRIDE: usize>(
     grad_output: Src,
     totals: &mut [f64],
 ) {
-    let (slide @ Slide { input_size, output_size: [height, width], .. }, zero) = (*slide, simd.zero());
-    let (rows, lag) = (input.rows([(input_size[0], input_size[1])], input_size[1]), (SIDE - 1) / STRIDE);
-    let (grad_rows, mut sums, mut fetched) =
-        (grad_output.rows([(height, width)], width), [[zero; SIDE]; SIDE], 0);
+    let slide @ Slide { input_size, output_size: [height, width], .. } = *slide;
+    let zero = simd.zero();
+    let rows = input.rows([(input_size[0], input_size[1])], input_size[1]);
+    let lag = (SIDE - 1) / STRIDE;
+    let grad_rows = grad_output.rows([(height, width)], width);
+    let mut sums = [[zero; SIDE]; SIDE];
+    let mut fetched = 0;
     for column in (0..width).step_by(S::LANES) {
         let mut grads = [zero; SIDE];
         for step in 0..height + lag {

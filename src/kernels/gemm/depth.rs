@@ -1,11 +1,10 @@
 //! The innermost loop: one register tile, summed over the depth.
 
-use super::ahead::{Cursor, Fetcher};
+use super::UNROLL;
+use super::prefetch::{Cursor, Fetcher};
 use super::rows::{RowsOfB, Walks};
 use crate::simd::{Grid, PANEL, Simd};
 
-/// Steps in depth for each turn of the loop.
-pub const UNROLL: usize = 8;
 /// Steps that are addressed from one pointer. x86 reaches this many rows without an addition.
 const STRIDES: usize = 4;
 const MIN_UNROLLED_ROWS: usize = 4;

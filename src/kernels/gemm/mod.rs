@@ -3,21 +3,21 @@
 //! Elements of A are broadcast from wherever they lie. Rows of B and C go in the vector lanes, and are cut
 //! into panels of [`PANEL`] columns; a plain row-major matrix has a panel stride of `PANEL`.
 
-mod ahead;
 mod depth;
+mod prefetch;
 mod rows;
 mod tile;
 
-pub use ahead::Ahead;
+pub use prefetch::Prefetch;
 
-use super::Epilogue;
-use crate::simd::{Dst, Isa, Offsets, PANEL, Simd, Src, dispatch};
-use ahead::Fetcher;
+use super::epilogue::Epilogue;
+use crate::simd::{Dst, Isa, Offsets, PANEL, Simd, Src, TILE_ROWS, dispatch};
+use prefetch::Fetcher;
 use rows::{copying, listed, ready};
 use tile::multiply;
 
-/// Rows of the register tile.
-pub const TILE_ROWS: usize = 6;
+/// Steps in depth for each turn of the innermost loop.
+const UNROLL: usize = 8;
 
 /// Where an operand's elements lie.
 #[derive(Clone, Copy)]
@@ -93,7 +93,7 @@ pub struct Gemm<'a> {
     pub accumulate: bool,
     /// The bias is indexed by row.
     pub epilogue: Epilogue<'a>,
-    pub ahead: Ahead<'a>,
+    pub prefetch: Prefetch<'a>,
 }
 
 /// Register tiles of one size, side by side along the rows or the columns.
@@ -123,7 +123,7 @@ impl<'a> Gemm<'a> {
             terms: Term::SINGLE,
             accumulate: false,
             epilogue: Epilogue::default(),
-            ahead: Ahead::Nothing,
+            prefetch: Prefetch::Nothing,
         }
     }
 }
@@ -162,7 +162,7 @@ pub fn gemm(isa: Isa, gemm: &Gemm) {
         let mut first_tile = 0;
         for rows in rows.into_iter().filter(|tiles| tiles.count > 0) {
             for (part, columns) in columns.into_iter().enumerate().filter(|(_, tiles)| tiles.count > 0) {
-                let block = &Block {
+                let run = &TileRun {
                     gemm,
                     terms: first_term..gemm.terms.len().min(first_term + batch),
                     rows,
@@ -173,12 +173,12 @@ pub fn gemm(isa: Isa, gemm: &Gemm) {
                 };
                 first_tile += rows.count * columns.count;
                 dispatch!(isa, simd => match rows.size {
-                    6 => of_height::<_, 6>(simd, block),
-                    5 => of_height::<_, 5>(simd, block),
-                    4 => of_height::<_, 4>(simd, block),
-                    3 => of_height::<_, 3>(simd, block),
-                    2 => of_height::<_, 2>(simd, block),
-                    _ => of_height::<_, 1>(simd, block),
+                    6 => of_height::<_, 6>(simd, run),
+                    5 => of_height::<_, 5>(simd, run),
+                    4 => of_height::<_, 4>(simd, run),
+                    3 => of_height::<_, 3>(simd, run),
+                    2 => of_height::<_, 2>(simd, run),
+                    _ => of_height::<_, 1>(simd, run),
                 });
             }
         }
@@ -186,7 +186,7 @@ pub fn gemm(isa: Isa, gemm: &Gemm) {
 }
 
 /// The part of a multiplication that one shape of register tile covers.
-struct Block<'a> {
+struct TileRun<'a> {
     gemm: &'a Gemm<'a>,
     terms: std::ops::Range<usize>,
     rows: Tiles,
@@ -199,41 +199,41 @@ struct Block<'a> {
 }
 
 #[inline(always)]
-fn of_height<S: Simd, const ROWS: usize>(simd: S, block: &Block) {
-    let vectors = block.columns.size.div_ceil(S::LANES);
+fn of_height<S: Simd, const ROWS: usize>(simd: S, run: &TileRun) {
+    let vectors = run.columns.size.div_ceil(S::LANES);
     if const { S::TILE_VECTORS == 4 } {
         match vectors {
-            4 => return of_shape::<S, ROWS, 4>(simd, block),
-            3 => return of_shape::<S, ROWS, 3>(simd, block),
+            4 => return of_shape::<S, ROWS, 4>(simd, run),
+            3 => return of_shape::<S, ROWS, 3>(simd, run),
             _ => {}
         }
     }
-    if vectors == 2 { of_shape::<S, ROWS, 2>(simd, block) } else { of_shape::<S, ROWS, 1>(simd, block) }
+    if vectors == 2 { of_shape::<S, ROWS, 2>(simd, run) } else { of_shape::<S, ROWS, 1>(simd, run) }
 }
 
 /// Each variant is a function of its own, or the register allocator spills in all of them.
 #[inline(always)]
-fn of_shape<S: Simd, const ROWS: usize, const VECTORS: usize>(simd: S, block: &Block) {
-    let Gemm { a, supply, .. } = *block.gemm;
+fn of_shape<S: Simd, const ROWS: usize, const VECTORS: usize>(simd: S, run: &TileRun) {
+    let Gemm { a, supply, .. } = *run.gemm;
     macro_rules! multiply {
         ($transposed:literal, $rows_of_b:expr) => {
             simd.enter(
                 #[inline(always)]
-                || multiply::<S, ROWS, VECTORS, $transposed, _>(simd, block, $rows_of_b),
+                || multiply::<S, ROWS, VECTORS, $transposed, _>(simd, run, $rows_of_b),
             )
         };
     }
     assert!(a.across == 1 || (a.row == 1 && matches!(supply, Supply::Ready)));
     match supply {
-        Supply::Listed(offsets) => multiply!(false, listed::<S, VECTORS>(block.gemm, offsets)),
-        _ if a.across != 1 => multiply!(true, ready::<S, VECTORS>(block.gemm)),
-        Supply::Unpacked { from, row, to } if block.copies => {
+        Supply::Listed(offsets) => multiply!(false, listed::<S, VECTORS>(run.gemm, offsets)),
+        _ if a.across != 1 => multiply!(true, ready::<S, VECTORS>(run.gemm)),
+        Supply::Unpacked { from, row, to } if run.copies => {
             assert!(ROWS == TILE_ROWS && VECTORS == S::TILE_VECTORS);
             if const { ROWS == TILE_ROWS && VECTORS == S::TILE_VECTORS } {
-                multiply!(false, copying::<S, VECTORS>(block.gemm, from, row, to));
+                multiply!(false, copying::<S, VECTORS>(run.gemm, from, row, to));
             }
         }
-        _ => multiply!(false, ready::<S, VECTORS>(block.gemm)),
+        _ => multiply!(false, ready::<S, VECTORS>(run.gemm)),
     }
 }
 

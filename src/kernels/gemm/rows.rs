@@ -1,7 +1,7 @@
 //! The ways in which the innermost loop comes by the rows of B.
 
 use super::Gemm;
-use crate::simd::{Dst, Grid, Listed, Offsets, PANEL, Shape, Simd, Src, Walk};
+use crate::simd::{Dst, Grid, GridShape, Listed, Offsets, PANEL, Simd, Src, Walk};
 
 /// A tile's panels, and its width in each. It lies inside one, unless each of its vectors is a whole panel.
 #[inline(always)]
@@ -14,7 +14,7 @@ pub fn ready<'a, S: Simd, const VECTORS: usize>(
     &Gemm { b, depth, .. }: &Gemm<'a>,
 ) -> impl Fn(usize, usize) -> Walks<'a, VECTORS> {
     let (panels, width) = panels::<S, VECTORS>();
-    let shape = Shape::new([(panels, b.across), (depth, b.row)], width);
+    let shape = GridShape::new([(panels, b.across), (depth, b.row)], width);
     #[inline(always)]
     move |start, _| Walks::new(&b.data.shaped(start, &shape), panels)
 }
@@ -38,8 +38,8 @@ pub fn copying<'a, S: Simd, const VECTORS: usize>(
 ) -> impl Fn(usize, usize) -> Copying<'a, VECTORS> {
     assert!(b.row == PANEL);
     let (panels, width) = panels::<S, VECTORS>();
-    let source = Shape::new([(depth, row)], VECTORS * S::LANES);
-    let target = Shape::new([(panels, b.across), (depth, PANEL)], width);
+    let source = GridShape::new([(depth, row)], VECTORS * S::LANES);
+    let target = GridShape::new([(panels, b.across), (depth, PANEL)], width);
     #[inline(always)]
     move |start, column| Copying {
         from: from.walk(column, &source),
@@ -154,7 +154,8 @@ impl<'a, const N: usize> RowsOfB for Copying<'a, N> {
 
     #[inline(always)]
     fn load<S: Simd>(simd: S, (from, to): &Self::Steps, step: usize, vector: usize) -> S::Vector {
-        let (from, column) = (from.at([step]), vector * S::LANES);
+        let from = from.at([step]);
+        let column = vector * S::LANES;
         if column.is_multiple_of(PANEL) {
             from.prefetch(column + N * S::LANES);
         }

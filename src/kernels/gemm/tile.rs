@@ -2,18 +2,18 @@
 
 use super::depth::products;
 use super::rows::{RowsOfB, Walks, panels};
-use super::{Block, Gemm, column_offset};
-use crate::kernels::relu::leaky;
-use crate::simd::{Dst, Grid, PANEL, Shape, Simd};
+use super::{Gemm, TileRun, column_offset};
+use crate::kernels::epilogue::Rectifier;
+use crate::simd::{Dst, Grid, GridShape, PANEL, Simd};
 
 /// `rows_of_b` is given where a tile starts in B, and its column.
 #[inline(always)]
 pub fn multiply<S: Simd, const ROWS: usize, const VECTORS: usize, const TRANSPOSED: bool, B: RowsOfB>(
     simd: S,
-    block: &Block,
+    run: &TileRun,
     rows_of_b: impl Fn(usize, usize) -> B,
 ) {
-    let Block {
+    let TileRun {
         gemm: &Gemm { a, b, c, depth, accumulate, epilogue, .. },
         rows,
         columns,
@@ -21,15 +21,15 @@ pub fn multiply<S: Simd, const ROWS: usize, const VECTORS: usize, const TRANSPOS
         first_tile,
         fetcher,
         ..
-    } = *block;
+    } = *run;
     let (panels, width) = panels::<S, VECTORS>();
     assert!(depth > 0);
     let a_shape = if TRANSPOSED {
-        Shape::new([(1, 0), (depth, a.across)], ROWS)
+        GridShape::new([(1, 0), (depth, a.across)], ROWS)
     } else {
-        Shape::new([(ROWS, a.row), (depth, 1)], 1)
+        GridShape::new([(ROWS, a.row), (depth, 1)], 1)
     };
-    let c_shape = Shape::new([(panels, c.across), (ROWS, c.row)], width);
+    let c_shape = GridShape::new([(panels, c.across), (ROWS, c.row)], width);
     let is_deep = depth > 2 * PANEL && B::MAY_BE_DEEP;
     // A deep tile has time to fetch its own C. A shallow one fetches for a later tile of a row-major C.
     let c_fetch = if is_deep {
@@ -40,7 +40,7 @@ pub fn multiply<S: Simd, const ROWS: usize, const VECTORS: usize, const TRANSPOS
         0
     };
     for number in terms.clone() {
-        let term = block.gemm.terms[number];
+        let term = run.gemm.terms[number];
         let onto = (accumulate || term.continues).then_some(if term.subtracts { -1.0 } else { 1.0 });
         let mut cursor = fetcher.cursor(number, term, first_tile);
         for row_tile in 0..rows.count {
@@ -89,7 +89,7 @@ pub fn multiply<S: Simd, const ROWS: usize, const VECTORS: usize, const TRANSPOS
                         strides,
                         columns: columns.size,
                         onto,
-                        slope: epilogue.slope,
+                        rectifier: epilogue.rectifier,
                     };
                     simd.enter(
                         #[inline(always)]
@@ -107,13 +107,7 @@ pub fn multiply<S: Simd, const ROWS: usize, const VECTORS: usize, const TRANSPOS
                         },
                     );
                 }
-                if let Some(slope) = epilogue.slope {
-                    update(
-                        &mut sums,
-                        #[inline(always)]
-                        |sum, _, _| leaky(simd, sum, sum, simd.splat(slope)),
-                    );
-                }
+                epilogue.rectifier.apply(simd, sums.as_flattened_mut());
                 visit::<S, ROWS, VECTORS>(
                     &c_rows,
                     #[inline(always)]
@@ -160,7 +154,7 @@ struct Ragged<'a> {
     strides: [usize; 2],
     columns: usize,
     onto: Option<f32>,
-    slope: Option<f32>,
+    rectifier: Rectifier,
 }
 
 impl Ragged<'_> {
@@ -170,15 +164,12 @@ impl Ragged<'_> {
         for (row, sums) in std::hint::black_box(sums).iter().enumerate() {
             for vector in 0..VECTORS {
                 let len = if vector + 1 < VECTORS { S::LANES } else { self.columns - vector * S::LANES };
-                let (target, mut value) =
-                    (self.data.part(row * self.strides[0] + vector * self.strides[1], len), sums[vector]);
+                let target = self.data.part(row * self.strides[0] + vector * self.strides[1], len);
+                let mut value = sums[vector];
                 if let Some(sign) = self.onto {
                     value = simd.scale_add(value, sign, target.load_or(simd, 0, simd.zero()));
                 }
-                if let Some(slope) = self.slope {
-                    value = leaky(simd, value, value, simd.splat(slope));
-                }
-                target.store_clipped(simd, 0, value);
+                target.store_clipped(simd, 0, self.rectifier.of_vector(simd, value));
             }
         }
     }

@@ -31,12 +31,14 @@ fn distribute<S: Simd>(
     input: &Band<Src>,
     grad_input: &Band<Dst>,
 ) {
-    let (Windows { kind, axes: [vertical, horizontal] }, zero) = (*windows, simd.zero());
+    let Windows { kind, axes: [vertical, horizontal] } = *windows;
+    let zero = simd.zero();
     let (sources, targets) = (input.pixels, grad_input.pixels);
     targets.data.part(0, grad_input.rows.len() * targets.row).fill(0.0);
     for (index, y) in grad_output.rows.clone().enumerate() {
         for x in 0..horizontal.outputs {
-            let (rows, columns) = (vertical.inputs(y), horizontal.inputs(x));
+            let rows = vertical.inputs(y);
+            let columns = horizontal.inputs(x);
             let mut grad = grad_output.pixels.data.load(simd, index * grad_output.pixels.row + x * S::LANES);
             let mut largest = simd.splat(f32::NEG_INFINITY);
             if kind == Reduction::Max {

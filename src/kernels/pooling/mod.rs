@@ -110,7 +110,8 @@ fn pool_rows<S: Simd, const MAX: bool>(
     mut scratch: Dst,
 ) {
     let [vertical, horizontal] = windows.axes;
-    let ((margin, pitch, band), width) = (windows.band(), horizontal.input);
+    let (margin, pitch, band) = windows.band();
+    let width = horizontal.input;
     if vertical.input == 1
         && vertical.window == 1
         && vertical.outputs == 1
@@ -128,28 +129,26 @@ fn pool_rows<S: Simd, const MAX: bool>(
         }
         return;
     }
-    let (divisors, lines) = (scratch.take(pitch), scratch.part(0, band.min(rows.len()) * pitch));
+    let divisors = scratch.take(pitch);
+    let lines = scratch.part(0, band.min(rows.len()) * pitch);
     lines.fill(identity(MAX));
     if !MAX && horizontal.is_across_lanes() {
         (0..pitch).for_each(|x| divisors.set(x, horizontal.divisor(x)));
     }
     let (mut plane, mut y) = (rows.start / vertical.outputs, rows.start % vertical.outputs);
     for first in (0..rows.len()).step_by(band) {
-        let (count, mut band_y) = (band.min(rows.len() - first), y);
+        let count = band.min(rows.len() - first);
+        let mut band_y = y;
         for line in 0..count {
             let inputs = vertical.inputs(y);
-            let (source, target) = (
-                input.skip((plane * vertical.input + inputs.start) * width),
-                lines.skip(line * pitch + margin),
-            );
+            let source = input.skip((plane * vertical.input + inputs.start) * width);
+            let target = lines.skip(line * pitch + margin);
             reduce_rows::<S, MAX>(simd, source, inputs.len(), width, target);
             (plane, y) = if y + 1 == vertical.outputs { (plane + 1, 0) } else { (plane, y + 1) };
         }
         for line in 0..count {
-            let (target, divisor) = (
-                output.skip((first + line) * horizontal.outputs),
-                if MAX { 1.0 } else { vertical.divisor(band_y) },
-            );
+            let target = output.skip((first + line) * horizontal.outputs);
+            let divisor = if MAX { 1.0 } else { vertical.divisor(band_y) };
             band_y = if band_y + 1 == vertical.outputs { 0 } else { band_y + 1 };
             if !horizontal.is_across_lanes() {
                 reduce_windows::<S, MAX>(simd, windows, lines.src().skip(line * pitch), divisor, target);
@@ -169,11 +168,10 @@ fn pool_rows<S: Simd, const MAX: bool>(
 
 #[inline(always)]
 fn reduce_rows<S: Simd, const MAX: bool>(simd: S, source: Src, count: usize, width: usize, target: Dst) {
-    let (nothing, whole) = (simd.splat(identity(MAX)), width / S::LANES);
-    let (vectors, results) = (
-        source.rows([(count, width), (whole, S::LANES)], S::LANES),
-        target.rows([(whole, S::LANES)], S::LANES),
-    );
+    let nothing = simd.splat(identity(MAX));
+    let whole = width / S::LANES;
+    let vectors = source.rows([(count, width), (whole, S::LANES)], S::LANES);
+    let results = target.rows([(whole, S::LANES)], S::LANES);
     for vector in 0..whole {
         let mut value = if count > 0 { vectors.at([0, vector]).load(simd, 0) } else { nothing };
         for row in 1..count {
@@ -234,8 +232,8 @@ impl Row<'_> {
     #[inline(always)]
     fn reduce<S: Simd, const MAX: bool, const STEP: usize>(&self, simd: S) {
         let window = self.axis.window;
-        let (stride, vectors) =
-            (if STEP == 0 { self.axis.stride } else { STEP }, self.axis.outputs.div_ceil(S::LANES));
+        let stride = if STEP == 0 { self.axis.stride } else { STEP };
+        let vectors = self.axis.outputs.div_ceil(S::LANES);
         let spans = self.source.rows([(vectors, stride * S::LANES)], stride * S::LANES + window - 1);
         for vector in 0..vectors {
             let span = spans.at([vector]);
@@ -254,7 +252,8 @@ impl Row<'_> {
 /// One window at a time, with its inputs in the lanes.
 #[inline(always)]
 fn reduce_windows<S: Simd, const MAX: bool>(simd: S, windows: &Windows, row: Src, divisor: f32, target: Dst) {
-    let (axis, nothing) = (windows.axes[1], simd.splat(identity(MAX)));
+    let axis = windows.axes[1];
+    let nothing = simd.splat(identity(MAX));
     for x in 0..axis.outputs {
         let inputs = row.part(axis.inputs(x).start, axis.inputs(x).len());
         if MAX {

@@ -37,7 +37,9 @@ fn bands<S: Simd, const MAX: bool, const SIDE: usize, const STRIDE: usize>(
     let (width, area) = (horizontal.input, vertical.input * horizontal.input);
     let band = (BAND_FLOATS / (STRIDE * width)).max(2 * (SIDE - STRIDE)).max(1);
     let ahead = BAND_FLOATS.max(band * STRIDE * width);
-    let (mut plane, mut y, mut done) = (rows.start / vertical.outputs, rows.start % vertical.outputs, 0);
+    let mut plane = rows.start / vertical.outputs;
+    let mut y = rows.start % vertical.outputs;
+    let mut done = 0;
     while done < rows.len() {
         let count = band.min(vertical.outputs - y).min(rows.len() - done);
         let lines = input.skip(plane * area).rows([(1, 0), (vertical.input, width)], width);
@@ -85,7 +87,8 @@ impl Column<'_> {
         let [vertical, horizontal] = self.windows.axes;
         let mut lines =
             self.lines.padded_walk(0, (self.rows.start * STRIDE) as isize - vertical.before as isize);
-        let (nothing, mut divisors) = (simd.splat(identity(MAX)), simd.splat(SIDE as f32));
+        let nothing = simd.splat(identity(MAX));
+        let mut divisors = simd.splat(SIDE as f32);
         if !MAX {
             let start = x + horizontal.before as isize;
             let [first, end] = horizontal.counted.map(|position| position as isize - start);

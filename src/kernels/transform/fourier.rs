@@ -19,7 +19,9 @@ const fn products<const TERMS: usize>(points: usize) -> [Term; TERMS] {
     let mut terms = [Term::SINGLE[0]; TERMS];
     let (mut count, mut position) = (0, 0);
     while position < points * points {
-        let (line, column, re) = (position / points, position % points, position as u8);
+        let line = position / points;
+        let column = position % points;
+        let re = position as u8;
         if line < 2 && column < 2 {
             terms[count] = Term { a: re, b: re, c: re, continues: false, subtracts: false };
             count += 1;

@@ -5,7 +5,7 @@
 //! same formula with the output gradient in the place of `g`. Two passes make a two-dimensional transform.
 
 mod fourier;
-mod halving;
+mod strided;
 mod winograd;
 
 use super::gemm::Term;
@@ -18,22 +18,39 @@ pub enum Basis {
     /// On 8 or 16 points.
     Fourier(usize),
     /// For this many outputs, 4, 5 or 7, of three taps with stride 2.
-    Halving(usize),
-    /// What [`Basis::Halving`] does to the kernel.
-    HalvingTaps(usize),
+    StridedWinograd(usize),
+    /// What [`Basis::StridedWinograd`] does to the kernel.
+    StridedWinogradTaps(usize),
 }
 
 impl Basis {
+    /// Those that transform an image.
+    pub const ALL: [Basis; 10] = {
+        use Basis::*;
+        [
+            Winograd(4),
+            Winograd(5),
+            Winograd(6),
+            Winograd(7),
+            Winograd(8),
+            Fourier(8),
+            Fourier(16),
+            StridedWinograd(4),
+            StridedWinograd(5),
+            StridedWinograd(7),
+        ]
+    };
+
     pub fn points(self) -> usize {
         match self {
             Basis::Winograd(points) | Basis::Fourier(points) => points,
-            Basis::Halving(outputs) => 2 * outputs + 1,
-            Basis::HalvingTaps(outputs) => outputs + 2,
+            Basis::StridedWinograd(outputs) => 2 * outputs + 1,
+            Basis::StridedWinogradTaps(outputs) => outputs + 2,
         }
     }
 
     pub fn of_kernel(self) -> Basis {
-        if let Basis::Halving(outputs) = self { Basis::HalvingTaps(outputs) } else { self }
+        if let Basis::StridedWinograd(outputs) = self { Basis::StridedWinogradTaps(outputs) } else { self }
     }
 
     /// The products that `⊙` stands for when there are this many positions in a tile.
@@ -42,7 +59,7 @@ impl Basis {
         match self {
             Basis::Winograd(_) => &Term::MATCHING[..positions],
             Basis::Fourier(points) => fourier::terms(points),
-            Basis::Halving(outputs) | Basis::HalvingTaps(outputs) => halving::terms(outputs),
+            Basis::StridedWinograd(outputs) | Basis::StridedWinogradTaps(outputs) => strided::terms(outputs),
         }
     }
 }
@@ -140,17 +157,23 @@ pub fn transform(isa: Isa, basis: Basis, step: Step, lines: &Lines) {
         Basis::Winograd(_) => dispatch!(isa, simd => winograd::transform::<_, 8>(simd, step, lines)),
         Basis::Fourier(8) => dispatch!(isa, simd => fourier::transform::<_, 8>(simd, step, lines)),
         Basis::Fourier(_) => dispatch!(isa, simd => fourier::transform::<_, 16>(simd, step, lines)),
-        Basis::Halving(4) => dispatch!(isa, simd => halving::transform::<_, 4, 5, 9>(simd, step, lines)),
-        Basis::Halving(5) => dispatch!(isa, simd => halving::transform::<_, 5, 6, 11>(simd, step, lines)),
-        Basis::Halving(_) => dispatch!(isa, simd => halving::transform::<_, 7, 8, 15>(simd, step, lines)),
-        Basis::HalvingTaps(4) => {
-            dispatch!(isa, simd => halving::transform_taps::<_, 5, 6>(simd, step, lines))
+        Basis::StridedWinograd(4) => {
+            dispatch!(isa, simd => strided::transform::<_, 4, 5, 9>(simd, step, lines))
         }
-        Basis::HalvingTaps(5) => {
-            dispatch!(isa, simd => halving::transform_taps::<_, 6, 7>(simd, step, lines))
+        Basis::StridedWinograd(5) => {
+            dispatch!(isa, simd => strided::transform::<_, 5, 6, 11>(simd, step, lines))
         }
-        Basis::HalvingTaps(_) => {
-            dispatch!(isa, simd => halving::transform_taps::<_, 8, 9>(simd, step, lines))
+        Basis::StridedWinograd(_) => {
+            dispatch!(isa, simd => strided::transform::<_, 7, 8, 15>(simd, step, lines))
+        }
+        Basis::StridedWinogradTaps(4) => {
+            dispatch!(isa, simd => strided::transform_taps::<_, 5, 6>(simd, step, lines))
+        }
+        Basis::StridedWinogradTaps(5) => {
+            dispatch!(isa, simd => strided::transform_taps::<_, 6, 7>(simd, step, lines))
+        }
+        Basis::StridedWinogradTaps(_) => {
+            dispatch!(isa, simd => strided::transform_taps::<_, 8, 9>(simd, step, lines))
         }
     }
 }
@@ -163,17 +186,20 @@ fn map_lines<S: Simd, const FROM: usize, const TO: usize>(
     lens: [usize; 2],
     map: impl Fn([S::Vector; FROM]) -> [S::Vector; TO],
 ) {
-    let (counts, (source, target)) = (lines.counts, lines.sized::<S>(lens));
+    let counts = lines.counts;
+    let (source, target) = lines.sized::<S>(lens);
     for outer in 0..counts[0] {
         for inner in 0..counts[1] {
             for vector in 0..counts[2] {
-                let (mut line, mut from) = ([simd.zero(); FROM], source.walk([outer, inner, vector, 0]));
+                let mut line = [simd.zero(); FROM];
+                let mut from = source.walk([outer, inner, vector, 0]);
                 for index in 0..FROM {
                     if index < lens[0] {
                         line[index] = from.step().load(simd, 0);
                     }
                 }
-                let (line, mut to) = (map(line), target.walk([outer, inner, vector, 0]));
+                let line = map(line);
+                let mut to = target.walk([outer, inner, vector, 0]);
                 for index in 0..TO {
                     if index < lens[1] {
                         to.step().store(simd, 0, line[index]);

@@ -129,7 +129,8 @@ fn monic<S: Simd>(
 
 #[inline(always)]
 pub fn patch<S: Simd, const POINTS: usize>(simd: S, line: [S::Vector; POINTS]) -> [S::Vector; POINTS] {
-    let (pair_count, (all, at_zero)) = ((POINTS - 1) / 2, const { vanishing(POINTS, usize::MAX, 0.0) });
+    let pair_count = (POINTS - 1) / 2;
+    let (all, at_zero) = const { vanishing(POINTS, usize::MAX, 0.0) };
     let mut result = line;
     result[0] = simd.mul(monic(simd, all, pair_count, &line, 0), simd.splat(1.0 / at_zero));
     for index in 0..pair_count {

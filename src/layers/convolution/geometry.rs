@@ -3,76 +3,9 @@
 //! An input gradient is such a correlation too, one for each phase of the stride, so the algorithms only
 //! know two jobs: the output and the kernel gradient.
 
-use crate::error::{Error, require};
 use crate::kernels::window::{Planes, Window};
-use crate::layers::shape::{Padding, Size, planned_len, require_addressable};
 use crate::simd::Span;
 use std::ops::Range;
-
-/// The shape of a convolution layer. Images are `[batch][channel][y][x]`, and kernels are
-/// `[output channel][input channel within its group][y][x]`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(C)]
-pub struct Conv2d {
-    /// Images in the batch.
-    pub batch_size: usize,
-    /// Input channels of all groups together.
-    pub input_channels: usize,
-    /// Output channels of all groups together.
-    pub output_channels: usize,
-    /// Independent groups of channels: 1 for an ordinary layer, `input_channels` for a depthwise one.
-    pub groups: usize,
-    /// One input image, without its padding.
-    pub input_size: Size,
-    /// Zeros around each input image, in any amount.
-    pub input_padding: Padding,
-    /// The kernel's taps.
-    pub kernel_size: Size,
-    /// The step between the windows of neighbouring outputs.
-    pub stride: Size,
-    /// The step between neighbouring taps: 1 is dense.
-    pub dilation: Size,
-}
-
-impl Conv2d {
-    /// One image and one group, with no padding, stride or dilation.
-    pub const fn new(
-        input_channels: usize,
-        output_channels: usize,
-        input_size: Size,
-        kernel_size: Size,
-    ) -> Self {
-        let (input_padding, one) = (Padding::uniform(0), Size::square(1));
-        Self {
-            batch_size: 1,
-            input_channels,
-            output_channels,
-            groups: 1,
-            input_size,
-            input_padding,
-            kernel_size,
-            stride: one,
-            dilation: one,
-        }
-    }
-
-    pub(crate) fn check_counts(&self) -> Result<(), Error> {
-        require(self.batch_size > 0, Error::BatchSize)?;
-        require(self.input_channels > 0, Error::InputChannels)?;
-        require(self.output_channels > 0, Error::OutputChannels)?;
-        require(!self.input_size.is_empty(), Error::InputSize)
-    }
-
-    pub(crate) fn check(&self) -> Result<(), Error> {
-        self.check_counts()?;
-        require(!self.kernel_size.is_empty(), Error::KernelSize)?;
-        require(!self.stride.is_empty(), Error::Stride)?;
-        require(!self.dilation.is_empty(), Error::Argument("a dilation is zero"))?;
-        let divides = self.input_channels.is_multiple_of(self.groups)
-            && self.output_channels.is_multiple_of(self.groups);
-        require(divides, Error::Argument("the groups do not divide both channel counts"))
-    }
-}
 
 /// Along one axis, output `o` sums the inputs at `start + o · stride + tap · dilation`.
 #[derive(Clone, Copy, Debug)]
@@ -94,7 +27,7 @@ pub struct Axis {
 }
 
 impl Axis {
-    fn identity(len: usize) -> Self {
+    pub fn identity(len: usize) -> Self {
         Self {
             input: len,
             outputs: len,
@@ -185,34 +118,6 @@ pub struct Geometry {
 }
 
 impl Geometry {
-    /// `layer` has passed [`Conv2d::check`].
-    pub fn new(layer: &Conv2d) -> Result<Self, Error> {
-        let padded = layer.input_padding.around(layer.input_size);
-        let (taps, dilation) = (layer.kernel_size.pair(), layer.dilation.pair());
-        let reach = [0, 1].map(|axis| (taps[axis] as u128 - 1) * dilation[axis] as u128 + 1);
-        require(reach[0] <= padded[0] && reach[1] <= padded[1], Error::KernelSize)?;
-        let axis = |axis: usize| {
-            let stride = (layer.stride.pair()[axis] as u128).min(padded[axis]) as usize;
-            let dilation = if taps[axis] == 1 { 1 } else { dilation[axis] };
-            require_addressable(padded[axis], stride.max(dilation))?;
-            Ok(Axis {
-                input: layer.input_size.pair()[axis],
-                taps: taps[axis],
-                kernel: taps[axis],
-                stride,
-                dilation,
-                start: -(layer.input_padding.before()[axis] as isize),
-                ..Axis::identity((padded[axis] - reach[axis]) as usize / stride + 1)
-            })
-        };
-        let (batch, groups, axes) = (layer.batch_size, layer.groups, [axis(0)?, axis(1)?]);
-        let (inputs, outputs) = (layer.input_channels / groups, layer.output_channels / groups);
-        planned_len(&[batch, layer.input_channels, axes[0].input, axes[1].input])?;
-        planned_len(&[batch, layer.output_channels, axes[0].outputs, axes[1].outputs])?;
-        planned_len(&[layer.output_channels, inputs, taps[0], taps[1]])?;
-        Ok(Self { batch, groups, inputs, outputs, axes, transposed: false })
-    }
-
     /// The correlations that together write the input gradient, without multiplying inserted zeros.
     /// They leave out the inputs that no tap reaches.
     pub fn input_gradient_parts(self) -> impl Iterator<Item = Geometry> + Clone {
@@ -305,7 +210,8 @@ impl Geometry {
     /// Floats in the input, the kernel and the output.
     pub fn lens(&self) -> [usize; 3] {
         let planes = self.batch * self.groups;
-        let (input, output) = (self.input_area(), self.area(|axis| axis.target));
+        let input = self.input_area();
+        let output = self.area(|axis| axis.target);
         [planes * self.inputs * input, self.groups * self.kernel_strides()[0], planes * self.outputs * output]
     }
 

@@ -1,86 +1,97 @@
 //! The planner laid open, for this project's tests and benchmarks. Not part of the API.
 
-use super::planner::{Choice, Job, Method, Target, candidates};
-use super::precomputed::Form;
+use super::form::Form;
+use super::job::{Choice, Goal, Job};
+use super::methods::{Kind, Plan};
+use super::schedule::Schedule;
 use super::{Convolution, Pass};
 use crate::runtime::Context;
+#[cfg(feature = "internals")]
+pub use crate::runtime::Costs;
 
 /// A convolution that is held to one method.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Candidate {
     /// As the verbose log spells it.
     pub name: String,
     /// Runs that method.
     pub convolution: Convolution,
-    /// The planner's estimate.
     #[cfg_attr(not(feature = "internals"), expect(dead_code))]
-    pub cycles: f64,
+    plan: Plan,
 }
 
-fn first_job(convolution: &Convolution, context: &Context, pass: Pass) -> Option<Job> {
-    let Convolution { geometry, choice, .. } = convolution;
-    match pass {
-        Pass::PrecomputedOutput => {
-            Some(Form::choose(geometry, context.isa, *choice).job(geometry, context.isa, *choice))
-        }
-        _ => convolution.schedule(context, pass).ok()?.job(),
+#[cfg(feature = "internals")]
+impl Candidate {
+    /// The planner's estimate under these costs.
+    pub fn cycles(&self, costs: &Costs) -> f64 {
+        self.plan.cycles(costs)
     }
+}
+
+/// The costs that the planner uses on this CPU.
+#[cfg(feature = "internals")]
+pub fn costs() -> Costs {
+    *crate::runtime::Machine::new(Context::default().isa).costs()
+}
+
+fn schedule<'a>(convolution: &Convolution, context: &'a Context, pass: Pass) -> Schedule<'a> {
+    let job = convolution.job(context, pass);
+    Schedule::new(context, &if pass == Pass::PrecomputedOutput { job.with_best_form() } else { job })
 }
 
 /// Every method that `auto` weighs for this pass.
 pub fn all_candidates(convolution: &Convolution, context: &Context, pass: Pass) -> Vec<Candidate> {
-    let geometry = &convolution.geometry;
-    let mut methods: Vec<Method> = match pass {
-        Pass::InputGradient => (geometry.input_gradient_parts().take(1))
-            .flat_map(|part| candidates(&part, Target::Output).collect::<Vec<_>>())
-            .chain(Job::whole_input_gradient(geometry, context.isa, Choice::Any).map(|job| job.method))
-            .collect(),
-        Pass::KernelGradient => candidates(geometry, Target::KernelGradient).collect(),
-        _ => candidates(geometry, Target::Output).collect(),
-    };
-    if pass == Pass::PrecomputedOutput {
-        methods.extend(
-            Form::candidates(geometry)
-                .skip(1)
-                .map(|form| form.job(geometry, context.isa, Choice::Any).method),
+    let job = convolution.job(context, pass);
+    let mut jobs = vec![job];
+    if pass == Pass::InputGradient {
+        let first_phase = job.geometry.input_gradient_parts().take(1);
+        jobs.extend(first_phase.map(|geometry| Job { geometry, goal: Goal::Output, ..job }));
+    } else if pass == Pass::PrecomputedOutput {
+        jobs.extend(Form::candidates(&job.geometry).skip(1).map(|form| Job { form, ..job }));
+    }
+    let mut candidates = Vec::new();
+    for job in jobs {
+        Plan::for_each(
+            &job,
+            1,
+            |kind| job.form == Form::Raw || kind == Kind::Tiles,
+            |plan| {
+                let convolution = Convolution { choice: Choice::Prefer(plan.label()), ..*convolution };
+                candidates.push(Candidate { name: plan.label().to_string(), convolution, plan });
+            },
         );
     }
-    let candidate = |method: Method| {
-        let convolution = Convolution { choice: Choice::Prefer(method), ..*convolution };
-        Some(Candidate {
-            name: method.to_string(),
-            convolution,
-            cycles: first_job(&convolution, context, pass)?.cycles,
-        })
-    };
-    methods.into_iter().filter_map(candidate).collect()
+    candidates
 }
 
 /// The methods of all the jobs of a pass, as the verbose log spells them.
-#[cfg(test)]
 pub fn methods_used(convolution: &Convolution, context: &Context, pass: Pass) -> String {
-    match pass {
-        Pass::PrecomputedOutput => plan_summary(convolution, context, pass).unwrap().0,
-        _ => convolution.schedule(context, pass).unwrap().to_string(),
-    }
+    schedule(convolution, context, pass).to_string()
 }
 
-/// The name of the method that runs, its tasks, and the threads that share them.
+/// The first job's method, its tasks, and the threads that share them.
 pub fn plan_summary(
     convolution: &Convolution,
     context: &Context,
     pass: Pass,
 ) -> Option<(String, usize, usize)> {
-    let job = first_job(convolution, context, pass)?;
-    let (tasks, workers) = job.tasks(context);
-    Some((job.method.to_string(), tasks, workers))
+    let mut summary = None;
+    schedule(convolution, context, pass).for_each_job(context, |planned| {
+        summary.get_or_insert((
+            planned.plan.label().to_string(),
+            planned.plan.tasks(),
+            planned.need().workers,
+        ));
+    });
+    summary
 }
 
 /// The seconds that `call` spends on the input, the kernel, the output and the multiplication.
 #[cfg(feature = "internals")]
 pub fn phases(context: &Context, call: impl FnOnce(&Context)) -> [f64; 4] {
     use crate::runtime::{Phase, PhaseClock};
-    let (clock, mut context) = (PhaseClock::default(), *context);
+    let clock = PhaseClock::default();
+    let mut context = *context;
     context.clock = Some(&clock);
     call(&context);
     [Phase::Input, Phase::Kernel, Phase::Output, Phase::Multiply].map(|phase| clock.seconds(phase))

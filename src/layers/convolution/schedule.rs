@@ -1,11 +1,11 @@
 //! The jobs of one call, and the scratch memory that they share.
 
-use super::gemm_output::GemmOutput;
-use super::geometry::Geometry;
-use super::job::Tensors;
-use super::planner::{Choice, Job, Target};
+use super::job::{Choice, Goal, Job, Tensors};
+use super::methods::GemmOutput;
+use super::planner::PlannedJob;
 use crate::error::{Error, require};
-use crate::runtime::{Context, Need, Scratch};
+use crate::kernels::sum::sum_runs;
+use crate::runtime::{Context, Need, Scratch, Subnormals};
 use std::fmt;
 
 /// Threads stay idle rather than take the workspace to 64 MiB.
@@ -14,43 +14,30 @@ const MAX_FLOATS: usize = (63 << 20) / 4;
 /// A size query plans each phase, and must be quick. More phases than this all run by GEMM.
 const MAX_PLANNED_PHASES: usize = 64;
 
-#[derive(Clone, Copy)]
-enum Work {
-    One(Job),
-    /// A job for each phase of the stride. There may be too many to store, so they are planned as needed.
-    StridedInputGradient(Geometry, Choice),
-}
-
 pub struct Schedule<'a> {
-    pub(super) context: &'a Context<'a>,
-    work: Work,
+    context: &'a Context<'a>,
+    job: Job,
+    /// The only job. Without it there is one for each phase of an input gradient's stride. Those may be too
+    /// many to store, so they are planned as needed.
+    whole: Option<PlannedJob>,
     need: Need,
     /// A workspace shorter than this is refused, even if this call would fit.
     floor: usize,
 }
 
 impl<'a> Schedule<'a> {
-    pub(super) fn of_job(context: &'a Context, job: Job) -> Self {
-        Self::new(context, Work::One(job))
-    }
-
-    pub(super) fn of_input_gradient(context: &'a Context, geometry: Geometry, choice: Choice) -> Self {
-        let choice =
-            if geometry.input_gradient_part_count() > MAX_PLANNED_PHASES { Choice::Gemm } else { choice };
-        let whole =
-            (geometry.each(|axis| axis.stride) == [1, 1]).then(|| geometry.input_gradient_parts().next());
-        Self::new(
-            context,
-            match whole.flatten() {
-                Some(whole) => Work::One(Job::choose(&whole, Target::Output, context.isa, choice)),
-                _ => Job::whole_input_gradient(&geometry, context.isa, choice)
-                    .map_or(Work::StridedInputGradient(geometry, choice), Work::One),
-            },
-        )
-    }
-
-    fn new(context: &'a Context, work: Work) -> Self {
-        let mut schedule = Self { context, work, need: Need::default(), floor: 0 };
+    pub(super) fn new(context: &'a Context, job: &Job) -> Self {
+        let mut schedule =
+            Self { context, job: *job, whole: PlannedJob::new(job), need: Need::default(), floor: 0 };
+        if schedule.has_too_many_phases() {
+            schedule.job.choice = Choice::Gemm;
+        } else if schedule.whole.is_none() && job.geometry.each(|axis| axis.stride) == [1, 1] {
+            let only_phase = schedule.phases().next();
+            schedule.whole = only_phase;
+        }
+        if let Some(whole) = &mut schedule.whole {
+            whole.fit(context);
+        }
         schedule.need = schedule.need_in(context);
         schedule
     }
@@ -59,26 +46,33 @@ impl<'a> Schedule<'a> {
         Self { floor, ..self }
     }
 
-    fn for_each_job(&self, mut visit: impl FnMut(&Job)) {
-        match &self.work {
-            Work::One(job) => visit(job),
-            Work::StridedInputGradient(geometry, choice) => {
-                for part in geometry.input_gradient_parts() {
-                    visit(&Job::choose(&part, Target::Output, self.context.isa, *choice));
-                }
-            }
+    fn has_too_many_phases(&self) -> bool {
+        self.whole.is_none() && self.job.geometry.input_gradient_part_count() > MAX_PLANNED_PHASES
+    }
+
+    fn phases(&self) -> impl Iterator<Item = PlannedJob> {
+        let parts = self.job.geometry.input_gradient_parts();
+        parts.filter_map(|geometry| PlannedJob::new(&Job { geometry, goal: Goal::Output, ..self.job }))
+    }
+
+    /// Each job, with its tasks cut for `context`.
+    pub(super) fn for_each_job(&self, context: &Context, mut visit: impl FnMut(&PlannedJob)) {
+        let mut fitted = |mut planned: PlannedJob| {
+            planned.fit(context);
+            visit(&planned);
+        };
+        match self.whole {
+            Some(whole) => fitted(whole),
+            None => self.phases().for_each(fitted),
         }
     }
 
     fn need_in(&self, context: &Context) -> Need {
         let mut need = Need::default();
-        match self.work {
-            Work::StridedInputGradient(geometry, _)
-                if geometry.input_gradient_part_count() > MAX_PLANNED_PHASES =>
-            {
-                need = GemmOutput::largest_need(context.threads);
-            }
-            _ => self.for_each_job(|job| need = need.max(job.need(context))),
+        if self.has_too_many_phases() {
+            need = GemmOutput::largest_need(context.threads);
+        } else {
+            self.for_each_job(context, |planned| need = need.max(planned.need()));
         }
         let affordable = MAX_FLOATS.saturating_sub(need.shared) / need.slot.max(1);
         Need { workers: need.workers.min(affordable).max(1), ..need }
@@ -96,27 +90,37 @@ impl<'a> Schedule<'a> {
         self.need.floats().max(self.minimum())
     }
 
-    pub(super) fn run(&self, tensors: &Tensors, workspace: Option<&mut [f32]>) -> Result<(), Error> {
-        require(
-            workspace.as_ref().is_none_or(|workspace| workspace.len() >= self.minimum()),
-            Error::InsufficientBuffer,
-        )?;
+    /// The tensors have the lengths that the geometry gives.
+    pub fn run(&self, tensors: &Tensors, workspace: Option<&mut [f32]>) -> Result<(), Error> {
+        let is_enough = workspace.as_ref().is_none_or(|workspace| workspace.len() >= self.minimum());
+        require(is_enough, Error::InsufficientBuffer)?;
         let scratch = Scratch::new(self.need, workspace)?;
-        if let Work::StridedInputGradient(geometry, _) = self.work
-            && geometry.skips_inputs()
-        {
+        if self.whole.is_none() && self.job.geometry.skips_inputs() {
             tensors.result.fill(0.0);
         }
-        self.for_each_job(|job| job.run(self.context, &scratch, tensors));
+        self.for_each_job(self.context, |planned| {
+            // The input of a phase is the output's gradient.
+            let is_phase = planned.job.goal != self.job.goal;
+            let input = if is_phase { tensors.grad_output } else { tensors.input };
+            planned.run(self.context, &scratch, &Tensors { input, ..*tensors });
+        });
+        self.sum_bias_gradient(tensors);
         Ok(())
     }
 
-    /// The first job.
-    #[cfg(any(test, feature = "internals"))]
-    pub(super) fn job(&self) -> Option<Job> {
-        let mut first = None;
-        self.for_each_job(|job| first = first.or(Some(*job)));
-        first
+    fn sum_bias_gradient(&self, &Tensors { grad_output, grad_bias, .. }: &Tensors) {
+        const FLOATS_PER_CYCLE: f64 = 8.0;
+        let Some(grad_bias) = grad_bias else { return };
+        let Self { context, job: Job { geometry, .. }, .. } = self;
+        let workers = context.workers_for(grad_output.len() as f64 / FLOATS_PER_CYCLE);
+        let pixels = geometry.pixels();
+        context.crew(workers, Subnormals::Flush).run_ranges(grad_bias.len(), 1, &|_, channels| {
+            for channel in channels {
+                let planes = grad_output.skip(channel * pixels);
+                let sum = sum_runs(context.isa, planes, geometry.batch, grad_bias.len() * pixels, pixels);
+                grad_bias.set(channel, sum as f32);
+            }
+        });
     }
 }
 
@@ -124,7 +128,7 @@ impl<'a> Schedule<'a> {
 impl fmt::Display for Schedule<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let mut methods = Vec::new();
-        self.for_each_job(|job| methods.push(job.method.to_string()));
+        self.for_each_job(self.context, |planned| methods.push(planned.plan.label().to_string()));
         methods.dedup();
         write!(formatter, "{}", methods.join("+"))
     }

@@ -5,7 +5,7 @@ use super::{Span, Src};
 impl<'a, T: Copy, const W: bool> Span<'a, T, W> {
     /// The rows of a line that starts at `offset`.
     #[inline(always)]
-    pub fn walk(self, offset: usize, line: &Shape<1>) -> Walk<'a, T, W> {
+    pub fn walk(self, offset: usize, line: &GridShape<1>) -> Walk<'a, T, W> {
         Walk { next: self.shaped(offset, line).first, stride: line.axes[0].1, left: line.axes[0].0 }
     }
 
@@ -18,7 +18,9 @@ impl<'a, T: Copy, const W: bool> Span<'a, T, W> {
         axes: [(usize, isize); D],
         width: usize,
     ) -> Grid<'a, T, W, D> {
-        let (mut before, mut after, mut empty) = (0usize, width, false);
+        let mut before = 0usize;
+        let mut after = width;
+        let mut empty = false;
         for axis in 0..D {
             let (count, stride) = axes[axis];
             let reach = count.wrapping_sub(1).saturating_mul(stride.unsigned_abs());
@@ -36,12 +38,12 @@ impl<'a, T: Copy, const W: bool> Span<'a, T, W> {
     /// A [`grid`](Self::grid) that starts at the first element and runs forwards.
     #[inline(always)]
     pub fn rows<const D: usize>(self, axes: [(usize, usize); D], width: usize) -> Grid<'a, T, W, D> {
-        self.shaped(0, &Shape::new(axes, width))
+        self.shaped(0, &GridShape::new(axes, width))
     }
 
     /// As [`rows`](Self::rows) from `offset` on, with a shape that has been measured beforehand.
     #[inline(always)]
-    pub fn shaped<const D: usize>(self, offset: usize, shape: &Shape<D>) -> Grid<'a, T, W, D> {
+    pub fn shaped<const D: usize>(self, offset: usize, shape: &GridShape<D>) -> Grid<'a, T, W, D> {
         let start = self.part(offset, shape.extent).start;
         Grid { first: Self { start, len: shape.width, ..self }, axes: shape.axes }
     }
@@ -95,16 +97,18 @@ impl<'a> Listed<'a> {
 }
 
 /// The axes of a grid that runs forwards, and how far it reaches.
-pub struct Shape<const D: usize> {
+pub struct GridShape<const D: usize> {
     axes: [(usize, isize); D],
     width: usize,
     extent: usize,
 }
 
-impl<const D: usize> Shape<D> {
+impl<const D: usize> GridShape<D> {
     #[inline(always)]
     pub fn new(axes: [(usize, usize); D], width: usize) -> Self {
-        let (mut signed, mut extent, mut empty) = ([(0, 0); D], width, false);
+        let mut signed = [(0, 0); D];
+        let mut extent = width;
+        let mut empty = false;
         for axis in 0..D {
             let (count, stride) = axes[axis];
             (extent, empty) =
@@ -157,7 +161,8 @@ impl<'a, T, const W: bool> Grid<'a, T, W, 2> {
     /// The rows along the last axis from number `first` on, which may lie beyond either end.
     #[inline(always)]
     pub fn padded_walk(&self, outer: usize, first: isize) -> PaddedWalk<'a, T, W> {
-        let (mut next, (count, stride)) = (self.at([outer, 0]), self.axes[1]);
+        let mut next = self.at([outer, 0]);
+        let (count, stride) = self.axes[1];
         next.start = next.start.wrapping_offset(first.wrapping_mul(stride));
         PaddedWalk { next, stride, index: first as usize, count }
     }

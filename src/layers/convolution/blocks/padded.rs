@@ -1,9 +1,10 @@
 //! Copies the input under a rectangle of outputs into a block with zero padding, and with one plane for each
 //! phase of the stride. Each tap then reads a contiguous row.
 
-use super::geometry::{Axis, Geometry};
 use crate::kernels::window::{Buffer, copy_window};
+use crate::layers::convolution::geometry::{Axis, Geometry};
 use crate::layers::split::{Parts, unravel};
+use crate::runtime::Costs;
 use crate::simd::{Dst, Isa, PANEL, Src};
 use std::ops::Range;
 
@@ -19,8 +20,9 @@ pub struct Rectangle {
 }
 
 /// The rectangles that cover a batch, and the block that holds the input of one.
-pub struct Padded<'g> {
-    geometry: &'g Geometry,
+#[derive(Clone, Copy)]
+pub struct Padded {
+    pub geometry: Geometry,
     isa: Isa,
     pub rows: Parts,
     pub columns: Parts,
@@ -28,7 +30,7 @@ pub struct Padded<'g> {
     pub pitch: usize,
 }
 
-impl<'g> Padded<'g> {
+impl Padded {
     /// Whether one group's block stays small, given this many rows of outputs.
     pub fn fits(geometry: &Geometry, rows: usize) -> bool {
         let side = |axis: &Axis, outputs: usize| (axis.halo() + axis.outputs.min(outputs) + 1) as f64;
@@ -39,14 +41,20 @@ impl<'g> Padded<'g> {
 
     /// A rectangle has a multiple of `unit` rows. Its block keeps to `budget` floats, unless that would
     /// make it mostly halo.
-    pub fn new(geometry: &'g Geometry, isa: Isa, unit: [usize; 2], budget: usize) -> Self {
+    pub fn new(geometry: &Geometry, isa: Isa, unit: [usize; 2], budget: usize) -> Self {
         let [vertical, horizontal] = &geometry.axes;
         let columns = Parts::at_most(horizontal.outputs, unit[1].max(PANEL), MAX_COLUMNS);
         let pitch = (columns.longest().next_multiple_of(isa.lanes()) + horizontal.halo())
             .next_multiple_of(isa.lanes());
         let fitting = budget / (geometry.inputs * geometry.phases() * pitch);
         let limit = fitting.saturating_sub(vertical.halo()).max(vertical.halo().min(4 * unit[0]));
-        Self { geometry, isa, rows: Parts::at_most(vertical.outputs, unit[0], limit), columns, pitch }
+        Self {
+            geometry: *geometry,
+            isa,
+            rows: Parts::at_most(vertical.outputs, unit[0], limit),
+            columns,
+            pitch,
+        }
     }
 
     pub fn rectangles(&self) -> usize {
@@ -106,8 +114,8 @@ impl<'g> Padded<'g> {
     }
 
     /// Cycles to copy one group of one rectangle.
-    pub fn cycles(&self) -> f64 {
+    pub fn cycles(&self, costs: &Costs) -> f64 {
         let vectors = self.geometry.inputs * self.channel_floats() / self.isa.lanes();
-        vectors as f64 * (1.0 + 1.5 * self.geometry.axes[1].stride.min(8) as f64)
+        vectors as f64 * costs.copy(self.geometry.axes[1].stride)
     }
 }

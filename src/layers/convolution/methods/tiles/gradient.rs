@@ -3,13 +3,14 @@
 
 use super::image::{Selection, Spectra};
 use super::kernel::KernelBlock;
-use super::{Scheme, Tiling, slot_budget};
-use crate::kernels::gemm::{Ahead, Gemm, Operand, Term, gemm};
-use crate::layers::convolution::geometry::Geometry;
-use crate::layers::convolution::job::{CYCLES_PER_FETCH, Plan, Segments, Tensors, gemm_cycles};
+use super::{Tiling, label, schemes, slot_budget};
+use crate::kernels::gemm::{Gemm, Operand, Prefetch, Term, gemm};
+use crate::layers::convolution::blocks::segments::Segments;
+use crate::layers::convolution::job::{Goal, Job, Tensors};
+use crate::layers::convolution::methods::method::{Kind, Label, Method, Outcome};
 use crate::layers::split::{Cut, Parts, balance, chunks, unravel};
-use crate::runtime::{Crew, Need, Phase, Worker, settings};
-use crate::simd::{Dst, Isa, PANEL};
+use crate::runtime::{Costs, Crew, Phase, Worker};
+use crate::simd::{Dst, PANEL};
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -20,9 +21,9 @@ const MAX_TERMS: usize = 512;
 const BLOCK_TILES: usize = 64;
 const MAX_BLOCK_CHANNELS: usize = 256;
 
+#[derive(Clone, Copy)]
 pub struct TileGradient {
     tiling: Tiling,
-    workers: usize,
     tiles: Parts,
     segments: Segments,
     inputs: Parts,
@@ -30,9 +31,10 @@ pub struct TileGradient {
 }
 
 impl TileGradient {
-    pub fn new(geometry: &Geometry, scheme: Scheme, isa: Isa, workers: usize) -> Self {
-        let tiling = Tiling::new(geometry, scheme, isa);
-        let (positions, phases) = (tiling.kernel_positions(), tiling.geometry.phases());
+    fn new(tiling: Tiling, workers: usize) -> Self {
+        let geometry = &tiling.geometry;
+        let positions = tiling.kernel_positions();
+        let phases = tiling.geometry.phases();
         let tiles = Parts::at_most(tiling.tiles(), 1, BLOCK_TILES);
         let segments = Segments::new(geometry, tiles.count, 2);
         // The largest square block of channels that fits the slot along with its two operands.
@@ -52,7 +54,7 @@ impl TileGradient {
             overhead: 16,
         };
         let [inputs, outputs] = balance(segments.blocks.count * geometry.groups, [inputs, outputs], workers);
-        Self { tiling, workers, tiles, segments, inputs, outputs }
+        Self { tiling, tiles, segments, inputs, outputs }
     }
 
     fn grid(&self) -> [usize; 4] {
@@ -77,7 +79,8 @@ impl TileGradient {
 
     /// Floats for those three, and for the transforms.
     fn buffers(&self) -> [usize; 4] {
-        let ([inputs, grads, sums], tiling) = (self.position_strides(), &self.tiling);
+        let [inputs, grads, sums] = self.position_strides();
+        let tiling = &self.tiling;
         [
             inputs * tiling.positions(),
             grads * tiling.positions(),
@@ -88,7 +91,8 @@ impl TileGradient {
 
     /// The output's products with the roles of kernel and output exchanged.
     fn list_terms<'a>(&self, list: &'a mut [Term; MAX_TERMS]) -> &'a [Term] {
-        let (terms, mut written) = (self.tiling.terms(), [false; 256]);
+        let terms = self.tiling.terms();
+        let mut written = [false; 256];
         for (slot, term) in list.iter_mut().zip(terms) {
             let continues = std::mem::replace(&mut written[usize::from(term.b)], true);
             *slot = Term { b: term.c, c: term.b, continues, ..*term };
@@ -97,12 +101,16 @@ impl TileGradient {
     }
 
     fn task(&self, worker: &Worker, task: usize, terms: &[Term], shared: Dst, tensors: &Tensors) -> bool {
-        let (tiling, phases, mut slot) = (&self.tiling, self.tiling.geometry.phases(), worker.slot);
+        let tiling = &self.tiling;
+        let phases = self.tiling.geometry.phases();
+        let mut slot = worker.slot;
         let [segment, group, input_part, output_part] = unravel(task, self.grid());
-        let (inputs, outputs, blocks) =
-            (self.inputs.get(input_part), self.outputs.get(output_part), self.segments.blocks.get(segment));
+        let inputs = self.inputs.get(input_part);
+        let outputs = self.outputs.get(output_part);
+        let blocks = self.segments.blocks.get(segment);
         let [patches, grads, sums, temporary] = self.buffers().map(|len| slot.take(len));
-        let ([patch_position, grad_position, sum_position], mut finite) = (self.position_strides(), true);
+        let [patch_position, grad_position, sum_position] = self.position_strides();
+        let mut finite = true;
         let (grad_panel, sum_panel) = (self.tiles.longest() * PANEL, self.depth() * PANEL);
         let panels = |channels: Range<usize>| chunks(channels, PANEL).enumerate();
         for batch in chunks(blocks.clone(), Segments::BLOCKS_PER_FLUSH) {
@@ -125,7 +133,12 @@ impl TileGradient {
                         tile: PANEL,
                     };
                     worker.timed(Phase::Output, || {
-                        tiling.transform_output_gradient(tensors.other, &select(channels), to, temporary)
+                        tiling.transform_output_gradient(
+                            tensors.grad_output,
+                            &select(channels),
+                            to,
+                            temporary,
+                        )
                     });
                 }
                 let sides = [
@@ -144,17 +157,15 @@ impl TileGradient {
                 let product = Gemm {
                     terms,
                     accumulate: block > batch.start,
-                    ahead: Ahead::NextB,
+                    prefetch: Prefetch::NextB,
                     ..Gemm::new(sides, a, b, c)
                 };
                 worker.timed(Phase::Multiply, || gemm(tiling.isa, &product));
             }
             let total = self.segments.total(segment, shared, tensors.result);
             for (panel, outputs) in panels(outputs.clone()) {
-                let (block, from) = (
-                    KernelBlock { group, outputs, inputs: inputs.clone() },
-                    sums.src().skip(panel * sum_panel),
-                );
+                let block = KernelBlock { group, outputs, inputs: inputs.clone() };
+                let from = sums.src().skip(panel * sum_panel);
                 finite &= worker.timed(Phase::Kernel, || {
                     tiling.store_kernel_gradient(
                         from,
@@ -171,46 +182,66 @@ impl TileGradient {
     }
 }
 
-impl Plan for TileGradient {
-    fn need(&self) -> Need {
-        let slot = self.buffers().iter().sum();
-        Need { shared: self.segments.shared_floats(), slot, workers: self.workers.min(self.tasks()) }
+impl Method for TileGradient {
+    const KIND: Kind = Kind::Tiles;
+
+    fn plan(job: &Job, workers: usize, offer: impl FnMut(Self)) {
+        if job.goal == Goal::KernelGradient {
+            let tilings = schemes(job).map(|scheme| Tiling::new(&job.geometry, scheme, job.machine.isa));
+            tilings.map(|tiling| Self::new(tiling, workers)).for_each(offer);
+        }
+    }
+
+    fn label(&self) -> Label {
+        label(self.tiling.scheme, "")
+    }
+
+    fn slot_floats(&self) -> usize {
+        self.buffers().iter().sum()
+    }
+
+    fn shared_floats(&self) -> usize {
+        self.segments.shared_floats()
     }
 
     fn tasks(&self) -> usize {
         self.grid().iter().product()
     }
 
-    fn cycles(&self) -> f64 {
-        let (tiling, rows, columns, tiles) =
-            (&self.tiling, self.depth(), self.outputs.longest(), self.tiles.longest());
-        let multiply = tiling.terms().len() as f64 * gemm_cycles(tiling.isa, rows, columns, tiles);
+    fn cycles(&self, costs: &Costs) -> f64 {
+        let tiling = &self.tiling;
+        let rows = self.depth();
+        let columns = self.outputs.longest();
+        let tiles = self.tiles.longest();
+        let multiply = tiling.terms().len() as f64 * costs.gemm(tiling.isa, rows, columns, tiles);
         let fetch = |floats: usize| {
-            if self.need().slot > settings().l2_floats { CYCLES_PER_FETCH * floats as f64 } else { 0.0 }
+            if self.slot_floats() > tiling.machine.l2_floats { costs.fetch * floats as f64 } else { 0.0 }
         };
         let gapped = if tiling.geometry.each(|axis| axis.stride * axis.dilation) == [1, 1] {
             0.0
         } else {
-            0.6 * (rows * tiling.outputs[0] * tiling.outputs[1]) as f64
+            costs.gapped_input * (rows * tiling.outputs[0] * tiling.outputs[1]) as f64
         };
-        let transforms = tiling.input_cycles(rows)
-            + tiling.output_cycles(columns)
+        let transforms = tiling.input_cycles(costs, rows)
+            + tiling.output_cycles(costs, columns)
             + gapped
             + fetch((rows + columns) * tiling.positions());
-        let calls = 250.0 * (rows.div_ceil(PANEL) + columns.div_ceil(PANEL)) as f64 / tiling.grid[1] as f64;
+        let calls =
+            costs.tile_call * (rows.div_ceil(PANEL) + columns.div_ceil(PANEL)) as f64 / tiling.grid[1] as f64;
         let blocks = tiling.tiles() as f64 / (tiles * self.segments.blocks.count) as f64;
-        let flush =
-            rows as f64 * tiling.kernel_cycles(columns) + fetch(rows * columns * tiling.kernel_positions());
+        let flush = rows as f64 * tiling.kernel_cycles(costs, columns)
+            + fetch(rows * columns * tiling.kernel_positions());
         self.tasks() as f64 * (blocks * (multiply + tiles as f64 * (transforms + calls)) + flush)
     }
 
-    fn run(&self, crew: &Crew, shared: Dst, tensors: &Tensors) -> bool {
-        let (mut list, finite) = ([Term::default(); MAX_TERMS], AtomicBool::new(true));
+    fn run(&self, crew: &Crew, shared: Dst, tensors: &Tensors) -> Outcome {
+        let mut list = [Term::default(); MAX_TERMS];
+        let finite = AtomicBool::new(true);
         let terms = self.list_terms(&mut list);
         crew.run(self.tasks(), &|worker, task| {
             finite.fetch_and(self.task(worker, task, terms, shared, tensors), Relaxed);
         });
         self.segments.add_up(crew, self.tiling.isa, shared, tensors.result);
-        finite.into_inner()
+        Outcome::from_finite(finite.into_inner())
     }
 }

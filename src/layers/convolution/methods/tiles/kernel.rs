@@ -1,9 +1,10 @@
 //! Moves kernels to the transformed domain, and their gradients back, with output channels in the lanes.
 
-use super::{Scheme, Tiling};
+use super::Tiling;
 use crate::kernels::lanes::{Finish, Pixels, lanes_to_planes, planes_to_lanes};
 use crate::kernels::transform::{Lines, Step, Strided, Values, transform};
 use crate::kernels::window::{Buffer, Planes, Window, paste_window};
+use crate::layers::convolution::form::{Scheme, TileLayout};
 use crate::layers::convolution::geometry::{Axis, Geometry};
 use crate::layers::split::{Parts, chunks, unravel};
 use crate::runtime::{Crew, Phase};
@@ -13,24 +14,14 @@ use std::ops::Range;
 /// The longest running sum over channels. Winograd's error grows with it.
 pub const MAX_DEPTH: usize = 128;
 
-/// A whole transformed kernel is `[group][panel][slice of depth][position][depth][lane]`, on any CPU.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum KernelLayout {
-    Padded,
-    /// The last panel has only the lanes that it needs.
-    Exact,
+pub fn transformed_kernel_floats(geometry: &Geometry, scheme: Scheme, layout: TileLayout) -> usize {
+    Tiling::new(geometry, scheme, Isa::SCALAR).kernel_floats(layout)
 }
 
-impl KernelLayout {
-    pub fn floats(self, geometry: &Geometry, scheme: Scheme) -> usize {
-        let tiling = Tiling::new(geometry, scheme, Isa::SCALAR);
-        (geometry.groups * self.lanes(geometry.outputs))
-            .saturating_mul(tiling.depth() * tiling.kernel_positions())
-    }
-
+impl TileLayout {
     /// The lanes that this many output channels take.
     pub(super) fn lanes(self, channels: usize) -> usize {
-        if self == KernelLayout::Exact { channels } else { channels.next_multiple_of(PANEL) }
+        if self == TileLayout::Exact { channels } else { channels.next_multiple_of(PANEL) }
     }
 }
 
@@ -47,13 +38,18 @@ pub struct KernelBlock {
 const BATCH_PIXELS: usize = 2 * 256;
 
 impl Tiling {
+    pub(super) fn kernel_floats(&self, layout: TileLayout) -> usize {
+        let lanes = self.geometry.groups * layout.lanes(self.geometry.outputs);
+        lanes.saturating_mul(self.depth()).saturating_mul(self.kernel_positions())
+    }
+
     /// Slices of the input channels whose depth is at most `depth`.
     pub(super) fn slices(&self, depth: usize) -> Parts {
         Parts::at_most(self.geometry.inputs, 1, depth / self.geometry.phases())
     }
 
     /// Where a block that spans one slice starts in a whole transformed kernel.
-    pub(super) fn kernel_offset(&self, layout: KernelLayout, block: &KernelBlock) -> usize {
+    pub(super) fn kernel_offset(&self, layout: TileLayout, block: &KernelBlock) -> usize {
         let panels_before =
             (block.group * layout.lanes(self.geometry.outputs) + block.outputs.start) * self.depth();
         let slices_before = block.inputs.start * self.geometry.phases() * layout.lanes(block.outputs.len());
@@ -74,8 +70,8 @@ impl Tiling {
 
     /// Where the taps of one phase lie among a batch's pixels, and how many there are.
     fn phase_taps<Data>(&self, phase: usize, data: Data) -> (Strided<Data>, [Values; 2]) {
-        let ([vertical, horizontal], phase) =
-            (self.geometry.axes, unravel(phase, self.geometry.each(Axis::phases)));
+        let [vertical, horizontal] = self.geometry.axes;
+        let phase = unravel(phase, self.geometry.each(Axis::phases));
         let origin =
             (vertical.tap_index(phase[0]) * horizontal.kernel + horizontal.tap_index(phase[1])) * PANEL;
         let step = self
@@ -96,17 +92,17 @@ impl Tiling {
         position: usize,
         mut temporary: Dst,
     ) {
-        let (geometry, channels, (batch, buffers)) =
-            (&self.geometry, block.outputs.len(), self.kernel_batch());
+        let geometry = &self.geometry;
+        let channels = block.outputs.len();
+        let (batch, buffers) = self.kernel_batch();
         let [pixels, halfway] = buffers.map(|len| temporary.take(len));
-        let ([group_stride, input_stride, output_stride], area) =
-            (geometry.kernel_strides(), geometry.kernel_area());
-        let (phases, kernel) = (
-            geometry.phases(),
-            kernel.skip(block.group * group_stride + block.outputs.start * output_stride),
-        );
+        let [group_stride, input_stride, output_stride] = geometry.kernel_strides();
+        let area = geometry.kernel_area();
+        let phases = geometry.phases();
+        let kernel = kernel.skip(block.group * group_stride + block.outputs.start * output_stride);
         for inputs in chunks(block.inputs.clone(), batch) {
-            let (data, count) = (kernel.skip(inputs.start * input_stride), inputs.len());
+            let data = kernel.skip(inputs.start * input_stride);
+            let count = inputs.len();
             let size = if geometry.transposed { [count, area] } else { [1, count * area] };
             let planes = Planes { data, count: channels, stride: output_stride, size, row: input_stride };
             planes_to_lanes(
@@ -153,10 +149,12 @@ impl Tiling {
         accumulate: bool,
         mut temporary: Dst,
     ) -> bool {
-        let (geometry, channels, (batch, buffers)) =
-            (&self.geometry, block.outputs.len(), self.kernel_batch());
+        let geometry = &self.geometry;
+        let channels = block.outputs.len();
+        let (batch, buffers) = self.kernel_batch();
         let [pixels, halfway] = buffers.map(|len| temporary.take(len));
-        let ([group_stride, area, output_stride], phases) = (geometry.kernel_strides(), geometry.phases());
+        let [group_stride, area, output_stride] = geometry.kernel_strides();
+        let phases = geometry.phases();
         let planes = Planes::lines(
             gradient.skip(block.group * group_stride + block.outputs.start * output_stride),
             channels,
@@ -167,10 +165,8 @@ impl Tiling {
             let count = inputs.len();
             for phase in 0..phases {
                 let (to, values) = self.phase_taps(phase, pixels);
-                let (line, first) = (
-                    values[1].len * PANEL,
-                    from.skip(((inputs.start - block.inputs.start) * phases + phase) * PANEL),
-                );
+                let line = values[1].len * PANEL;
+                let first = from.skip(((inputs.start - block.inputs.start) * phases + phase) * PANEL);
                 let horizontal = Lines {
                     counts: [self.kernel_points()[0], count],
                     channels,
@@ -202,7 +198,8 @@ impl Tiling {
     /// Writes a block whose rows are narrower than a panel, one input channel at a time.
     fn transform_narrow_kernel(&self, kernel: Src, block: &KernelBlock, to: Dst, temporary: Dst) {
         let mut padded = [0.0; 256 * PANEL];
-        let (padded, lanes) = (Dst::new(&mut padded), block.outputs.len());
+        let padded = Dst::new(&mut padded);
+        let lanes = block.outputs.len();
         let planes = Planes::dense(to, self.kernel_positions(), [block.inputs.len(), lanes]);
         for (row, input) in block.inputs.clone().enumerate() {
             self.transform_kernel(
@@ -225,7 +222,7 @@ pub fn transform_whole_kernel(
     scheme: Scheme,
     isa: Isa,
     kernel: Src,
-    layout: KernelLayout,
+    layout: TileLayout,
     to: Dst,
 ) {
     #[repr(align(64))]

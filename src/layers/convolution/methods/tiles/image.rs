@@ -1,7 +1,7 @@
 //! Moves tiles between image planes and the transformed domain, one panel of channels at a time.
 
 use super::Tiling;
-use crate::kernels::Epilogue;
+use crate::kernels::epilogue::Epilogue;
 use crate::kernels::lanes::{Finish, Pixels, lanes_to_planes, planes_to_lanes};
 use crate::kernels::transform::{Lines, Step, Strided, Values, transform};
 use crate::kernels::window::{Buffer, Planes, Window, copy_window, paste_window};
@@ -80,7 +80,8 @@ impl Tiling {
     /// The regions of a selection, each with the wrapping distance to the one that is visited next. That is the
     /// first of the next panel after the last.
     fn regions(&self, selection: &Selection, tensor: Tensor) -> impl Iterator<Item = (Region, usize)> {
-        let (geometry, tiles) = (&self.geometry, self.strip().tiles);
+        let geometry = &self.geometry;
+        let tiles = self.strip().tiles;
         let (channels, size, step) = match tensor {
             Tensor::Input => (
                 geometry.inputs,
@@ -116,8 +117,10 @@ impl Tiling {
         to: Spectra<Dst>,
         temporary: Dst,
     ) {
-        let (geometry, channels) = (&self.geometry, &selection.channels);
-        let (phases, step) = (geometry.phases(), geometry.each(|axis| axis.stride * axis.dilation));
+        let geometry = &self.geometry;
+        let channels = &selection.channels;
+        let phases = geometry.phases();
+        let step = geometry.each(|axis| axis.stride * axis.dilation);
         self.transform_regions(selection, [Step::Patch; 2], to, temporary, |region, pixels, compacted| {
             let (image, first) = self.locate(region);
             if step == [1, 1] {
@@ -177,7 +180,8 @@ impl Tiling {
         mut temporary: Dst,
         fetch: impl Fn(&Region, &Pixels<Dst>, &Planes<Dst>),
     ) {
-        let (strip, channels) = (self.strip(), selection.channels.len());
+        let strip = self.strip();
+        let channels = selection.channels.len();
         let [pixels, halfway, compacted] = strip.buffers().map(|len| temporary.take(len));
         let row = strip.pitch * PANEL;
         let (tensor, lens, advance) = if let Step::Patch = steps[0] {
@@ -221,12 +225,14 @@ impl Tiling {
         epilogue: Epilogue,
         mut temporary: Dst,
     ) -> bool {
-        let (geometry, strip, channels) = (&self.geometry, self.strip(), selection.channels.len());
+        let geometry = &self.geometry;
+        let strip = self.strip();
+        let channels = selection.channels.len();
         let [pixels, halfway, compacted] = strip.buffers().map(|len| temporary.take(len));
-        let (row, steps) =
-            (strip.pitch * PANEL, self.outputs.map(|len| Step::Collapse(Values { len, padded: false })));
-        let (dilation, finish) =
-            (geometry.each(|axis| axis.dilation), Finish { epilogue, accumulate: false });
+        let row = strip.pitch * PANEL;
+        let steps = self.outputs.map(|len| Step::Collapse(Values { len, padded: false }));
+        let dilation = geometry.each(|axis| axis.dilation);
+        let finish = Finish { epilogue, accumulate: false };
         let mut finite = true;
         for (region, ahead) in self.regions(selection, Tensor::Output) {
             let (image, first) = self.locate(&region);
@@ -257,8 +263,8 @@ impl Tiling {
                 };
                 transform(self.isa, self.bases[0], steps[0], &vertical);
             }
-            let (size, first) =
-                ([0, 1].map(|i| size[i].div_ceil(self.keep[i])), [0, 1].map(|i| first[i] / self.keep[i]));
+            let size = [0, 1].map(|i| size[i].div_ceil(self.keep[i]));
+            let first = [0, 1].map(|i| first[i] / self.keep[i]);
             let kept = Pixels {
                 data: pixels.src(),
                 size,

@@ -10,12 +10,14 @@ use crate::simd::Simd;
 
 /// The products of a tile, with those that share a value of the kernel next to each other.
 const fn list_terms<const TERMS: usize>(outputs: usize) -> [Term; TERMS] {
-    let (side, plain, mut terms) = (2 * outputs + 1, outputs + 1, [Term::SINGLE[0]; TERMS]);
+    let side = 2 * outputs + 1;
+    let plain = outputs + 1;
+    let mut terms = [Term::SINGLE[0]; TERMS];
     let (mut b, mut count) = (0, 0);
     while count < TERMS {
         let (row, column) = (b / (plain + 1), b % (plain + 1));
-        let (rows, columns) =
-            (if row == plain { outputs } else { 1 }, if column == plain { outputs } else { 1 });
+        let rows = if row == plain { outputs } else { 1 };
+        let columns = if column == plain { outputs } else { 1 };
         let mut index = 0;
         while index < rows * columns {
             let position = ((row + index / columns) * side + column + index % columns) as u8;

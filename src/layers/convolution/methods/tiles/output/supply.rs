@@ -1,11 +1,11 @@
 //! Hands the multiplication its transformed kernel, one block at a time.
 
 use super::TileOutput;
-use crate::kernels::gemm::{Ahead, Operand};
+use crate::kernels::gemm::{Operand, Prefetch};
 use crate::kernels::window::{Buffer, Planes, Window, copy_window};
-use crate::layers::convolution::tiles::kernel::{KernelBlock, KernelLayout};
+use crate::layers::convolution::form::TileLayout;
+use crate::layers::convolution::methods::tiles::kernel::KernelBlock;
 use crate::layers::split::chunks;
-use crate::runtime::settings;
 use crate::simd::{Dst, PANEL, Src};
 use std::ops::Range;
 
@@ -16,7 +16,7 @@ pub enum KernelSupply {
     JustInTime,
     /// It is transformed once, into the workspace.
     UpFront,
-    Precomputed(KernelLayout),
+    Precomputed(TileLayout),
 }
 
 impl TileOutput {
@@ -27,31 +27,33 @@ impl TileOutput {
         block: &KernelBlock,
         scratch: Dst<'a>,
         temporary: Dst,
-    ) -> (Operand<Src<'a>>, Ahead<'a>) {
+    ) -> (Operand<Src<'a>>, Prefetch<'a>) {
         let (tiling, positions) = (&self.tiling, self.tiling.kernel_positions());
         let panel = |outputs: Range<usize>| KernelBlock { outputs, ..block.clone() };
         let mut panels = chunks(block.outputs.clone(), PANEL).map(panel).peekable();
         let depth = block.inputs.len() * tiling.geometry.phases();
         let layout = match self.supply {
             KernelSupply::JustInTime => None,
-            KernelSupply::UpFront => Some(KernelLayout::Padded),
+            KernelSupply::UpFront => Some(TileLayout::Padded),
             KernelSupply::Precomputed(layout) => Some(layout),
         };
         if let Some(layout) = layout.filter(|layout| layout.lanes(block.outputs.len()).is_multiple_of(PANEL))
             && let Some(first) = panels.peek()
         {
-            let (data, matrix) = (kernel.skip(tiling.kernel_offset(layout, first)), depth * PANEL);
+            let data = kernel.skip(tiling.kernel_offset(layout, first));
+            let matrix = depth * PANEL;
             let across = positions * tiling.depth() * PANEL;
-            let ahead = if self.kernel_floats() <= settings().l2_floats / 2 {
-                Ahead::Nothing
+            let prefetch = if self.kernel_floats() <= tiling.machine.l2_floats / 2 {
+                Prefetch::Nothing
             } else if tiling.spread == 1 {
-                Ahead::NextB
+                Prefetch::NextB
             } else {
                 // Terms that share a matrix would leave memory idle, so the fetching keeps its own even pace.
-                let (data, count) = (data.skip(positions / 3 * matrix), block.outputs.len().div_ceil(PANEL));
-                Ahead::Runs { data, count, stride: across, len: positions * matrix }
+                let data = data.skip(positions / 3 * matrix);
+                let count = block.outputs.len().div_ceil(PANEL);
+                Prefetch::Runs { data, count, stride: across, len: positions * matrix }
             };
-            return (Operand { data, row: PANEL, across, matrix }, ahead);
+            return (Operand { data, row: PANEL, across, matrix }, prefetch);
         }
         let (matrix, across) = (self.kernel_stride(), positions * self.kernel_stride());
         for (index, panel) in panels.enumerate() {
@@ -72,16 +74,16 @@ impl TileOutput {
         }
         (
             Operand { data: scratch.src(), row: PANEL, across, matrix },
-            if layout.is_none() && kernel.len() > settings().l2_floats {
+            if layout.is_none() && kernel.len() > tiling.machine.l2_floats {
                 self.raw_kernel_after(kernel, block)
             } else {
-                Ahead::Nothing
+                Prefetch::Nothing
             },
         )
     }
 
     /// The part of the raw kernel that is transformed next.
-    fn raw_kernel_after<'a>(&self, kernel: Src<'a>, block: &KernelBlock) -> Ahead<'a> {
+    fn raw_kernel_after<'a>(&self, kernel: Src<'a>, block: &KernelBlock) -> Prefetch<'a> {
         let geometry = &self.tiling.geometry;
         let (input, output) = if block.inputs.end < geometry.inputs {
             (block.inputs.end, block.outputs.start)
@@ -89,15 +91,17 @@ impl TileOutput {
             (0, block.outputs.end)
         };
         if output == geometry.outputs {
-            return Ahead::Nothing;
+            return Prefetch::Nothing;
         }
         let [group_stride, input_stride, output_stride] = geometry.kernel_strides();
         let data = kernel.skip(block.group * group_stride + input * input_stride + output * output_stride);
-        let (inputs, outputs, area) = (block.inputs.len(), block.outputs.len(), geometry.kernel_area());
+        let inputs = block.inputs.len();
+        let outputs = block.outputs.len();
+        let area = geometry.kernel_area();
         if geometry.transposed {
-            Ahead::Runs { data, count: inputs, stride: input_stride, len: outputs * area }
+            Prefetch::Runs { data, count: inputs, stride: input_stride, len: outputs * area }
         } else {
-            Ahead::Runs { data, count: outputs, stride: output_stride, len: inputs * area }
+            Prefetch::Runs { data, count: outputs, stride: output_stride, len: inputs * area }
         }
     }
 }

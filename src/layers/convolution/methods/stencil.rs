@@ -1,14 +1,16 @@
 //! Depthwise and other thin layers: copy a few planes into a padded block, and slide the kernel over it.
 
-use super::geometry::{Axis, Geometry};
-use super::job::{CYCLES_PER_FETCH, Plan, Segments, Tensors};
-use super::padded::{Padded, Rectangle};
 use crate::kernels::stencil::{
-    MAX_ROWS, MAX_RUN, Run, Stencil, Weights, block_rows, stencil, stencil_gradient,
+    MAX_ROWS, MAX_RUN, Run, StencilInput, Weights, block_rows, stencil, stencil_gradient,
 };
 use crate::kernels::window::{Buffer, paste_window};
+use crate::layers::convolution::blocks::padded::{Padded, Rectangle};
+use crate::layers::convolution::blocks::segments::Segments;
+use crate::layers::convolution::geometry::{Axis, Geometry};
+use crate::layers::convolution::job::{Goal, Job, Tensors};
+use crate::layers::convolution::methods::method::{Kind, Label, Method, Outcome};
 use crate::layers::split::{Parts, chunks, unravel};
-use crate::runtime::{Crew, Need, Phase, Worker};
+use crate::runtime::{Costs, Crew, Phase, Worker};
 use crate::simd::{Dst, Isa, PANEL, Src};
 use std::ops::Range;
 
@@ -17,13 +19,13 @@ const MAX_RUNS: usize = 256;
 /// A block of this size stays in the level-1 cache.
 const CACHED_FLOATS: usize = 4096;
 
-pub struct StencilPlan<'g> {
-    geometry: &'g Geometry,
+#[derive(Clone, Copy)]
+pub struct Stencil {
     isa: Isa,
     workers: usize,
     /// For the kernel gradient. Its blocks are the rectangles of all images.
     segments: Option<Segments>,
-    padded: Padded<'g>,
+    padded: Padded,
     /// Groups that are copied together, so that small planes do not pay for a call each.
     groups_per_copy: usize,
     groups: Parts,
@@ -39,8 +41,8 @@ fn vertical_runs(axis: &Axis) -> impl Iterator<Item = (usize, usize)> {
     })
 }
 
-impl<'g> StencilPlan<'g> {
-    pub fn serves(geometry: &Geometry) -> bool {
+impl Stencil {
+    fn serves(geometry: &Geometry) -> bool {
         let [vertical, horizontal] = &geometry.axes;
         geometry.kernel_area() <= 1024
             && geometry.inputs * geometry.taps() <= 1024
@@ -48,7 +50,8 @@ impl<'g> StencilPlan<'g> {
             && vertical_runs(vertical).count() * horizontal.taps <= MAX_RUNS
     }
 
-    pub fn new(geometry: &'g Geometry, isa: Isa, workers: usize, gradient: bool) -> Self {
+    fn new(geometry: &Geometry, isa: Isa, workers: usize, goal: Goal) -> Self {
+        let gradient = goal == Goal::KernelGradient;
         let [height, width] = geometry.each(|axis| axis.outputs);
         let isa = isa.fitting(width);
         let padded = Padded::new(geometry, isa, [block_rows(height), 1], CACHED_FLOATS);
@@ -64,13 +67,13 @@ impl<'g> StencilPlan<'g> {
             groups_per_copy,
             if workers > 1 { (8 * workers).div_ceil(copies) } else { 1 },
         );
-        Self { geometry, isa, workers, segments, groups_per_copy, groups, padded }
+        Self { isa, workers, segments, groups_per_copy, groups, padded }
     }
 
     /// The rectangles that one task takes its groups through.
     fn rectangle_parts(&self) -> Parts {
-        let tasks = if self.geometry.groups >= 8 * self.workers {
-            self.geometry.batch
+        let tasks = if self.padded.geometry.groups >= 8 * self.workers {
+            self.padded.geometry.batch
         } else {
             self.padded.rectangles()
         };
@@ -79,7 +82,7 @@ impl<'g> StencilPlan<'g> {
 
     /// Floats for the padded planes, and for scattered outputs or the gradient's running sums.
     fn buffers(&self) -> [usize; 2] {
-        let (geometry, groups) = (self.geometry, self.groups_per_copy);
+        let (geometry, groups) = (self.padded.geometry, self.groups_per_copy);
         let results = match self.segments {
             Some(_) => geometry.taps() * PANEL + groups * geometry.kernel_strides()[0],
             None if geometry.is_dense() => 0,
@@ -89,7 +92,7 @@ impl<'g> StencilPlan<'g> {
     }
 
     fn list_runs<'a>(&self, list: &'a mut [Run; MAX_RUNS]) -> &'a [Run] {
-        let [vertical, horizontal] = &self.geometry.axes;
+        let [vertical, horizontal] = &self.padded.geometry.axes;
         let mut count = 0;
         for (first, len) in vertical_runs(vertical) {
             for x in 0..horizontal.taps {
@@ -113,12 +116,10 @@ impl<'g> StencilPlan<'g> {
         groups: &Range<usize>,
         block: Dst<'a>,
         runs: &'a [Run],
-    ) -> Stencil<'a> {
-        let (input, channels) = (
-            self.padded.copy(input, rectangle, groups, block),
-            [self.geometry.inputs, self.geometry.outputs],
-        );
-        Stencil { input, runs, groups: groups.len(), channels, size: rectangle.size }
+    ) -> StencilInput<'a> {
+        let input = self.padded.copy(input, rectangle, groups, block);
+        let channels = [self.padded.geometry.inputs, self.padded.geometry.outputs];
+        StencilInput { input, runs, groups: groups.len(), channels, size: rectangle.size }
     }
 
     fn output(
@@ -129,9 +130,11 @@ impl<'g> StencilPlan<'g> {
         runs: &[Run],
         tensors: &Tensors,
     ) {
-        let (geometry, mut slot, strides) = (self.geometry, worker.slot, self.geometry.kernel_strides());
+        let geometry = &self.padded.geometry;
+        let mut slot = worker.slot;
+        let strides = self.padded.geometry.kernel_strides();
         let [block, scattered] = self.buffers().map(|len| slot.take(len));
-        let weights = Weights { data: tensors.other.skip(groups.start * strides[0]), strides };
+        let weights = Weights { data: tensors.kernel.skip(groups.start * strides[0]), strides };
         let epilogue = tensors.epilogue.skip(groups.start * geometry.outputs);
         for rectangle in rectangles {
             let rectangle @ Rectangle { image, start, .. } = self.padded.rectangle(rectangle);
@@ -170,12 +173,12 @@ impl<'g> StencilPlan<'g> {
         runs: &[Run],
         tensors: &Tensors,
     ) {
-        let (geometry, mut slot, group_len) = (self.geometry, worker.slot, self.geometry.kernel_strides()[0]);
+        let geometry = &self.padded.geometry;
+        let mut slot = worker.slot;
+        let group_len = self.padded.geometry.kernel_strides()[0];
         let [block, mut sums] = self.buffers().map(|len| slot.take(len));
-        let (partial, total) = (
-            sums.take(geometry.taps() * PANEL),
-            tensors.result.part(groups.start * group_len, groups.len() * group_len),
-        );
+        let partial = sums.take(geometry.taps() * PANEL);
+        let total = tensors.result.part(groups.start * group_len, groups.len() * group_len);
         total.fill(0.0);
         for batch in chunks(rectangles, Segments::BLOCKS_PER_FLUSH) {
             sums.fill(0.0);
@@ -183,7 +186,7 @@ impl<'g> StencilPlan<'g> {
                 let rectangle @ Rectangle { image, start, .. } = self.padded.rectangle(rectangle);
                 let job = worker
                     .timed(Phase::Input, || self.stage(tensors.input, &rectangle, &groups, block, runs));
-                let planes = geometry.output_planes(tensors.other, image, groups.start, 0..0);
+                let planes = geometry.output_planes(tensors.grad_output, image, groups.start, 0..0);
                 let grads = Buffer {
                     data: planes.data.skip(start[0] * planes.row + start[1]),
                     plane: planes.stride,
@@ -198,37 +201,60 @@ impl<'g> StencilPlan<'g> {
     }
 }
 
-impl Plan for StencilPlan<'_> {
-    fn need(&self) -> Need {
-        let shared = self.segments.map_or(0, |segments| segments.shared_floats());
-        Need { shared, slot: self.buffers().iter().sum(), workers: self.workers.min(self.tasks()) }
+impl Method for Stencil {
+    const KIND: Kind = Kind::Direct;
+
+    fn plan(job: &Job, workers: usize, mut offer: impl FnMut(Self)) {
+        if job.goal != Goal::InputGradient && Self::serves(&job.geometry) {
+            offer(Self::new(&job.geometry, job.machine.isa, workers, job.goal));
+        }
+    }
+
+    fn label(&self) -> Label {
+        Label::new("stencil")
+    }
+
+    fn slot_floats(&self) -> usize {
+        self.buffers().iter().sum()
+    }
+
+    fn shared_floats(&self) -> usize {
+        self.segments.map_or(0, |segments| segments.shared_floats())
     }
 
     fn tasks(&self) -> usize {
         self.rectangle_parts().count * self.groups.count
     }
 
-    fn cycles(&self) -> f64 {
-        let (geometry, lanes, [vertical, horizontal]) =
-            (self.geometry, self.isa.lanes(), &self.geometry.axes);
+    fn cycles(&self, costs: &Costs) -> f64 {
+        let geometry = &self.padded.geometry;
+        let lanes = self.isa.lanes();
+        let [vertical, horizontal] = &self.padded.geometry.axes;
         let height = block_rows(self.padded.rows.longest());
         let blocks = (self.padded.rows.longest().div_ceil(height)
             * self.padded.columns.longest().div_ceil(lanes)) as f64;
         let run = |(_, len): (usize, usize)| {
-            (0.55 * (height * len) as f64).max(0.9 * (height + len) as f64).max(4.0 * len as f64) + 3.0
+            let taps = costs.stencil_tap * (height * len) as f64;
+            let loads = costs.stencil_load * (height + len) as f64;
+            taps.max(loads).max(costs.multiply_add_latency * len as f64) + costs.stencil_run
         };
         let runs = vertical_runs(vertical).map(run).sum::<f64>()
             * horizontal.taps as f64
-            * if self.segments.is_some() { 2.0 } else { 1.0 };
-        let store = (height * lanes) as f64 * if geometry.is_dense() { CYCLES_PER_FETCH } else { 1.5 };
-        let multiply =
-            geometry.outputs as f64 * blocks * (geometry.inputs as f64 * (runs + 5.0) + store + 25.0);
-        let calls = 150.0 * (geometry.phases() + 1) as f64 / self.groups_per_copy as f64;
-        self.padded.rectangles() as f64 * geometry.groups as f64 * (multiply + self.padded.cycles() + calls)
+            * if self.segments.is_some() { costs.stencil_gradient_slowdown } else { 1.0 };
+        let store =
+            (height * lanes) as f64 * if geometry.is_dense() { costs.fetch } else { costs.scalar_copy };
+        let multiply = geometry.outputs as f64
+            * blocks
+            * (geometry.inputs as f64 * (runs + costs.stencil_channel) + store + costs.stencil_block);
+        let calls = costs.copy_call * (geometry.phases() + 1) as f64 / self.groups_per_copy as f64;
+        self.padded.rectangles() as f64
+            * geometry.groups as f64
+            * (multiply + self.padded.cycles(costs) + calls)
     }
 
-    fn run(&self, crew: &Crew, shared: Dst, tensors: &Tensors) -> bool {
-        let (mut list, parts) = ([Run::default(); MAX_RUNS], self.rectangle_parts());
+    fn run(&self, crew: &Crew, shared: Dst, tensors: &Tensors) -> Outcome {
+        let mut list = [Run::default(); MAX_RUNS];
+        let parts = self.rectangle_parts();
         let runs = self.list_runs(&mut list);
         crew.run(self.tasks(), &|worker, task| {
             let [part, group_part] = unravel(task, [parts.count, self.groups.count]);
@@ -246,6 +272,6 @@ impl Plan for StencilPlan<'_> {
         if let Some(segments) = self.segments {
             segments.add_up(crew, self.isa, shared, tensors.result);
         }
-        true
+        Outcome::Done
     }
 }

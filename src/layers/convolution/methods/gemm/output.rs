@@ -1,16 +1,18 @@
 //! The output by implicit GEMM: pixels in the lanes, and weights broadcast from the caller's array.
 
-use super::geometry::Geometry;
-use super::job::{CYCLES_PER_FETCH, Plan, Tensors, gemm_cycles, padded_row, resident_floats};
 use super::patches::Patches;
-use crate::kernels::Epilogue;
 use crate::kernels::dot::append_columns;
-use crate::kernels::gemm::{Ahead, Gemm, Operand, Supply, TILE_ROWS, column_offset, gemm};
+use crate::kernels::epilogue::Epilogue;
+use crate::kernels::gemm::{Gemm, Operand, Prefetch, Supply, column_offset, gemm};
 use crate::kernels::lanes::{Pixels, planes_to_lanes};
 use crate::kernels::window::{Buffer, Planes, pack_panels, paste_window};
+use crate::layers::convolution::blocks::padded_row;
+use crate::layers::convolution::geometry::Geometry;
+use crate::layers::convolution::job::{Goal, Job, Tensors};
+use crate::layers::convolution::methods::method::{Kind, Label, Method, Outcome};
 use crate::layers::split::{Cut, Parts, balance, chunks, unravel};
-use crate::runtime::{Crew, Need, Phase, Worker};
-use crate::simd::{Dst, Isa, PANEL, Src};
+use crate::runtime::{Costs, Crew, Need, Phase, Worker};
+use crate::simd::{Dst, Isa, PANEL, Src, TILE_ROWS};
 use std::ops::Range;
 
 /// Rows of the kernel that are taken at a time, when they are rearranged or read twice.
@@ -20,10 +22,10 @@ const MAX_SHARED_FLOATS: usize = 9 << 17;
 /// What the limits on the blocks' sides add up to.
 const MAX_SLOT_FLOATS: usize = 11 << 17;
 
+#[derive(Clone, Copy)]
 pub struct GemmOutput {
     geometry: Geometry,
     isa: Isa,
-    workers: usize,
     depth: Parts,
     /// Blocks of pixels run across images, and reach the output through scratch memory.
     pooled: bool,
@@ -36,8 +38,10 @@ pub struct GemmOutput {
 }
 
 impl GemmOutput {
-    pub fn new(geometry: &Geometry, isa: Isa, workers: usize) -> Self {
-        let (geometry, width) = (geometry.flattened(), isa.tile_columns());
+    fn new(job: &Job, workers: usize) -> Self {
+        let isa = job.machine.isa;
+        let geometry = job.geometry.flattened();
+        let width = isa.tile_columns();
         let plane = geometry.pixels();
         // Few outputs are cheap to revisit, and shallow slices read the input in longer runs.
         let shallowest =
@@ -45,12 +49,12 @@ impl GemmOutput {
         let depth = Parts::at_most(
             geometry.inputs * geometry.taps(),
             1,
-            (resident_floats() / (geometry.batch * plane)).clamp(shallowest, 512),
+            (job.machine.resident_floats() / (geometry.batch * plane)).clamp(shallowest, 512),
         );
         let wastes_lanes = plane.next_multiple_of(isa.lanes()) * 16 > plane * 17 || plane < 2 * width;
         let pooled = !geometry.is_dense() || (geometry.batch > 1 && wastes_lanes);
         let (copies, len) = if pooled { (1, geometry.batch * plane) } else { (geometry.batch, plane) };
-        let limit = (resident_floats() / depth.longest()).min(768);
+        let limit = (job.machine.resident_floats() / depth.longest()).min(768);
         let pixels = Cut { len, unit: width, limit, overhead: 8 };
         let channels = Cut {
             len: geometry.outputs,
@@ -68,7 +72,6 @@ impl GemmOutput {
         Self {
             geometry,
             isa,
-            workers,
             depth,
             pooled,
             shared_floats: if shares { whole } else { 0 },
@@ -113,7 +116,8 @@ impl GemmOutput {
         let [image, group, block, part] = unravel(task, self.grid());
         let (columns, channels) = (self.pixels.get(block), self.channels.get(part));
         let patches = self.patches(task, tensors.input);
-        let (mut slot, row) = (worker.slot, padded_row(self.pixels.longest()));
+        let mut slot = worker.slot;
+        let row = padded_row(self.pixels.longest());
         let [block, packed, pooled, mut stragglers] = self.buffers().map(|len| slot.take(len));
         let straggling = if columns.end == plane { self.stragglers } else { 0 };
         let (output, output_row, width) = if self.pooled {
@@ -139,8 +143,8 @@ impl GemmOutput {
                 if packed.len() > 0 || straggling > 0 { ROW_CHUNK } else { channels.len() },
             ) {
                 let first = group * geometry.outputs + rows.start;
-                let a =
-                    worker.timed(Phase::Kernel, || self.weights(tensors.other, group, &rows, &depth, packed));
+                let a = worker
+                    .timed(Phase::Kernel, || self.weights(tensors.kernel, group, &rows, &depth, packed));
                 let c = Operand::single(
                     output.skip((rows.start - channels.start) * output_row),
                     output_row,
@@ -150,7 +154,7 @@ impl GemmOutput {
                     supply: if rows.start == channels.start { supply } else { Supply::Ready },
                     accumulate: depth.start > 0,
                     epilogue: if is_last { tensors.epilogue.skip(first) } else { Epilogue::default() },
-                    ahead: self.ahead(task, &depth, tensors.input, &rows, &channels),
+                    prefetch: self.prefetch(task, &depth, tensors.input, &rows, &channels),
                     ..Gemm::new([rows.len(), width, depth.len()], a, b, c)
                 };
                 worker.timed(Phase::Multiply, || {
@@ -184,17 +188,17 @@ impl GemmOutput {
     }
 
     /// The input that is copied after this slice. Some `rows` of a task's `channels` fetch their share.
-    fn ahead<'a>(
+    fn prefetch<'a>(
         &'a self,
         task: usize,
         depth: &Range<usize>,
         input: Src<'a>,
         rows: &Range<usize>,
         channels: &Range<usize>,
-    ) -> Ahead<'a> {
+    ) -> Prefetch<'a> {
         let (task, first) = if depth.end < self.full_depth() { (task, depth.end) } else { (task + 1, 0) };
         if task >= self.tasks() {
-            return Ahead::Nothing;
+            return Prefetch::Nothing;
         }
         let count = self.depth.longest().min(self.full_depth() - first);
         let [start, end] =
@@ -215,12 +219,14 @@ impl GemmOutput {
         block: Dst<'a>,
         unpacked: usize,
     ) -> (Operand<Src<'a>>, Supply<'a>) {
-        let (row, panel) = (padded_row(self.pixels.longest()), (depth.len() | 1) * PANEL);
+        let row = padded_row(self.pixels.longest());
+        let panel = (depth.len() | 1) * PANEL;
         if self.pooled || !self.geometry.is_pointwise() {
             patches.copy(depth.clone(), block, row);
             return (Operand::single(block.src(), row, PANEL), Supply::Ready);
         }
-        let (from, row) = (patches.in_place(depth.start), self.geometry.pixels());
+        let from = patches.in_place(depth.start);
+        let row = self.geometry.pixels();
         if unpacked < patches.pixels.len() {
             let size = [depth.len(), patches.pixels.len() - unpacked];
             pack_panels(
@@ -264,7 +270,8 @@ impl GemmOutput {
         to: Dst,
         row: usize,
     ) {
-        let (geometry, [vertical, horizontal]) = (&self.geometry, self.geometry.axes);
+        let geometry = &self.geometry;
+        let [vertical, horizontal] = self.geometry.axes;
         let [group_stride, input_stride, output_stride] = geometry.kernel_strides();
         let kernel = kernel.skip(group * group_stride + rows.start * output_stride);
         if geometry.kernel_area() == 1 {
@@ -296,50 +303,69 @@ impl GemmOutput {
     }
 }
 
-impl Plan for GemmOutput {
-    fn need(&self) -> Need {
-        Need {
-            shared: self.shared_floats,
-            slot: self.buffers().iter().sum(),
-            workers: self.workers.min(self.tasks()),
+impl Method for GemmOutput {
+    const KIND: Kind = Kind::Gemm;
+
+    fn plan(job: &Job, workers: usize, mut offer: impl FnMut(Self)) {
+        if job.goal == Goal::Output {
+            offer(Self::new(job, workers));
         }
+    }
+
+    fn label(&self) -> Label {
+        Label::new("gemm")
+    }
+
+    fn slot_floats(&self) -> usize {
+        self.buffers().iter().sum()
+    }
+
+    fn shared_floats(&self) -> usize {
+        self.shared_floats
     }
 
     fn tasks(&self) -> usize {
         self.grid().iter().product()
     }
 
-    fn cycles(&self) -> f64 {
-        let (geometry, lanes) = (&self.geometry, self.isa.lanes());
+    fn cycles(&self, costs: &Costs) -> f64 {
+        let geometry = &self.geometry;
+        let lanes = self.isa.lanes();
         let (rows, columns, depth) = (self.channels.longest(), self.pixels.longest(), self.depth.longest());
         let [_, horizontal] = geometry.axes;
         let lines = columns.div_ceil(horizontal.outputs) as f64;
         let vectors = lines * horizontal.outputs.min(columns).div_ceil(lanes) as f64;
-        let copy = depth as f64 * vectors * (1.0 + 1.5 * horizontal.stride.min(8) as f64)
-            + 150.0 * geometry.taps().min(depth) as f64 * (1.0 + columns as f64 / geometry.pixels() as f64);
-        let repack =
-            if self.buffers()[1] > 0 && geometry.kernel_area() > 1 { 1.5 } else { CYCLES_PER_FETCH / 2.0 };
-        let slice = gemm_cycles(self.isa, rows, columns - self.stragglers.min(columns - 1), depth)
+        let copy = depth as f64 * vectors * costs.copy(horizontal.stride)
+            + costs.copy_call
+                * geometry.taps().min(depth) as f64
+                * (1.0 + columns as f64 / geometry.pixels() as f64);
+        let repack = if self.buffers()[1] > 0 && geometry.kernel_area() > 1 {
+            costs.scalar_copy
+        } else {
+            costs.fetch / 2.0
+        };
+        let slice = costs.gemm(self.isa, rows, columns - self.stragglers.min(columns - 1), depth)
             + copy
             + (rows * depth) as f64 * repack;
-        let paste = if geometry.is_dense() { CYCLES_PER_FETCH } else { 1.5 };
+        let paste = if geometry.is_dense() { costs.fetch } else { costs.scalar_copy };
         self.tasks() as f64 * (self.depth.count as f64 * slice + (rows * columns) as f64 * paste)
     }
 
-    fn run(&self, crew: &Crew, shared: Dst, tensors: &Tensors) -> bool {
+    fn run(&self, crew: &Crew, shared: Dst, tensors: &Tensors) -> Outcome {
         let mut tensors = *tensors;
         if self.shared_floats > 0 {
-            let (panels, depth) =
-                (Parts::at_most(self.geometry.outputs, PANEL, ROW_CHUNK), 0..self.full_depth());
+            let panels = Parts::at_most(self.geometry.outputs, PANEL, ROW_CHUNK);
+            let depth = 0..self.full_depth();
             crew.run(self.geometry.groups * panels.count, &|worker, task| {
-                let (group, rows, row) =
-                    (task / panels.count, panels.get(task % panels.count), padded_row(depth.len()));
+                let group = task / panels.count;
+                let rows = panels.get(task % panels.count);
+                let row = padded_row(depth.len());
                 let to = shared.skip((group * self.shared_rows() + rows.start) * row);
-                worker.timed(Phase::Kernel, || self.rearrange(tensors.other, group, &rows, &depth, to, row));
+                worker.timed(Phase::Kernel, || self.rearrange(tensors.kernel, group, &rows, &depth, to, row));
             });
-            tensors.other = shared.src();
+            tensors.kernel = shared.src();
         }
         crew.run(self.tasks(), &|worker, task| self.task(worker, task, &tensors));
-        true
+        Outcome::Done
     }
 }

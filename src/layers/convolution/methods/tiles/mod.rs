@@ -10,13 +10,15 @@ mod kernel;
 mod output;
 
 pub use gradient::TileGradient;
-pub use kernel::{KernelLayout, transform_whole_kernel};
-pub use output::{KernelSupply, TileOutput};
+pub use kernel::{transform_whole_kernel, transformed_kernel_floats};
+pub use output::TileOutput;
 
-use super::geometry::{Axis, Geometry};
 use crate::kernels::gemm::Term;
 use crate::kernels::transform::Basis;
-use crate::runtime::settings;
+use crate::layers::convolution::form::{Form, Scheme};
+use crate::layers::convolution::geometry::{Axis, Geometry};
+use crate::layers::convolution::job::{Choice, Job, Label};
+use crate::runtime::{Costs, Machine};
 use crate::simd::{Isa, PANEL};
 
 /// The workspace stays within 16 MiB a thread and 64 MiB in all, whatever the image and the batch.
@@ -30,40 +32,24 @@ fn slot_budget(workers: usize) -> usize {
     MAX_SLOT_FLOATS.min(MAX_FLOATS_IN_SLOTS / workers.min(32))
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Scheme {
-    pub basis: Basis,
-    /// A stride is served by dropping outputs, so that the transformed kernel does not depend on it.
-    pub drops_outputs: bool,
+/// The schemes that a job may run by.
+fn schemes(job: &Job) -> impl Iterator<Item = Scheme> {
+    let given = match (job.form, job.choice) {
+        (Form::Tiles(scheme, _), _) | (_, Choice::Tiles(scheme)) => Some(scheme),
+        _ => None,
+    };
+    given.into_iter().chain(Scheme::candidates(&job.geometry).filter(move |_| given.is_none()))
 }
 
-impl Scheme {
-    /// What `auto` may choose from. The list does not depend on the image.
-    pub fn candidates(geometry: &Geometry) -> impl Iterator<Item = Scheme> + use<> {
-        let taps = geometry.each(|axis| axis.taps_in_phase(0));
-        let (shortest, longest) = (taps[0].min(taps[1]), taps[0].max(taps[1]));
-        let suits = geometry.splits_into_phases()
-            && longest > 1
-            && geometry.phases() <= 32
-            && geometry.kernel_area() <= 256
-            && geometry.outputs > 2;
-        let bases = [4, 5, 6, 7, 8].map(Basis::Winograd).into_iter().chain([8, 16].map(Basis::Fourier));
-        // Seven outputs or taps a side amplify rounding too much, unless the other axis has no transform.
-        let keeps_the_limit_on_eight_points = shortest == 1 || (shortest > 2 && longest < 7);
-        let halves = suits && geometry.each(|axis| (axis.taps, axis.stride)) == [(3, 2); 2];
-        bases
-            .filter(move |basis| {
-                suits && longest < basis.points() && (matches!(basis, Basis::Winograd(_)) || shortest > 3)
-            })
-            .filter(move |&basis| basis != Basis::Winograd(8) || keeps_the_limit_on_eight_points)
-            .chain([4, 5, 7].map(Basis::Halving).into_iter().filter(move |_| halves))
-            .map(|basis| Scheme { basis, drops_outputs: false })
-    }
-
-    /// Whether the whole transformed kernel may go into a workspace.
-    pub fn fits_workspace(self, geometry: &Geometry) -> bool {
-        KernelLayout::Padded.floats(geometry, self) <= MAX_SHARED_FLOATS
-    }
+fn label(scheme: Scheme, suffix: &'static str) -> Label {
+    let (method, size) = match scheme.basis {
+        Basis::Winograd(points) => ("winograd", points),
+        Basis::Fourier(points) => ("fourier", points),
+        Basis::StridedWinograd(outputs) | Basis::StridedWinogradTaps(outputs) => {
+            ("winograd-strided", outputs + 1)
+        }
+    };
+    Label { method, size, suffix }
 }
 
 /// A scheme laid over a geometry.
@@ -71,6 +57,9 @@ impl Scheme {
 struct Tiling {
     /// With stride 1, if outputs are dropped or the basis has the stride.
     geometry: Geometry,
+    scheme: Scheme,
+    machine: Machine,
+    /// The machine's, or a narrower one for few channels.
     isa: Isa,
     /// The outputs that count are those whose index is a multiple of this.
     keep: [usize; 2],
@@ -91,7 +80,7 @@ struct Tiling {
 impl Tiling {
     fn new(geometry: &Geometry, scheme: Scheme, isa: Isa) -> Self {
         let keep = geometry.each(|axis| if scheme.drops_outputs { axis.stride } else { 1 });
-        let spread = if let Basis::Halving(_) = scheme.basis { 2 } else { 1 };
+        let spread = if let Basis::StridedWinograd(_) = scheme.basis { 2 } else { 1 };
         let undo = |i: usize, axis: Axis| Axis {
             stride: axis.stride.div_ceil(keep[i] * spread),
             outputs: (axis.outputs - 1) * keep[i] + 1,
@@ -106,8 +95,9 @@ impl Tiling {
         let outputs = [0, 1].map(|i| (points[i] - taps[i]) / spread + 1);
         let lattices = geometry.each(|axis| axis.dilation.min(axis.outputs));
         let grid = [0, 1].map(|i| geometry.axes[i].outputs.div_ceil(geometry.axes[i].dilation * outputs[i]));
+        let machine = Machine::new(isa);
         let isa = isa.fitting(geometry.outputs.max(geometry.inputs * geometry.phases()));
-        Self { geometry, isa, keep, spread, bases, points, taps, outputs, lattices, grid }
+        Self { geometry, scheme, machine, isa, keep, spread, bases, points, taps, outputs, lattices, grid }
     }
 
     /// Values in a transformed tile.
@@ -144,34 +134,39 @@ impl Tiling {
     }
 
     /// Cycles to transform this many channels between a rectangle of `size` and one of `points`.
-    fn transform_cycles(&self, channels: usize, size: [usize; 2], points: [usize; 2]) -> f64 {
-        let per_value = if matches!(self.bases[0], Basis::Fourier(_)) { 2.6 } else { 1.9 };
+    fn transform_cycles(&self, costs: &Costs, channels: usize, size: [usize; 2], points: [usize; 2]) -> f64 {
+        let per_value = if matches!(self.bases[0], Basis::Fourier(_)) {
+            costs.fourier_value
+        } else {
+            costs.winograd_value
+        };
         let values = points[0] * (points[1] + size[1]);
-        let transpose = (size[0] * size[1]) as f64 * (1.5 + self.isa.lanes() as f64 / 8.0);
+        let transpose = (size[0] * size[1]) as f64
+            * (costs.transpose_in_strip + self.isa.lanes() as f64 * costs.transpose_lane);
         channels.div_ceil(self.isa.lanes()) as f64 * (values as f64 * per_value + transpose)
     }
 
     /// Cycles to transform the kernels from one input to this many outputs.
-    fn kernel_cycles(&self, outputs: usize) -> f64 {
-        self.transform_cycles(outputs, self.taps, self.kernel_points())
+    fn kernel_cycles(&self, costs: &Costs, outputs: usize) -> f64 {
+        self.transform_cycles(costs, outputs, self.taps, self.kernel_points())
     }
 
     /// Cycles to transform one tile of the input.
-    fn input_cycles(&self, channels: usize) -> f64 {
+    fn input_cycles(&self, costs: &Costs, channels: usize) -> f64 {
         let advance = self.advance();
-        self.image_cycles(channels, [self.points[0], advance[1]], advance[0] * advance[1])
+        self.image_cycles(costs, channels, [self.points[0], advance[1]], advance[0] * advance[1])
     }
 
     /// Cycles to transform one tile of the output, either way.
-    fn output_cycles(&self, channels: usize) -> f64 {
-        self.image_cycles(channels, self.outputs, self.outputs[0] * self.outputs[1])
+    fn output_cycles(&self, costs: &Costs, channels: usize) -> f64 {
+        self.image_cycles(costs, channels, self.outputs, self.outputs[0] * self.outputs[1])
     }
 
     /// The planes of an image are far apart in memory, and each tile brings `pixels` new ones.
-    fn image_cycles(&self, channels: usize, size: [usize; 2], pixels: usize) -> f64 {
-        let is_cached = (channels * pixels).saturating_mul(self.tiles()) < 4 * settings().l2_floats;
-        self.transform_cycles(channels, size, self.points)
-            + (channels * pixels) as f64 * if is_cached { 0.3 } else { 0.9 }
+    fn image_cycles(&self, costs: &Costs, channels: usize, size: [usize; 2], pixels: usize) -> f64 {
+        let is_cached = (channels * pixels).saturating_mul(self.tiles()) < 4 * self.machine.l2_floats;
+        self.transform_cycles(costs, channels, size, self.points)
+            + (channels * pixels) as f64 * if is_cached { costs.fetch } else { costs.fetch_from_memory }
     }
 
     /// Floats of scratch memory that the transforms of images and of the kernel take turns to use.

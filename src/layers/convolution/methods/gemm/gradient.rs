@@ -1,23 +1,26 @@
 //! The kernel gradient by implicit GEMM: output channels in the lanes, and patches broadcast.
 
-use super::geometry::Geometry;
-use super::job::{CYCLES_PER_FETCH, Plan, Segments, Tensors, gemm_cycles, padded_row, resident_floats};
 use super::patches::Patches;
-use crate::kernels::gemm::{Ahead, Gemm, Operand, TILE_ROWS, gemm};
+use crate::kernels::gemm::{Gemm, Operand, Prefetch, gemm};
 use crate::kernels::lanes::{Finish, Pixels, lanes_to_planes, planes_to_lanes};
 use crate::kernels::window::Planes;
+use crate::layers::convolution::blocks::padded_row;
+use crate::layers::convolution::blocks::segments::Segments;
+use crate::layers::convolution::geometry::Geometry;
+use crate::layers::convolution::job::{Goal, Job, Tensors};
+use crate::layers::convolution::methods::method::{Kind, Label, Method, Outcome};
 use crate::layers::split::{Cut, Parts, balance, chunks, regions, unravel};
-use crate::runtime::{Crew, Need, Phase, Worker};
-use crate::simd::{Dst, Isa, PANEL, Src};
+use crate::runtime::{Costs, Crew, Phase, Worker};
+use crate::simd::{Dst, Isa, PANEL, Src, TILE_ROWS};
 use std::ops::Range;
 
 /// Rows of patches that are copied at a time.
 const PATCH_ROWS: usize = 72;
 
+#[derive(Clone, Copy)]
 pub struct GemmGradient {
     geometry: Geometry,
     isa: Isa,
-    workers: usize,
     /// The patches are the input itself, and blocks of pixels stay within an image.
     in_place: bool,
     pixels: Parts,
@@ -27,17 +30,20 @@ pub struct GemmGradient {
 }
 
 impl GemmGradient {
-    pub fn new(geometry: &Geometry, isa: Isa, workers: usize) -> Self {
-        let (geometry, plane) = (geometry.flattened(), geometry.pixels());
+    fn new(job: &Job, workers: usize) -> Self {
+        let isa = job.machine.isa;
+        let geometry = job.geometry.flattened();
+        let plane = geometry.pixels();
         let in_place = geometry.is_pointwise() && (geometry.batch == 1 || plane >= 128);
         let (copies, len) = if in_place { (geometry.batch, plane) } else { (1, geometry.batch * plane) };
-        let pixels = Parts::at_most(len, PANEL, (resident_floats() / geometry.outputs).clamp(256, 512));
+        let pixels =
+            Parts::at_most(len, PANEL, (job.machine.resident_floats() / geometry.outputs).clamp(256, 512));
         let segments = Segments::new(&geometry, copies * pixels.count, 8);
-        let limit = (resident_floats() / pixels.longest()).min(256);
+        let limit = (job.machine.resident_floats() / pixels.longest()).min(256);
         let channels = Cut { len: geometry.outputs, unit: isa.tile_columns().max(PANEL), limit, overhead: 8 };
         let rows = Cut { len: geometry.inputs * geometry.taps(), unit: TILE_ROWS, limit: 1024, overhead: 8 };
         let [channels, rows] = balance(segments.blocks.count * geometry.groups, [channels, rows], workers);
-        Self { geometry, isa, workers, in_place, pixels, segments, channels, rows }
+        Self { geometry, isa, in_place, pixels, segments, channels, rows }
     }
 
     fn grid(&self) -> [usize; 4] {
@@ -59,17 +65,19 @@ impl GemmGradient {
     fn task(&self, worker: &Worker, task: usize, shared: Dst, tensors: &Tensors) {
         let (geometry, isa, plane) = (&self.geometry, self.isa, self.geometry.pixels());
         let [segment, group, row_part, channel_part] = unravel(task, self.grid());
-        let (rows, channels, blocks) =
-            (self.rows.get(row_part), self.channels.get(channel_part), self.segments.blocks.get(segment));
+        let rows = self.rows.get(row_part);
+        let channels = self.channels.get(channel_part);
+        let blocks = self.segments.blocks.get(segment);
         let mut slot = worker.slot;
         let [grads, copied, sums] = self.buffers().map(|len| slot.take(len));
-        let (width, patch_row) =
-            (channels.len().next_multiple_of(isa.lanes()), padded_row(self.pixels.longest()));
+        let width = channels.len().next_multiple_of(isa.lanes());
+        let patch_row = padded_row(self.pixels.longest());
         for batch in chunks(blocks.clone(), Segments::BLOCKS_PER_FLUSH) {
             for block in batch.clone() {
                 let pixels = self.block(block);
-                worker
-                    .timed(Phase::Output, || self.transpose(tensors.other, group, &channels, &pixels, grads));
+                worker.timed(Phase::Output, || {
+                    self.transpose(tensors.grad_output, group, &channels, &pixels, grads)
+                });
                 let patches = Patches { geometry, isa, input: tensors.input, group, pixels };
                 for part in chunks(rows.clone(), if self.in_place { rows.len() } else { PATCH_ROWS }) {
                     let a = if self.in_place {
@@ -81,16 +89,16 @@ impl GemmGradient {
                     let b = Operand::single(grads.src(), PANEL, self.panel_stride());
                     let c = Operand::single(sums.skip((part.start - rows.start) * width), width, PANEL);
                     // The next rows of patches, and after the last of them the next gradients.
-                    let ahead = if part.end < rows.end {
+                    let prefetch = if part.end < rows.end {
                         patches.source(part.end..rows.end.min(part.end + PATCH_ROWS))
                     } else if block + 1 < blocks.end {
-                        self.gradients(tensors.other, group, &channels, self.block(block + 1))
+                        self.gradients(tensors.grad_output, group, &channels, self.block(block + 1))
                     } else {
-                        Ahead::Nothing
+                        Prefetch::Nothing
                     };
                     let product = Gemm {
                         accumulate: block > batch.start,
-                        ahead,
+                        prefetch,
                         ..Gemm::new([part.len(), width, patches.pixels.len()], a, b, c)
                     };
                     worker.timed(Phase::Multiply, || gemm(isa, &product));
@@ -111,8 +119,8 @@ impl GemmGradient {
 
     /// The pixels of a block, counted through the batch.
     fn block(&self, block: usize) -> Range<usize> {
-        let (first, pixels) =
-            (block / self.pixels.count * self.geometry.pixels(), self.pixels.get(block % self.pixels.count));
+        let first = block / self.pixels.count * self.geometry.pixels();
+        let pixels = self.pixels.get(block % self.pixels.count);
         first + pixels.start..first + pixels.end
     }
 
@@ -123,10 +131,10 @@ impl GemmGradient {
         group: usize,
         channels: &Range<usize>,
         pixels: Range<usize>,
-    ) -> Ahead<'a> {
+    ) -> Prefetch<'a> {
         let (plane, first) = (self.geometry.pixels(), pixels.start % self.geometry.pixels());
         let planes = self.geometry.output_planes(grad_output, pixels.start / plane, group, channels.clone());
-        Ahead::Runs {
+        Prefetch::Runs {
             data: planes.data.skip(first),
             count: planes.count,
             stride: plane,
@@ -159,36 +167,53 @@ impl GemmGradient {
     }
 }
 
-impl Plan for GemmGradient {
-    fn need(&self) -> Need {
-        let slot = self.buffers().iter().sum();
-        Need { shared: self.segments.shared_floats(), slot, workers: self.workers.min(self.tasks()) }
+impl Method for GemmGradient {
+    const KIND: Kind = Kind::Gemm;
+
+    fn plan(job: &Job, workers: usize, mut offer: impl FnMut(Self)) {
+        if job.goal == Goal::KernelGradient {
+            offer(Self::new(job, workers));
+        }
+    }
+
+    fn label(&self) -> Label {
+        Label::new("gemm")
+    }
+
+    fn slot_floats(&self) -> usize {
+        self.buffers().iter().sum()
+    }
+
+    fn shared_floats(&self) -> usize {
+        self.segments.shared_floats()
     }
 
     fn tasks(&self) -> usize {
         self.grid().iter().product()
     }
 
-    fn cycles(&self) -> f64 {
+    fn cycles(&self, costs: &Costs) -> f64 {
         let (rows, columns, depth) = (self.rows.longest(), self.channels.longest(), self.pixels.longest());
-        let ([_, horizontal], lanes) = (self.geometry.axes, self.isa.lanes());
+        let [_, horizontal] = self.geometry.axes;
+        let lanes = self.isa.lanes();
         let vectors =
             (depth.div_ceil(horizontal.outputs) * horizontal.outputs.min(depth).div_ceil(lanes)) as f64;
         let copy = if self.in_place {
             0.0
         } else {
-            rows as f64 * vectors * (1.0 + 1.5 * horizontal.stride.min(8) as f64)
-                + 500.0 * self.geometry.taps().min(rows) as f64
+            rows as f64 * vectors * costs.copy(horizontal.stride)
+                + costs.gradient_copy_call * self.geometry.taps().min(rows) as f64
         };
         let transpose =
-            (columns.next_multiple_of(lanes) * depth) as f64 * (CYCLES_PER_FETCH + 2.0 / lanes as f64);
-        let block = gemm_cycles(self.isa, rows, columns, depth) + copy + transpose;
-        self.tasks() as f64 * (self.segments.blocks.longest() as f64 * block + (rows * columns) as f64)
+            (columns.next_multiple_of(lanes) * depth) as f64 * (costs.fetch + costs.transpose / lanes as f64);
+        let block = costs.gemm(self.isa, rows, columns, depth) + copy + transpose;
+        self.tasks() as f64
+            * (self.segments.blocks.longest() as f64 * block + (rows * columns) as f64 * costs.gradient_store)
     }
 
-    fn run(&self, crew: &Crew, shared: Dst, tensors: &Tensors) -> bool {
+    fn run(&self, crew: &Crew, shared: Dst, tensors: &Tensors) -> Outcome {
         crew.run(self.tasks(), &|worker, task| self.task(worker, task, shared, tensors));
         self.segments.add_up(crew, self.isa, shared, tensors.result);
-        true
+        Outcome::Done
     }
 }

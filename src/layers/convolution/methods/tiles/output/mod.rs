@@ -3,27 +3,30 @@
 
 mod supply;
 
-pub use supply::KernelSupply;
+use supply::KernelSupply;
 
 use super::image::{Selection, Spectra};
-use super::kernel::{KernelBlock, KernelLayout, MAX_DEPTH, transform_whole_kernel};
-use super::{MAX_FLOATS_IN_SLOTS, Scheme, Tiling, slot_budget};
-use crate::kernels::gemm::{Gemm, Operand, TILE_ROWS, gemm};
-use crate::layers::convolution::geometry::Geometry;
-use crate::layers::convolution::job::{CYCLES_PER_FETCH, Plan, Tensors, gemm_cycles};
+use super::kernel::{KernelBlock, MAX_DEPTH, transform_whole_kernel};
+use super::{MAX_FLOATS_IN_SLOTS, MAX_SHARED_FLOATS, Tiling, label, schemes, slot_budget};
+use crate::kernels::gemm::{Gemm, Operand, gemm};
+use crate::layers::convolution::form::{Form, TileLayout};
+use crate::layers::convolution::job::{Goal, Job, Tensors};
+use crate::layers::convolution::methods::method::{Kind, Label, Method, Outcome};
 use crate::layers::split::{Cut, Parts, balance, chunks, unravel};
-use crate::runtime::{Crew, Need, Phase, Worker, settings};
-use crate::simd::{Dst, Isa, PANEL, Src};
+use crate::runtime::{Costs, Crew, Phase, Worker};
+use crate::simd::{Dst, PANEL, Src, TILE_ROWS};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-/// What one core can hope to keep in the last cache level.
-const LAST_LEVEL_FLOATS: usize = (16 << 20) / 4;
+/// The tiles of a block that transforms its own kernel, and of one that fetches it: enough to pay for that.
+const TILES_FOR_A_FRESH_KERNEL: usize = 256;
+const TILES_FOR_A_STORED_KERNEL: usize = 17 * TILE_ROWS;
+/// The fewest tiles with which a block is better off staying in the cache.
+const MIN_CACHED_TILES: usize = 20;
 
+#[derive(Clone, Copy)]
 pub struct TileOutput {
     tiling: Tiling,
-    scheme: Scheme,
     supply: KernelSupply,
-    workers: usize,
     slices: Parts,
     tiles: Parts,
     channels: Parts,
@@ -32,10 +35,11 @@ pub struct TileOutput {
 }
 
 impl TileOutput {
-    pub fn new(geometry: &Geometry, scheme: Scheme, supply: KernelSupply, isa: Isa, workers: usize) -> Self {
-        let tiling = Tiling::new(geometry, scheme, isa);
-        let (cache, chunk, positions) =
-            (settings().l2_floats, tiling.isa.tile_columns().max(PANEL), tiling.positions());
+    fn new(tiling: Tiling, supply: KernelSupply, workers: usize) -> Self {
+        let geometry = &tiling.geometry;
+        let cache = tiling.machine.l2_floats;
+        let chunk = tiling.isa.tile_columns().max(PANEL);
+        let positions = tiling.positions();
         let fresh = supply == KernelSupply::JustInTime;
         let fresh_depth =
             (cache * 4 / 5 / (tiling.kernel_positions() * chunk) / PANEL * PANEL).clamp(32, MAX_DEPTH);
@@ -50,11 +54,11 @@ impl TileOutput {
         // fetching the kernel, or for transforming it.
         let cached = cache / per_tile;
         let wanted = if fresh {
-            256
-        } else if 20 * per_tile + tiling.temporary_floats() <= cache {
+            TILES_FOR_A_FRESH_KERNEL
+        } else if MIN_CACHED_TILES * per_tile + tiling.temporary_floats() <= cache {
             cached
         } else {
-            102
+            TILES_FOR_A_STORED_KERNEL
         };
         let limit = wanted.min(affordable).max(1);
         let tiles = Cut {
@@ -65,7 +69,7 @@ impl TileOutput {
         };
         let channels = Cut { len: geometry.outputs, unit: chunk, limit: usize::MAX, overhead: 16 };
         let [tiles, channels] = balance(geometry.groups, [tiles, channels], workers);
-        let plan = Self { tiling, scheme, supply, workers, slices, tiles, channels, shares_inputs: false };
+        let plan = Self { tiling, supply, slices, tiles, channels, shares_inputs: false };
         // With no more blocks than workers, the shared inputs take no more room than they would in the slots.
         let blocks = geometry.groups * tiles.count;
         let fits = blocks <= workers && blocks * plan.input_floats() <= MAX_FLOATS_IN_SLOTS / 2;
@@ -117,9 +121,10 @@ impl TileOutput {
 
     /// Floats for the transformed input, the products, a block of the kernel, and the transforms.
     fn buffers(&self) -> [usize; 4] {
-        let (positions, panels) = (self.tiling.kernel_positions(), self.chunk() / PANEL);
+        let positions = self.tiling.kernel_positions();
+        let panels = self.chunk() / PANEL;
         let stored_whole =
-            matches!(self.supply, KernelSupply::UpFront | KernelSupply::Precomputed(KernelLayout::Padded));
+            matches!(self.supply, KernelSupply::UpFront | KernelSupply::Precomputed(TileLayout::Padded));
         [
             if self.shares_inputs { 0 } else { self.input_floats() },
             panels * self.tiles.longest() * self.product_stride(),
@@ -135,8 +140,9 @@ impl TileOutput {
 
     /// Transforms one panel of a block's input. Blocks are counted through the groups.
     fn transform_input(&self, input: Src, block: usize, panel: usize, to: Dst, temporary: Dst) {
-        let (tiling, phases, (tile, position)) =
-            (&self.tiling, self.tiling.geometry.phases(), self.input_strides());
+        let tiling = &self.tiling;
+        let phases = self.tiling.geometry.phases();
+        let (tile, position) = self.input_strides();
         let [group, block] = unravel(block, [tiling.geometry.groups, self.tiles.count]);
         let [slice, panel] = unravel(panel, [self.slices.count, self.slice_depth().div_ceil(PANEL)]);
         let real = self.slices.get(slice);
@@ -148,10 +154,13 @@ impl TileOutput {
     }
 
     fn task(&self, worker: &Worker, task: usize, shared_inputs: Option<Dst>, tensors: &Tensors) -> bool {
-        let (tiling, phases, mut slot) = (&self.tiling, self.tiling.geometry.phases(), worker.slot);
+        let tiling = &self.tiling;
+        let phases = self.tiling.geometry.phases();
+        let mut slot = worker.slot;
         let [group, block, part] = unravel(task, self.grid());
         let [inputs, products, kernel_block, temporary] = self.buffers().map(|len| slot.take(len));
-        let (tiles, (tile, position)) = (self.tiles.get(block), self.input_strides());
+        let tiles = self.tiles.get(block);
+        let (tile, position) = self.input_strides();
         let inputs = shared_inputs.unwrap_or_else(|| {
             for panel in 0..self.input_panels() {
                 worker.timed(Phase::Input, || {
@@ -161,12 +170,13 @@ impl TileOutput {
             inputs
         });
         let slice_inputs = |slice: usize| inputs.skip(slice * tiling.positions() * position);
-        let (panel_stride, mut finite) = (self.tiles.longest() * self.product_stride(), true);
+        let panel_stride = self.tiles.longest() * self.product_stride();
+        let mut finite = true;
         for outputs in chunks(self.channels.get(part), self.chunk()) {
             for (slice, real) in self.slices.iter().enumerate() {
                 let block = KernelBlock { group, outputs: outputs.clone(), inputs: real };
-                let (b, ahead) = worker.timed(Phase::Kernel, || {
-                    self.kernel_operand(tensors.other, &block, kernel_block, temporary)
+                let (b, prefetch) = worker.timed(Phase::Kernel, || {
+                    self.kernel_operand(tensors.kernel, &block, kernel_block, temporary)
                 });
                 let sides = [
                     tiles.len(),
@@ -180,8 +190,12 @@ impl TileOutput {
                     across: panel_stride,
                     matrix: PANEL,
                 };
-                let product =
-                    Gemm { terms: tiling.terms(), accumulate: slice > 0, ahead, ..Gemm::new(sides, a, b, c) };
+                let product = Gemm {
+                    terms: tiling.terms(),
+                    accumulate: slice > 0,
+                    prefetch,
+                    ..Gemm::new(sides, a, b, c)
+                };
                 worker.timed(Phase::Multiply, || gemm(tiling.isa, &product));
             }
             for (panel, channels) in chunks(outputs, PANEL).enumerate() {
@@ -201,24 +215,53 @@ impl TileOutput {
     }
 
     fn kernel_floats(&self) -> usize {
-        KernelLayout::Padded.floats(&self.tiling.geometry, self.scheme)
+        self.tiling.kernel_floats(TileLayout::Padded)
     }
 }
 
-impl Plan for TileOutput {
-    fn need(&self) -> Need {
-        let slot = self.buffers().iter().sum();
-        Need { shared: self.shared_buffers().iter().sum(), slot, workers: self.workers.min(self.tasks()) }
+impl Method for TileOutput {
+    const KIND: Kind = Kind::Tiles;
+
+    fn plan(job: &Job, workers: usize, mut offer: impl FnMut(Self)) {
+        for scheme in schemes(job).take_while(|_| job.goal == Goal::Output) {
+            let tiling = Tiling::new(&job.geometry, scheme, job.machine.isa);
+            if let Form::Tiles(_, layout) = job.form {
+                return offer(Self::new(tiling, KernelSupply::Precomputed(layout), workers));
+            }
+            offer(Self::new(tiling, KernelSupply::JustInTime, workers));
+            if tiling.kernel_floats(TileLayout::Padded) <= MAX_SHARED_FLOATS {
+                offer(Self::new(tiling, KernelSupply::UpFront, workers));
+            }
+        }
+    }
+
+    fn label(&self) -> Label {
+        let suffix = match self.supply {
+            KernelSupply::JustInTime => "",
+            KernelSupply::UpFront => "-up-front",
+            KernelSupply::Precomputed(_) => "-precomputed",
+        };
+        label(self.tiling.scheme, suffix)
+    }
+
+    fn slot_floats(&self) -> usize {
+        self.buffers().iter().sum()
+    }
+
+    fn shared_floats(&self) -> usize {
+        self.shared_buffers().iter().sum()
     }
 
     fn tasks(&self) -> usize {
         self.grid().iter().product()
     }
 
-    fn cycles(&self) -> f64 {
-        let (tiling, geometry, cache) = (&self.tiling, &self.tiling.geometry, settings().l2_floats);
+    fn cycles(&self, costs: &Costs) -> f64 {
+        let tiling = &self.tiling;
+        let geometry = &self.tiling.geometry;
+        let cache = tiling.machine.l2_floats;
         let (tiles, blocks) = (tiling.tiles() as f64, self.tiles.count as f64);
-        let product = gemm_cycles(tiling.isa, self.tiles.longest(), geometry.outputs, self.slice_depth());
+        let product = costs.gemm(tiling.isa, self.tiles.longest(), geometry.outputs, self.slice_depth());
         let multiply =
             tiles / self.tiles.longest() as f64 * (self.slices.count * tiling.terms().len()) as f64 * product;
         let gapped = |channels: usize, dense: bool| {
@@ -226,61 +269,62 @@ impl Plan for TileOutput {
         };
         let dilated = geometry.each(|axis| axis.dilation) != [1, 1];
         let spills = if self.input_floats() > cache {
-            CYCLES_PER_FETCH * (tiling.depth() * tiling.positions()) as f64
+            costs.fetch * (tiling.depth() * tiling.positions()) as f64
         } else {
             0.0
         };
-        let input = tiling.input_cycles(tiling.depth())
-            + 0.6 * gapped(tiling.depth(), geometry.phases() == 1 && !dilated)
+        let input = tiling.input_cycles(costs, tiling.depth())
+            + costs.gapped_input * gapped(tiling.depth(), geometry.phases() == 1 && !dilated)
             + spills;
-        let output = tiling.output_cycles(geometry.outputs)
-            + gapped(geometry.outputs, geometry.is_dense() && !dilated);
-        let calls = 500.0
+        let output = tiling.output_cycles(costs, geometry.outputs)
+            + costs.gapped_output * gapped(geometry.outputs, geometry.is_dense() && !dilated);
+        let calls = costs.tile_call
             * (tiling.depth().div_ceil(PANEL) + geometry.outputs.div_ceil(PANEL)) as f64
-            * (blocks + tiles / tiling.grid[1] as f64)
-            / 2.0;
-        // The transformed kernel goes to the level-2 cache, which takes whole lines slower than they are made.
-        let store_wait = if tiling.isa.lanes() == PANEL { 1.7 } else { 1.1 };
-        let transform = tiling.depth() as f64 * tiling.kernel_cycles(geometry.outputs) * store_wait;
+            * (blocks + tiles / tiling.grid[1] as f64);
+        let transform = tiling.depth() as f64
+            * tiling.kernel_cycles(costs, geometry.outputs)
+            * costs.kernel_store_slowdown;
         let floats = (self.kernel_floats() / geometry.groups) as f64;
         // A kernel beyond the last cache level arrives at the speed of memory, however little work it gets.
         let fetch = blocks
             * floats
-            * if self.kernel_floats() > LAST_LEVEL_FLOATS {
-                0.8
+            * if self.kernel_floats() > tiling.machine.last_level_floats {
+                costs.kernel_from_memory
             } else if self.kernel_floats() > cache / 2 {
-                0.35
+                costs.kernel_from_cache
             } else {
                 0.0
             };
-        let streamed = multiply.max(fetch) + 0.25 * multiply.min(fetch);
+        let streamed = multiply.max(fetch) + costs.unhidden_share * multiply.min(fetch);
         let kernel_and_multiply = match self.supply {
             KernelSupply::JustInTime => blocks * transform + multiply,
-            KernelSupply::UpFront => transform + floats * CYCLES_PER_FETCH + streamed,
+            KernelSupply::UpFront => transform + floats * costs.fetch + streamed,
             KernelSupply::Precomputed(_) => streamed,
         };
         geometry.groups as f64 * (kernel_and_multiply + tiles * (input + output) + calls)
     }
 
-    fn run(&self, crew: &Crew, mut shared: Dst, tensors: &Tensors) -> bool {
-        let (mut tensors, [kernel, inputs]) = (*tensors, self.shared_buffers().map(|len| shared.take(len)));
+    fn run(&self, crew: &Crew, mut shared: Dst, tensors: &Tensors) -> Outcome {
+        let mut tensors = *tensors;
+        let [kernel, inputs] = self.shared_buffers().map(|len| shared.take(len));
         if self.supply == KernelSupply::UpFront {
             transform_whole_kernel(
                 crew,
                 &self.tiling.geometry,
-                self.scheme,
+                self.tiling.scheme,
                 self.tiling.isa,
-                tensors.other,
-                KernelLayout::Padded,
+                tensors.kernel,
+                TileLayout::Padded,
                 kernel,
             );
-            tensors.other = kernel.src();
+            tensors.kernel = kernel.src();
         }
         let block_inputs = |block: usize| inputs.skip(block * self.input_floats());
         if self.shares_inputs {
             let panels = self.input_panels();
             crew.run(self.tasks() / self.channels.count * panels, &|worker, task| {
-                let (block, temporary) = (task / panels, worker.slot);
+                let block = task / panels;
+                let temporary = worker.slot;
                 worker.timed(Phase::Input, || {
                     self.transform_input(tensors.input, block, task % panels, block_inputs(block), temporary)
                 });
@@ -291,6 +335,6 @@ impl Plan for TileOutput {
             let shared = self.shares_inputs.then(|| block_inputs(task / self.channels.count));
             finite.fetch_and(self.task(worker, task, shared, &tensors), Relaxed);
         });
-        finite.into_inner()
+        Outcome::from_finite(finite.into_inner())
     }
 }

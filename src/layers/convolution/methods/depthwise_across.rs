@@ -1,45 +1,45 @@
 //! Depthwise layers by transposing a few whole planes so that channels lie in the lanes.
 
-use super::depthwise::DepthwisePlan;
-use super::geometry::Geometry;
-use super::job::{Plan, Tensors};
+use super::depthwise::Depthwise;
 use crate::kernels::depthwise::{Across, BLOCK, Slide, depthwise_across, depthwise_across_backwards};
 use crate::kernels::lanes::{Finish, Pixels, lanes_to_planes, planes_to_lanes};
 use crate::kernels::window::Planes;
+use crate::layers::convolution::geometry::Geometry;
+use crate::layers::convolution::job::{Goal, Job, Tensors};
+use crate::layers::convolution::methods::method::{Kind, Label, Method, Outcome};
 use crate::layers::split::{Parts, unravel};
-use crate::runtime::{Crew, Need, Phase, Worker};
+use crate::runtime::{Costs, Crew, Phase, Worker};
 use crate::simd::{Dst, Isa, PANEL, Src};
 
 const MAX_PIXELS: usize = 1 << 14;
 /// The planes of one task, which stay in the level-1 cache.
 const CACHED_FLOATS: usize = 4096;
 
-pub struct DepthwiseAcross<'g> {
-    geometry: &'g Geometry,
+#[derive(Clone, Copy)]
+pub struct DepthwiseAcross {
+    geometry: Geometry,
     isa: Isa,
-    workers: usize,
     channels: Parts,
     /// For the input gradient of a strided layer, which it writes in one pass.
     backwards: bool,
 }
 
-impl<'g> DepthwiseAcross<'g> {
-    pub fn serves(geometry: &Geometry) -> bool {
-        DepthwisePlan::serves(geometry)
+impl DepthwiseAcross {
+    fn serves(geometry: &Geometry) -> bool {
+        Depthwise::serves(geometry)
             && geometry.outputs == 1
             && geometry.groups >= 4
             && geometry.taps() == geometry.kernel_area()
             && geometry.input_area().max(geometry.pixels()) <= MAX_PIXELS
     }
 
-    pub fn new(geometry: &'g Geometry, isa: Isa, workers: usize, backwards: bool) -> Self {
-        let isa = isa.fitting(geometry.groups);
+    fn new(&Job { geometry, goal, machine, .. }: &Job) -> Self {
+        let isa = machine.isa.fitting(geometry.groups);
         let limit = CACHED_FLOATS / (geometry.input_area() + geometry.pixels() + geometry.taps());
         Self {
             geometry,
             isa,
-            workers,
-            backwards,
+            backwards: goal == Goal::InputGradient,
             channels: Parts::at_most(geometry.groups, isa.lanes(), limit),
         }
     }
@@ -56,26 +56,28 @@ impl<'g> DepthwiseAcross<'g> {
     }
 
     fn task(&self, worker: &Worker, task: usize, tensors: &Tensors) {
-        let (geometry, isa, [vertical, _], mut slot) =
-            (self.geometry, self.isa, self.geometry.axes, worker.slot);
+        let geometry = &self.geometry;
+        let isa = self.isa;
+        let [vertical, _] = self.geometry.axes;
+        let mut slot = worker.slot;
         let [image, part] = unravel(task, [geometry.batch, self.channels.count]);
         let part = self.channels.get(part);
-        let (first, channels) =
-            (image * geometry.groups + part.start, part.len().next_multiple_of(isa.lanes()));
-        let ([input, kernel, output], [input_area, taps, pixels]) =
-            (self.buffers().map(|len| slot.take(len)), self.areas());
+        let first = image * geometry.groups + part.start;
+        let channels = part.len().next_multiple_of(isa.lanes());
+        let [input, kernel, output] = self.buffers().map(|len| slot.take(len));
+        let [input_area, taps, pixels] = self.areas();
         let mut ends = [(input, input_area, Phase::Input), (output, pixels, Phase::Output)];
         if self.backwards {
             ends.reverse();
         }
+        let operand = if self.backwards { tensors.grad_output } else { tensors.input };
         let [(source, source_area, source_phase), (result, result_area, result_phase)] = ends;
         let transpose = |from: Src, area: usize, to: Dst| {
             let to = Pixels { ahead: part.len() * area, ..Pixels::line(to, area, channels) };
             planes_to_lanes(isa, &Planes::lines(from, part.len(), area), [0, 0], &to);
         };
-        worker
-            .timed(source_phase, || transpose(tensors.input.skip(first * source_area), source_area, source));
-        worker.timed(Phase::Kernel, || transpose(tensors.other.skip(part.start * taps), taps, kernel));
+        worker.timed(source_phase, || transpose(operand.skip(first * source_area), source_area, source));
+        worker.timed(Phase::Kernel, || transpose(tensors.kernel.skip(part.start * taps), taps, kernel));
         let slide = Slide {
             side: vertical.taps,
             stride: vertical.stride,
@@ -94,34 +96,52 @@ impl<'g> DepthwiseAcross<'g> {
     }
 }
 
-impl Plan for DepthwiseAcross<'_> {
-    fn need(&self) -> Need {
-        Need { shared: 0, slot: self.buffers().iter().sum(), workers: self.workers.min(self.tasks()) }
+impl Method for DepthwiseAcross {
+    const KIND: Kind = Kind::Direct;
+
+    fn plan(job: &Job, _workers: usize, mut offer: impl FnMut(Self)) {
+        let is_strided_gradient = job.goal == Goal::InputGradient && job.geometry.axes[0].stride > 1;
+        if (job.goal == Goal::Output || is_strided_gradient) && Self::serves(&job.geometry) {
+            offer(Self::new(job));
+        }
+    }
+
+    fn label(&self) -> Label {
+        Label::new("depthwise-across")
+    }
+
+    fn slot_floats(&self) -> usize {
+        self.buffers().iter().sum()
     }
 
     fn tasks(&self) -> usize {
         self.geometry.batch * self.channels.count
     }
 
-    fn cycles(&self) -> f64 {
-        let (geometry, lanes, [vertical, horizontal]) = (self.geometry, self.isa.lanes(), self.geometry.axes);
+    fn cycles(&self, costs: &Costs) -> f64 {
+        let geometry = &self.geometry;
+        let lanes = self.isa.lanes();
+        let [vertical, horizontal] = self.geometry.axes;
         let side = vertical.taps as f64;
         // The taps that lie on the padding, if it keeps the size.
         let inside = |len: usize| (1.0 - side / 4.0 / len as f64).max(0.2);
-        let tap_row = (0.6 * BLOCK as f64 * side * inside(horizontal.input))
+        let tap_row = (costs.across_tap * BLOCK as f64 * side * inside(horizontal.input))
             .max((BLOCK * vertical.stride) as f64 + side);
         let blocks = (vertical.outputs * horizontal.outputs.div_ceil(BLOCK)) as f64;
         let transposed: usize = self.areas().iter().map(|area| area.next_multiple_of(lanes)).sum();
-        let per_pixel = if self.buffers()[0] > 2 * CACHED_FLOATS { 3.0 } else { 2.0 } + lanes as f64 / 8.0;
-        let vector =
-            blocks * (side * inside(vertical.input) * tap_row + 12.0) + transposed as f64 * per_pixel;
-        (geometry.batch * geometry.groups.div_ceil(lanes)) as f64 * vector + 400.0 * self.tasks() as f64
+        let per_pixel =
+            if self.buffers()[0] > 2 * CACHED_FLOATS { costs.transpose_uncached } else { costs.transpose }
+                + lanes as f64 * costs.transpose_lane;
+        let vector = blocks * (side * inside(vertical.input) * tap_row + costs.across_block)
+            + transposed as f64 * per_pixel;
+        (geometry.batch * geometry.groups.div_ceil(lanes)) as f64 * vector
+            + costs.across_task * self.tasks() as f64
     }
 
-    fn run(&self, crew: &Crew, _shared: Dst, tensors: &Tensors) -> bool {
+    fn run(&self, crew: &Crew, _shared: Dst, tensors: &Tensors) -> Outcome {
         crew.run_ranges(self.tasks(), 1, &|worker, tasks| {
             tasks.for_each(|task| self.task(worker, task, tensors))
         });
-        true
+        Outcome::Done
     }
 }

@@ -1,12 +1,12 @@
 //! Brings what is needed next into cache a little at a time, while the multiplication keeps the core busy.
 
-use super::depth::UNROLL;
+use super::UNROLL;
 use super::{Gemm, Term};
 use crate::simd::{PANEL, Src};
 
 /// What to fetch during a multiplication.
 #[derive(Clone, Copy)]
-pub enum Ahead<'a> {
+pub enum Prefetch<'a> {
     Nothing,
     /// The matrix that follows each term's, in a B whose rows are [`PANEL`] apart.
     NextB,
@@ -48,12 +48,13 @@ impl<'a> Fetcher<'a> {
     /// `lead` is the number of terms that are worked on together.
     pub fn new(gemm: &Gemm<'a>, tiles: usize, lead: usize) -> Self {
         let b = gemm.b;
-        let (data, matrix, runs, stride, len) = match gemm.ahead {
-            Ahead::Nothing => (b.data, 0, 0, 0, 0),
-            Ahead::NextB => (b.data, b.matrix, gemm.columns.div_ceil(PANEL), b.across, gemm.depth * PANEL),
-            Ahead::Runs { data, count, stride, len } => (data, 0, count, stride, len),
+        let (data, matrix, runs, stride, len) = match gemm.prefetch {
+            Prefetch::Nothing => (b.data, 0, 0, 0, 0),
+            Prefetch::NextB => (b.data, b.matrix, gemm.columns.div_ceil(PANEL), b.across, gemm.depth * PANEL),
+            Prefetch::Runs { data, count, stride, len } => (data, 0, count, stride, len),
         };
-        let (per_run, turns) = (len.div_ceil(BURST), gemm.depth / UNROLL);
+        let per_run = len.div_ceil(BURST);
+        let turns = gemm.depth / UNROLL;
         let bursts = runs * per_run;
         let per_term = if matrix == 0 { bursts.div_ceil(gemm.terms.len()) } else { bursts };
         let per_turn = per_term.div_ceil((tiles * turns).max(1));
@@ -74,7 +75,8 @@ impl<'a> Fetcher<'a> {
     #[inline(always)]
     pub fn cursor(&self, number: usize, term: Term, tiles: usize) -> Cursor {
         let start = if self.matrix == 0 { number * self.per_term } else { 0 };
-        let (first, end) = (start + tiles * self.per_tile, self.bursts.min(start + self.per_term));
+        let first = start + tiles * self.per_tile;
+        let end = self.bursts.min(start + self.per_term);
         if first >= end {
             return Cursor::default();
         }

@@ -2,13 +2,14 @@
 //!
 //! It copies each input once and not once for each tap, which pays where few output channels share the copy.
 
-use super::geometry::Geometry;
-use super::job::{CYCLES_PER_FETCH, Plan, Tensors, gemm_cycles};
-use super::padded::Padded;
-use crate::kernels::gemm::{Gemm, Operand, Supply, TILE_ROWS, Term, gemm};
+use crate::kernels::gemm::{Gemm, Operand, Supply, Term, gemm};
+use crate::layers::convolution::blocks::padded::Padded;
+use crate::layers::convolution::geometry::Geometry;
+use crate::layers::convolution::job::{Goal, Job, Tensors};
+use crate::layers::convolution::methods::method::{Kind, Label, Method, Outcome};
 use crate::layers::split::{Parts, chunks, unravel};
-use crate::runtime::{Crew, Need, Phase, Worker};
-use crate::simd::{Dst, Isa, Offsets, PANEL};
+use crate::runtime::{Costs, Crew, Phase, Worker};
+use crate::simd::{Dst, Isa, Offsets, PANEL, TILE_ROWS};
 
 /// The longest running sum.
 const MAX_DEPTH: usize = 512;
@@ -18,39 +19,39 @@ const MIN_ROWS: usize = 4;
 /// A call of the GEMM on fewer pixels than this takes more channels, to pay for itself.
 const MIN_CALL_PIXELS: usize = 256;
 
-pub struct IndirectPlan<'g> {
-    geometry: &'g Geometry,
+#[derive(Clone, Copy)]
+pub struct Indirect {
     isa: Isa,
-    workers: usize,
-    padded: Padded<'g>,
+    padded: Padded,
 }
 
-impl<'g> IndirectPlan<'g> {
-    pub fn serves(geometry: &Geometry) -> bool {
+impl Indirect {
+    fn serves(geometry: &Geometry) -> bool {
         !geometry.transposed
             && geometry.taps() > 1
             && geometry.inputs * geometry.taps() <= MAX_DEPTH
             && Padded::fits(geometry, 4 * MIN_ROWS)
     }
 
-    pub fn new(geometry: &'g Geometry, isa: Isa, workers: usize) -> Self {
+    fn new(geometry: &Geometry, isa: Isa, workers: usize) -> Self {
         let isa = isa.fitting(geometry.axes[1].outputs);
         // Smaller blocks, if there would be too few for the threads.
         let floats = geometry.lens()[0] / if workers == 1 { 1 } else { 4 * workers };
         let budget = if workers == 1 { BLOCK_FLOATS } else { BLOCK_FLOATS.min(floats) };
         let padded = Padded::new(geometry, isa, [MIN_ROWS, isa.tile_columns()], budget);
-        Self { geometry, isa, workers, padded }
+        Self { isa, padded }
     }
 
     fn depth(&self) -> usize {
-        self.geometry.inputs * self.geometry.taps()
+        self.padded.geometry.inputs * self.padded.geometry.taps()
     }
 
     fn list_rows<'a>(&self, list: &'a mut [u32; MAX_DEPTH]) -> Offsets<'a> {
-        let (taps, list) = (self.geometry.taps(), &mut list[..self.depth()]);
+        let taps = self.padded.geometry.taps();
+        let list = &mut list[..self.depth()];
         for row in 0..list.len() {
             list[row] = match row.checked_sub(taps) {
-                None => self.padded.offset(unravel(row, self.geometry.each(|axis| axis.taps))) as u32,
+                None => self.padded.offset(unravel(row, self.padded.geometry.each(|axis| axis.taps))) as u32,
                 Some(above) => list[above] + self.padded.channel_floats() as u32,
             };
         }
@@ -58,7 +59,7 @@ impl<'g> IndirectPlan<'g> {
     }
 
     fn task(&self, worker: &Worker, task: usize, b_rows: Offsets, tensors: &Tensors) {
-        let (geometry, depth) = (self.geometry, self.depth());
+        let (geometry, depth) = (self.padded.geometry, self.depth());
         let [group, index] = unravel(task, [geometry.groups, self.padded.rectangles()]);
         let rectangle = self.padded.rectangle(index);
         let block = worker.timed(Phase::Input, || {
@@ -69,7 +70,7 @@ impl<'g> IndirectPlan<'g> {
         for channels in Parts::at_most(geometry.outputs, 1, tiles * TILE_ROWS).iter() {
             let planes = geometry.output_planes(tensors.result, rectangle.image, group, channels.clone());
             let first = group * geometry.outputs + channels.start;
-            let a = Operand::single(tensors.other.skip(first * depth), depth, 1);
+            let a = Operand::single(tensors.kernel.skip(first * depth), depth, 1);
             // Each row of outputs is one term.
             for rows in chunks(0..rectangle.size[0], Term::MATCHING.len()) {
                 let corner = (rectangle.start[0] + rows.start) * planes.row + rectangle.start[1];
@@ -97,33 +98,46 @@ impl<'g> IndirectPlan<'g> {
     }
 }
 
-impl Plan for IndirectPlan<'_> {
-    fn need(&self) -> Need {
-        let slot = self.geometry.inputs * self.padded.channel_floats();
-        Need { shared: 0, slot, workers: self.workers.min(self.tasks()) }
+impl Method for Indirect {
+    const KIND: Kind = Kind::Direct;
+
+    fn plan(job: &Job, workers: usize, mut offer: impl FnMut(Self)) {
+        if job.goal == Goal::Output && Self::serves(&job.geometry) {
+            offer(Self::new(&job.geometry, job.machine.isa, workers));
+        }
+    }
+
+    fn label(&self) -> Label {
+        Label::new("indirect")
+    }
+
+    fn slot_floats(&self) -> usize {
+        self.padded.geometry.inputs * self.padded.channel_floats()
     }
 
     fn tasks(&self) -> usize {
-        self.geometry.groups * self.padded.rectangles()
+        self.padded.geometry.groups * self.padded.rectangles()
     }
 
-    fn cycles(&self) -> f64 {
-        let (geometry, columns) = (self.geometry, self.padded.columns.longest());
+    fn cycles(&self, costs: &Costs) -> f64 {
+        let geometry = &self.padded.geometry;
+        let columns = self.padded.columns.longest();
         let ragged = if columns >= columns.next_multiple_of(self.isa.lanes()).min(self.isa.tile_columns()) {
             0.0
         } else {
-            8.0
+            costs.ragged_row
         };
-        let row = 1.05 * gemm_cycles(self.isa, geometry.outputs, columns, self.depth())
-            + geometry.outputs as f64 * (columns as f64 * CYCLES_PER_FETCH + ragged);
+        let row = costs.indirect_slowdown * costs.gemm(self.isa, geometry.outputs, columns, self.depth())
+            + geometry.outputs as f64 * (columns as f64 * costs.fetch + ragged);
         let rows = geometry.axes[0].outputs as f64 / self.padded.rows.count as f64;
-        self.tasks() as f64 * (rows * row + self.padded.cycles() + 150.0 * (geometry.phases() + 2) as f64)
+        self.tasks() as f64
+            * (rows * row + self.padded.cycles(costs) + costs.copy_call * (geometry.phases() + 2) as f64)
     }
 
-    fn run(&self, crew: &Crew, _shared: Dst, tensors: &Tensors) -> bool {
+    fn run(&self, crew: &Crew, _shared: Dst, tensors: &Tensors) -> Outcome {
         let mut list = [0; MAX_DEPTH];
         let b_rows = self.list_rows(&mut list);
         crew.run(self.tasks(), &|worker, task| self.task(worker, task, b_rows, tensors));
-        true
+        Outcome::Done
     }
 }

@@ -1,10 +1,11 @@
 //! Depthwise layers with the usual square kernels, straight from the input. They need no scratch memory.
 
-use super::geometry::Geometry;
-use super::job::{Plan, Tensors};
 use crate::kernels::depthwise::{Filter, MAX_SIDE, Slide, depthwise, depthwise_gradient};
+use crate::layers::convolution::geometry::Geometry;
+use crate::layers::convolution::job::{Goal, Job, Tensors};
+use crate::layers::convolution::methods::method::{Kind, Label, Method, Outcome};
 use crate::layers::split::{Parts, chunks, unravel};
-use crate::runtime::{Crew, Need, Phase};
+use crate::runtime::{Costs, Crew, Phase};
 use crate::simd::{Dst, Isa, Src};
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -13,15 +14,15 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 /// one column of vectors has touched in cache for the next.
 const BAND_PIXELS: usize = 16384;
 
-pub struct DepthwisePlan<'g> {
-    geometry: &'g Geometry,
+#[derive(Clone, Copy)]
+pub struct Depthwise {
+    geometry: Geometry,
     isa: Isa,
-    workers: usize,
     gradient: bool,
     bands: Parts,
 }
 
-impl<'g> DepthwisePlan<'g> {
+impl Depthwise {
     pub fn serves(geometry: &Geometry) -> bool {
         let [vertical, horizontal] = geometry.each(|axis| (axis.taps, axis.stride, axis.dilation));
         let (side, stride, dilation) = vertical;
@@ -33,13 +34,12 @@ impl<'g> DepthwisePlan<'g> {
             && geometry.axes[1].outputs <= BAND_PIXELS
     }
 
-    pub fn new(geometry: &'g Geometry, isa: Isa, workers: usize, gradient: bool) -> Self {
+    fn new(&Job { geometry, goal, machine, .. }: &Job) -> Self {
         let [height, width] = geometry.each(|axis| axis.outputs);
         Self {
             geometry,
-            isa: isa.fitting(width),
-            workers,
-            gradient,
+            isa: machine.isa.fitting(width),
+            gradient: goal == Goal::KernelGradient,
             bands: Parts::at_most(height, 1, BAND_PIXELS / width),
         }
     }
@@ -50,8 +50,9 @@ impl<'g> DepthwisePlan<'g> {
 
     /// One band of one output plane, the input plane under it, and where the band lies in the output.
     fn band<'a>(&self, input: Src<'a>, plane: usize, band: usize) -> (Slide, Src<'a>, Range<usize>) {
-        let (geometry, rows, [vertical, horizontal]) =
-            (self.geometry, self.bands.get(band), &self.geometry.axes);
+        let geometry = &self.geometry;
+        let rows = self.bands.get(band);
+        let [vertical, horizontal] = &self.geometry.axes;
         let slide = Slide {
             side: vertical.taps,
             stride: vertical.stride,
@@ -59,17 +60,16 @@ impl<'g> DepthwisePlan<'g> {
             start: [vertical.start + (rows.start * vertical.stride) as isize, horizontal.start],
             output_size: [rows.len(), horizontal.outputs],
         };
-        let (area, source) = (
-            vertical.input * horizontal.input,
-            if geometry.outputs == 1 { plane } else { plane / geometry.outputs },
-        );
+        let area = vertical.input * horizontal.input;
+        let source = if geometry.outputs == 1 { plane } else { plane / geometry.outputs };
         let first = plane * geometry.pixels() + rows.start * horizontal.outputs;
         (slide, input.part(source * area, area), first..first + rows.len() * horizontal.outputs)
     }
 
     fn output(&self, tasks: Range<usize>, tensors: &Tensors) {
-        let ([vertical, horizontal], area) = (self.geometry.axes, self.geometry.kernel_area());
-        let mut filter = Filter { weights: [0.0; _], bias: 0.0, slope: tensors.epilogue.slope };
+        let [vertical, horizontal] = self.geometry.axes;
+        let area = self.geometry.kernel_area();
+        let mut filter = Filter { weights: [0.0; _], bias: 0.0, rectifier: tensors.epilogue.rectifier };
         let mut places = [0; MAX_SIDE * MAX_SIDE];
         let places = &mut places[..self.geometry.taps()];
         for (y, row) in places.chunks_mut(horizontal.taps).enumerate() {
@@ -81,9 +81,9 @@ impl<'g> DepthwisePlan<'g> {
             let [image, channel, band] =
                 unravel(task, [self.geometry.batch, self.channels(), self.bands.count]);
             let (slide, input, outputs) = self.band(tensors.input, image * self.channels() + channel, band);
-            let kernel = tensors.other.part(channel * area, area);
+            let kernel = tensors.kernel.part(channel * area, area);
             filter.weights.iter_mut().zip(&*places).for_each(|(weight, &place)| *weight = kernel.get(place));
-            filter.bias = tensors.epilogue.bias.map_or(0.0, |bias| bias.get(channel));
+            filter.bias = tensors.epilogue.bias_of(channel);
             depthwise(self.isa, &slide, &filter, input, tensors.result.part(outputs.start, outputs.len()));
         }
     }
@@ -92,7 +92,8 @@ impl<'g> DepthwisePlan<'g> {
     fn gradient(&self, channels: Range<usize>, tensors: &Tensors) -> bool {
         /// Channels that go through the batch together, so that memory is read in long runs.
         const CHANNELS: usize = 16;
-        let (taps, mut finite) = (self.geometry.taps(), true);
+        let taps = self.geometry.taps();
+        let mut finite = true;
         for channels in chunks(channels, CHANNELS) {
             let mut totals = [0.0; CHANNELS * MAX_SIDE * MAX_SIDE];
             let totals = &mut totals[..channels.len() * taps];
@@ -105,7 +106,7 @@ impl<'g> DepthwisePlan<'g> {
                             self.isa,
                             &slide,
                             input,
-                            tensors.other.part(outputs.start, outputs.len()),
+                            tensors.grad_output.part(outputs.start, outputs.len()),
                             totals,
                         );
                     }
@@ -121,28 +122,45 @@ impl<'g> DepthwisePlan<'g> {
     }
 }
 
-impl Plan for DepthwisePlan<'_> {
-    fn need(&self) -> Need {
-        Need { shared: 0, slot: 0, workers: self.workers.min(self.tasks()) }
+impl Method for Depthwise {
+    const KIND: Kind = Kind::Direct;
+
+    fn plan(job: &Job, _workers: usize, mut offer: impl FnMut(Self)) {
+        if job.goal != Goal::InputGradient && Self::serves(&job.geometry) {
+            offer(Self::new(job));
+        }
+    }
+
+    fn label(&self) -> Label {
+        Label::new("depthwise")
+    }
+
+    fn slot_floats(&self) -> usize {
+        0
+    }
+
+    fn may_spread_nan(&self) -> bool {
+        self.gradient
     }
 
     fn tasks(&self) -> usize {
         self.channels() * if self.gradient { 1 } else { self.geometry.batch * self.bands.count }
     }
 
-    fn cycles(&self) -> f64 {
+    fn cycles(&self, costs: &Costs) -> f64 {
         let [vertical, horizontal] = &self.geometry.axes;
         let steps =
             (self.bands.longest() + vertical.taps / 2) * horizontal.outputs.div_ceil(self.isa.lanes());
         // A larger kernel's gradient has more sums than there are registers.
-        let per_tap = if self.gradient && vertical.taps > 3 { 1.2 } else { 0.65 };
-        let step = per_tap * self.geometry.taps() as f64
-            + (vertical.taps * vertical.stride * (vertical.stride - 1)) as f64
-            + 1.0;
-        (self.geometry.batch * self.channels() * self.bands.count) as f64 * (steps as f64 * step + 80.0)
+        let per_tap =
+            if self.gradient && vertical.taps > 3 { costs.slide_spilled_tap } else { costs.slide_tap };
+        let moves = vertical.taps * vertical.stride * (vertical.stride - 1) + 1;
+        let step = per_tap * self.geometry.taps() as f64 + costs.slide_move * moves as f64;
+        (self.geometry.batch * self.channels() * self.bands.count) as f64
+            * (steps as f64 * step + costs.slide_plane)
     }
 
-    fn run(&self, crew: &Crew, _shared: Dst, tensors: &Tensors) -> bool {
+    fn run(&self, crew: &Crew, _shared: Dst, tensors: &Tensors) -> Outcome {
         let finite = AtomicBool::new(true);
         crew.run_ranges(self.tasks(), 1, &|worker, tasks| {
             worker.timed(Phase::Multiply, || {
@@ -153,6 +171,6 @@ impl Plan for DepthwisePlan<'_> {
                 }
             });
         });
-        finite.into_inner()
+        Outcome::from_finite(finite.into_inner())
     }
 }

@@ -2,9 +2,9 @@
 //!
 //! It has a row for each input channel and tap, and a column for each output pixel of the batch.
 
-use super::geometry::Geometry;
-use crate::kernels::gemm::Ahead;
+use crate::kernels::gemm::Prefetch;
 use crate::kernels::window::{Buffer, Planes, Window, copy_window};
+use crate::layers::convolution::geometry::Geometry;
 use crate::layers::split::{Region, regions};
 use crate::runtime::settings;
 use crate::simd::{Dst, Isa, PANEL, Src};
@@ -32,11 +32,12 @@ impl<'a> Patches<'a> {
     }
 
     /// The input under `rows`, as far as it lies in the first image. Nothing if the whole input is in cache.
-    pub fn source(&self, rows: Range<usize>) -> Ahead<'a> {
-        let (geometry, plane, [vertical, horizontal]) =
-            (self.geometry, self.geometry.pixels(), self.geometry.axes);
+    pub fn source(&self, rows: Range<usize>) -> Prefetch<'a> {
+        let geometry = &self.geometry;
+        let plane = self.geometry.pixels();
+        let [vertical, horizontal] = self.geometry.axes;
         if self.input.len() < 8 * settings().l2_floats || rows.is_empty() {
-            return Ahead::Nothing;
+            return Prefetch::Nothing;
         }
         let (image, first) = (self.pixels.start / plane, self.pixels.start % plane);
         let under = |pixel: usize, tap: [usize; 2]| {
@@ -46,13 +47,11 @@ impl<'a> Patches<'a> {
                 .map(|(i, axis)| window.start[i].clamp(0, axis.input as isize - 1) as usize);
             y * horizontal.input + x
         };
-        let (start, last) = (
-            under(first, [0, 0]),
-            under(plane.min(first + self.pixels.len()) - 1, geometry.each(|axis| axis.taps - 1)),
-        );
+        let start = under(first, [0, 0]);
+        let last = under(plane.min(first + self.pixels.len()) - 1, geometry.each(|axis| axis.taps - 1));
         let channels = rows.start / geometry.taps()..rows.end.div_ceil(geometry.taps());
         let planes = geometry.input_planes(self.input, image, self.group, channels);
-        Ahead::Runs {
+        Prefetch::Runs {
             data: planes.data.skip(start),
             count: planes.count,
             stride: planes.stride,
@@ -74,8 +73,8 @@ impl<'a> Patches<'a> {
                 let to = Buffer { data, plane: taps * row_stride, row: region.size[1] };
                 if region.size[0] == 1 && (0..planes.size[0] as isize).contains(&window.start[0]) {
                     // The copy is fastest down a column, so the channels take the place of the rows.
-                    let (data, size) =
-                        (planes.data.skip(window.start[0] as usize * planes.row), [count, planes.size[1]]);
+                    let data = planes.data.skip(window.start[0] as usize * planes.row);
+                    let size = [count, planes.size[1]];
                     let window = Window {
                         start: [0, window.start[1]],
                         step: [1, window.step[1]],

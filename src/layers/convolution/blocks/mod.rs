@@ -1,0 +1,12 @@
+//! Ways to cut and lay out work that several methods share.
+
+pub mod padded;
+pub mod segments;
+
+use crate::simd::PANEL;
+
+/// A row stride for `len` floats and the spill of one vector. It is an odd number of cache lines, so that
+/// a column does not crowd into a few cache sets.
+pub fn padded_row(len: usize) -> usize {
+    ((len.div_ceil(PANEL) + 1) | 1) * PANEL
+}

@@ -1,0 +1,182 @@
+//! How a caller describes a 2-D layer, and the checks that turn that into a geometry and a choice.
+
+use super::form::Scheme;
+use super::geometry::{Axis, Geometry};
+use super::job::Choice;
+use crate::error::{Error, require};
+use crate::kernels::epilogue::Rectifier;
+use crate::kernels::transform::Basis;
+use crate::layers::shape::{Padding, Size, planned_len, require_addressable};
+use crate::runtime::settings;
+
+/// The shape of a convolution layer. Images are `[batch][channel][y][x]`, and kernels are
+/// `[output channel][input channel within its group][y][x]`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub struct Conv2d {
+    /// Images in the batch.
+    pub batch_size: usize,
+    /// Input channels of all groups together.
+    pub input_channels: usize,
+    /// Output channels of all groups together.
+    pub output_channels: usize,
+    /// Independent groups of channels: 1 for an ordinary layer, `input_channels` for a depthwise one.
+    pub groups: usize,
+    /// One input image, without its padding.
+    pub input_size: Size,
+    /// Zeros around each input image, in any amount.
+    pub input_padding: Padding,
+    /// The kernel's taps.
+    pub kernel_size: Size,
+    /// The step between the windows of neighbouring outputs.
+    pub stride: Size,
+    /// The step between neighbouring taps: 1 is dense.
+    pub dilation: Size,
+}
+
+impl Conv2d {
+    /// One image and one group, with no padding, stride or dilation.
+    pub const fn new(
+        input_channels: usize,
+        output_channels: usize,
+        input_size: Size,
+        kernel_size: Size,
+    ) -> Self {
+        let input_padding = Padding::uniform(0);
+        let one = Size::square(1);
+        Self {
+            batch_size: 1,
+            input_channels,
+            output_channels,
+            groups: 1,
+            input_size,
+            input_padding,
+            kernel_size,
+            stride: one,
+            dilation: one,
+        }
+    }
+
+    pub(crate) fn check_counts(&self) -> Result<(), Error> {
+        require(self.batch_size > 0, Error::BatchSize)?;
+        require(self.input_channels > 0, Error::InputChannels)?;
+        require(self.output_channels > 0, Error::OutputChannels)?;
+        require(!self.input_size.is_empty(), Error::InputSize)
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        self.check_counts()?;
+        require(!self.kernel_size.is_empty(), Error::KernelSize)?;
+        require(!self.stride.is_empty(), Error::Stride)?;
+        require(!self.dilation.is_empty(), Error::Argument("a dilation is zero"))?;
+        let divides = self.input_channels.is_multiple_of(self.groups)
+            && self.output_channels.is_multiple_of(self.groups);
+        require(divides, Error::Argument("the groups do not divide both channel counts"))
+    }
+
+    /// It has passed [`Conv2d::check`].
+    pub(super) fn geometry(&self) -> Result<Geometry, Error> {
+        let padded = self.input_padding.around(self.input_size);
+        let (taps, dilation) = (self.kernel_size.pair(), self.dilation.pair());
+        let reach = [0, 1].map(|axis| (taps[axis] as u128 - 1) * dilation[axis] as u128 + 1);
+        require(reach[0] <= padded[0] && reach[1] <= padded[1], Error::KernelSize)?;
+        let axis = |axis: usize| {
+            let stride = (self.stride.pair()[axis] as u128).min(padded[axis]) as usize;
+            let dilation = if taps[axis] == 1 { 1 } else { dilation[axis] };
+            require_addressable(padded[axis], stride.max(dilation))?;
+            Ok(Axis {
+                input: self.input_size.pair()[axis],
+                taps: taps[axis],
+                kernel: taps[axis],
+                stride,
+                dilation,
+                start: -(self.input_padding.before()[axis] as isize),
+                ..Axis::identity((padded[axis] - reach[axis]) as usize / stride + 1)
+            })
+        };
+        let batch = self.batch_size;
+        let groups = self.groups;
+        let axes = [axis(0)?, axis(1)?];
+        let (inputs, outputs) = (self.input_channels / groups, self.output_channels / groups);
+        planned_len(&[batch, self.input_channels, axes[0].input, axes[1].input])?;
+        planned_len(&[batch, self.output_channels, axes[0].outputs, axes[1].outputs])?;
+        planned_len(&[self.output_channels, inputs, taps[0], taps[1]])?;
+        Ok(Geometry { batch, groups, inputs, outputs, axes, transposed: false })
+    }
+
+    /// The same kernel on an image that suits it.
+    pub(crate) fn with_typical_image(&self) -> Self {
+        const TYPICAL_OUTPUTS: usize = 27;
+        let side =
+            |taps: usize, dilation: usize| taps.saturating_mul(dilation).saturating_add(TYPICAL_OUTPUTS);
+        let input_size = Size {
+            width: side(self.kernel_size.width, self.dilation.width),
+            height: side(self.kernel_size.height, self.dilation.height),
+        };
+        Self { batch_size: 1, input_size, input_padding: Padding::uniform(0), ..*self }
+    }
+}
+
+/// How a convolution is computed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Algorithm {
+    /// Whatever is fastest for the shape and the CPU. It runs every layer.
+    #[default]
+    Auto,
+    /// Fourier tiles of 8×8, for kernels that fit one, with no stride or dilation.
+    Fourier8x8,
+    /// Fourier tiles of 16×16, for kernels that fit one, with no stride or dilation.
+    Fourier16x16,
+    /// Winograd's F(6×6, 3×3), with no dilation. The output may have a stride of 2×2.
+    Winograd8x8,
+    /// A matrix multiplication with patches of the input. It runs every layer.
+    ImplicitGemm,
+    /// A matrix multiplication with the input itself, for 1×1 kernels with no stride.
+    Direct,
+}
+
+/// What is applied to a convolution's output.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub enum Activation {
+    /// Nothing.
+    #[default]
+    Identity,
+    /// [`relu`](crate::relu()) with this slope, which is finite and not negative.
+    Relu(f32),
+}
+
+impl Activation {
+    pub(crate) fn rectifier(self) -> Result<Rectifier, Error> {
+        let Activation::Relu(slope) = self else { return Ok(Rectifier::Identity) };
+        require(slope.is_finite() && slope >= 0.0, Error::ActivationParameters)
+            .map(|()| Rectifier::Leaky(slope))
+    }
+}
+
+impl Algorithm {
+    pub(crate) fn choice(self, layer: &Conv2d) -> Result<Choice, Error> {
+        let Conv2d { kernel_size, stride, dilation, .. } = *layer;
+        let one = Size::square(1);
+        let tiles = |basis| Choice::Tiles(Scheme { basis, drops_outputs: true });
+        let fourier = |points| {
+            (
+                tiles(Basis::Fourier(points)),
+                kernel_size.width.max(kernel_size.height) <= points && stride == one && dilation == one,
+            )
+        };
+        let (choice, runs) = match self {
+            Algorithm::Auto => (if settings().plain_sums { Choice::PlainSums } else { Choice::Any }, true),
+            Algorithm::ImplicitGemm => (Choice::Gemm, true),
+            Algorithm::Direct => (Choice::Gemm, kernel_size == one && stride == one),
+            Algorithm::Winograd8x8 => (
+                tiles(Basis::Winograd(8)),
+                kernel_size == Size::square(3) && dilation == one && [one, Size::square(2)].contains(&stride),
+            ),
+            Algorithm::Fourier8x8 => fourier(8),
+            Algorithm::Fourier16x16 => fourier(16),
+        };
+        require(runs, Error::UnsupportedAlgorithm).map(|()| choice)
+    }
+}

@@ -1,0 +1,63 @@
+//! What every method provides.
+
+pub use crate::layers::convolution::job::Label;
+use crate::layers::convolution::job::{Job, Tensors};
+use crate::runtime::{Costs, Crew};
+use crate::simd::Dst;
+
+/// A way to compute some jobs. A value of the type is a plan: the block sizes for one job.
+///
+/// They follow from the job and the number of workers, but the order of each sum from the job alone.
+pub trait Method: Copy {
+    const KIND: Kind;
+
+    /// Calls `offer` with each plan that it has for `job`.
+    fn plan(job: &Job, workers: usize, offer: impl FnMut(Self));
+
+    fn label(&self) -> Label;
+
+    /// An estimate of the time on one thread.
+    fn cycles(&self, costs: &Costs) -> f64;
+
+    /// The independent tasks of the main stage.
+    fn tasks(&self) -> usize;
+
+    /// Scratch memory for each worker.
+    fn slot_floats(&self) -> usize;
+
+    /// Scratch memory that all workers see.
+    fn shared_floats(&self) -> usize {
+        0
+    }
+
+    /// Whether [`Self::run`] can answer [`Outcome::MayHaveSpreadNan`].
+    fn may_spread_nan(&self) -> bool {
+        Self::KIND == Kind::Tiles
+    }
+
+    fn run(&self, crew: &Crew, shared: Dst, tensors: &Tensors) -> Outcome;
+}
+
+/// Which choices admit a method.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    /// Plain sums by a GEMM that runs every output and kernel gradient.
+    Gemm,
+    /// Other plain sums.
+    Direct,
+    /// It transforms tiles.
+    Tiles,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Outcome {
+    Done,
+    /// A value that is not finite may have reached results whose windows do not hold it.
+    MayHaveSpreadNan,
+}
+
+impl Outcome {
+    pub fn from_finite(all_finite: bool) -> Self {
+        if all_finite { Self::Done } else { Self::MayHaveSpreadNan }
+    }
+}

@@ -1,0 +1,68 @@
+//! The list of methods. To add one, implement [`Method`] in a new file, and name it below.
+
+mod depthwise;
+mod depthwise_across;
+mod gemm;
+mod indirect;
+mod method;
+mod stencil;
+mod tiles;
+
+pub use gemm::GemmOutput;
+pub use method::{Kind, Method, Outcome};
+pub use tiles::{transform_whole_kernel, transformed_kernel_floats};
+
+use super::job::Job;
+
+/// Defines [`Plan`], and [`with_method!`] to reach the method inside one.
+macro_rules! methods {
+    ($($module:ident::$method:ident),+ $(,)?) => {
+        /// A plan of any method.
+        #[derive(Clone, Copy)]
+        pub enum Plan {
+            $($method($module::$method)),+
+        }
+
+        impl Plan {
+            /// Calls `offer` with the plans of each method whose kind is admitted.
+            pub fn for_each(job: &Job, workers: usize, admits: impl Fn(Kind) -> bool, mut offer: impl FnMut(Plan)) {
+                $(if admits($module::$method::KIND) {
+                    $module::$method::plan(job, workers, |plan| offer(Plan::$method(plan)));
+                })+
+            }
+
+            /// The same plan, with its tasks cut for this many workers.
+            pub fn for_workers(mut self, job: &Job, workers: usize) -> Plan {
+                match &mut self {
+                    $(Plan::$method(old) => $module::$method::plan(job, workers, |new| {
+                        if new.label() == old.label() {
+                            *old = new;
+                        }
+                    })),+
+                }
+                self
+            }
+        }
+
+        macro_rules! with_method {
+            ($plan:expr, $name:ident => $body:expr) => {
+                match $plan {
+                    $($crate::layers::convolution::methods::Plan::$method($name) => $body),+
+                }
+            };
+        }
+        pub(super) use with_method;
+    };
+}
+
+// Of equal estimates, the first wins.
+methods! {
+    gemm::GemmOutput,
+    gemm::GemmGradient,
+    indirect::Indirect,
+    stencil::Stencil,
+    depthwise::Depthwise,
+    depthwise_across::DepthwiseAcross,
+    tiles::TileOutput,
+    tiles::TileGradient,
+}

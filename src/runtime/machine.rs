@@ -1,0 +1,150 @@
+//! What the planner knows of the CPU: its vectors, its cache, and what each kind of work costs.
+
+use super::settings;
+use crate::simd::{Isa, PANEL, TILE_ROWS};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Machine {
+    /// It knows the lanes of a vector, and the size of the GEMM's register tile.
+    pub isa: Isa,
+    /// Floats that one core's level-2 cache holds.
+    pub l2_floats: usize,
+    /// What one core can hope to keep in the last cache level.
+    pub last_level_floats: usize,
+}
+
+impl Machine {
+    pub fn new(isa: Isa) -> Self {
+        Self { isa, l2_floats: settings().l2_floats, last_level_floats: (16 << 20) / size_of::<f32>() }
+    }
+
+    /// Floats in a packed operand that is read again and again. The rest of the cache is for those that stream.
+    pub fn resident_floats(&self) -> usize {
+        self.l2_floats * 9 / 20
+    }
+
+    pub fn costs(&self) -> &'static Costs {
+        if self.isa.lanes() == PANEL { &Costs::WHOLE_LINE_VECTORS } else { &Costs::USUAL }
+    }
+}
+
+macro_rules! costs {
+    ($($(#[$meaning:meta])+ $name:ident: $cycles:literal,)+) => {
+        /// Cycles for one unit of each kind of work. `benches/planner.rs` refits them, and prints this table.
+        #[derive(Clone, Copy, Debug)]
+        pub struct Costs {
+            $($(#[$meaning])+ pub $name: f64,)+
+        }
+
+        impl Costs {
+            const USUAL: Self = Self { $($name: $cycles),+ };
+
+            /// Each cost with its name.
+            #[cfg(feature = "internals")]
+            pub fn entries(&mut self) -> Vec<(&'static str, &mut f64)> {
+                vec![$((stringify!($name), &mut self.$name)),+]
+            }
+        }
+    };
+}
+
+costs! {
+    /// A vector's multiply-add, when enough are independent.
+    multiply_add: 0.5,
+    /// One that waits for the last.
+    multiply_add_latency: 4.0,
+    /// Starting and storing a register tile of the GEMM.
+    gemm_tile: 60.0,
+    /// A float from beyond the level-2 cache, when nothing hides the wait.
+    fetch: 0.3,
+    /// A float of a tile's image that no cache holds.
+    fetch_from_memory: 0.9,
+    /// A float that is moved on its own.
+    scalar_copy: 1.5,
+    /// Storing a copied vector.
+    copy_store: 1.0,
+    /// Each load that goes into it.
+    copy_load: 1.5,
+    /// Setting up the copy of a window.
+    copy_call: 150.0,
+    /// The same for the patches of a kernel gradient.
+    gradient_copy_call: 500.0,
+    /// Storing a float of a kernel gradient.
+    gradient_store: 1.0,
+    /// Transposing a vector in the level-1 cache.
+    transpose: 2.0,
+    /// The same beyond it.
+    transpose_uncached: 3.0,
+    /// The same within a tile's strip.
+    transpose_in_strip: 1.5,
+    /// What each lane of the vector adds to those three.
+    transpose_lane: 0.125,
+    /// The factor by which a list of rows slows the GEMM.
+    indirect_slowdown: 1.05,
+    /// Storing a row that ends inside a vector.
+    ragged_row: 8.0,
+    /// One tap of a sliding depthwise vector.
+    slide_tap: 0.65,
+    /// The same in a gradient with more sums than registers.
+    slide_spilled_tap: 1.2,
+    /// A shuffle or a store there.
+    slide_move: 1.0,
+    /// Setting up one plane.
+    slide_plane: 80.0,
+    /// One tap of a depthwise vector of channels.
+    across_tap: 0.6,
+    /// Starting and storing a block of those.
+    across_block: 12.0,
+    /// Setting up a task of those.
+    across_task: 400.0,
+    /// One tap of a stencil's vector.
+    stencil_tap: 0.55,
+    /// One load there.
+    stencil_load: 0.9,
+    /// Setting up a run of taps.
+    stencil_run: 3.0,
+    /// Moving on to the next input channel.
+    stencil_channel: 5.0,
+    /// Starting and storing a block of rows.
+    stencil_block: 25.0,
+    /// The factor by which its kernel gradient is slower.
+    stencil_gradient_slowdown: 2.0,
+    /// A vector through one pass of Winograd's transform.
+    winograd_value: 1.9,
+    /// The same for Fourier's.
+    fourier_value: 2.6,
+    /// Setting up the transforms of one row of tiles.
+    tile_call: 250.0,
+    /// A float of a tile that is gathered over gaps.
+    gapped_input: 0.6,
+    /// One that is stored over gaps.
+    gapped_output: 1.0,
+    /// The factor by which waiting for its stores slows a kernel's transform.
+    kernel_store_slowdown: 1.1,
+    /// A float of a transformed kernel from the last cache level.
+    kernel_from_cache: 0.35,
+    /// One from memory.
+    kernel_from_memory: 0.8,
+    /// The share of the shorter of two overlapped activities that is not hidden.
+    unhidden_share: 0.25,
+}
+
+impl Costs {
+    /// The level-2 cache takes whole lines slower than such vectors make them.
+    const WHOLE_LINE_VECTORS: Self = Self { kernel_store_slowdown: 1.7, ..Self::USUAL };
+
+    /// One call of the GEMM kernel with operands in cache.
+    pub fn gemm(&self, isa: Isa, rows: usize, columns: usize, depth: usize) -> f64 {
+        let tiles = rows.div_ceil(TILE_ROWS) as f64 * columns.div_ceil(isa.tile_columns()) as f64;
+        let vectors = rows as f64 * columns.div_ceil(isa.lanes()) as f64;
+        let step = (vectors * self.multiply_add).max(tiles * self.multiply_add_latency);
+        step * depth as f64 + self.gemm_tile * tiles
+    }
+
+    /// Copying a vector of floats that lie `step` apart.
+    pub fn copy(&self, step: usize) -> f64 {
+        /// Beyond this step the floats are picked one by one, at a cost that no longer grows.
+        const MAX_LOADS: usize = 8;
+        self.copy_store + self.copy_load * step.min(MAX_LOADS) as f64
+    }
+}
