@@ -1,14 +1,16 @@
-//! Times every candidate of `auto` beside the planner's choice, on the convolutions of the race.
+//! Times every candidate of `auto` beside the planner's choice.
 //!
 //! `cargo bench --features internals --bench planner -- [LABEL] [METHOD]` keeps the layers and the methods
-//! whose names contain those words. `LAYERS=file` reads other layers. At the end it refits the machine's
-//! costs to all these times, and prints the new table for `src/runtime/machine.rs`.
+//! whose names contain those words. `LAYERS=file` reads other layers, in the format of either race. At the end it
+//! refits the machine's costs to all these times, and prints the new table for `src/runtime/machine.rs`.
 
 mod timing;
+mod workload;
 
-use nnpack::internals::{Candidate, Costs, all_candidates, costs, phases, plan_summary};
-use nnpack::{Activation, Algorithm, Context, Conv2d, Convolution, Kernel, Padding, Pass, Size, ThreadPool};
-use timing::{Aligned, compare};
+use nnpack::internals::{Costs, all_candidates, costs, estimate, methods_used, phases, plan_summary};
+use nnpack::{Context, Conv, Layout, Pass, ThreadPool};
+use timing::compare;
+use workload::{Tensors, runner};
 
 /// Runs the plan for sixteen threads on one.
 struct SixteenThreads;
@@ -23,64 +25,28 @@ impl ThreadPool for SixteenThreads {
     }
 }
 
-/// A number, or `HEIGHTxWIDTH`.
-fn size(word: &str) -> Option<Size> {
-    let (height, width) = word.split_once('x').unwrap_or((word, word));
-    Some(Size { width: width.parse().ok()?, height: height.parse().ok()? })
-}
-
-fn parse_layer(words: &[&str]) -> Option<Conv2d> {
-    let number = |index: usize| words.get(index).map_or(Some(1), |word| word.parse().ok());
-    let padding = size(words.get(7)?)?;
-    Some(Conv2d {
-        batch_size: number(0)?,
-        input_channels: number(1)?,
-        output_channels: number(2)?,
-        groups: number(8)?,
-        input_size: Size { height: number(3)?, width: number(4)? },
-        input_padding: Padding {
-            top: padding.height,
-            bottom: padding.height,
-            left: padding.width,
-            right: padding.width,
-        },
-        kernel_size: size(words[5])?,
-        stride: size(words[6])?,
-        dilation: Size::square(number(9)?),
-    })
-}
-
-struct Tensors {
-    input: Aligned,
-    kernel: Aligned,
-    output: Aligned,
-}
-
-/// Prepares a pass. The result runs it.
-fn prepare(
-    convolution: Convolution,
-    pass: Pass,
-    kernel: &[f32],
-) -> impl FnMut(&Context, &mut Tensors) + use<> {
-    let context = Context::default();
-    let mut workspace = Aligned::random(convolution.workspace_len(&context, pass).unwrap());
-    let mut precomputed = Aligned::random(convolution.precomputed_len(&context).unwrap());
-    convolution.precompute(&context, kernel, &mut precomputed).unwrap();
-    move |context, Tensors { input, kernel, output }| {
-        let workspace = Some(&mut workspace[..]);
-        match pass {
-            Pass::InputGradient => convolution.input_gradient(context, output, kernel, input, workspace),
-            Pass::KernelGradient => {
-                convolution.kernel_gradient(context, input, output, kernel, None, workspace)
-            }
-            Pass::PrecomputedOutput => {
-                convolution.output(context, input, Kernel::Precomputed(&precomputed), None, output, workspace)
-            }
-            _ => convolution.output(context, input, Kernel::Raw(kernel), None, output, workspace),
-        }
-        .unwrap();
+/// The words after a line's name and passes.
+fn parse_layer(words: &[&str]) -> Option<Conv> {
+    let list =
+        |word: &&str| word.split('x').map(|number| number.parse().ok()).collect::<Option<Vec<usize>>>();
+    let mut lists: Vec<Vec<usize>> = words.iter().map_while(list).collect();
+    // The C race has a word for each side, and leaves out groups and dilation or puts them in that order.
+    if lists.len().is_multiple_of(2) {
+        lists.resize(10, vec![1]);
+        let width = lists.remove(4);
+        lists[3].extend(width);
+        lists.swap(7, 8);
     }
+    let [batch, inputs, outputs, size, kernel, stride, padding, dilation, groups] = &lists[..] else {
+        return None;
+    };
+    let layout = if words.contains(&"last") { Layout::ChannelsLast } else { Layout::ChannelsFirst };
+    let conv = Conv::new(inputs[0], outputs[0], size, kernel).batch_size(batch[0]).groups(groups[0]);
+    let conv = conv.stride(stride).padding(padding).dilation(dilation).layout(layout).kernel_layout(layout);
+    Some(if words.contains(&"transposed") { conv.transposed(&[0]) } else { conv })
 }
+
+type Estimate = Box<dyn Fn(&Costs) -> f64>;
 
 struct Outcome {
     seconds: f64,
@@ -90,74 +56,66 @@ struct Outcome {
     evenness: f64,
     /// The time of all those tasks, over that of the plan for one thread.
     repeated: f64,
-    /// Each candidate with its seconds, if the pass is one job.
-    timed: Vec<(Candidate, f64)>,
+    /// Each candidate with its seconds.
+    timed: Vec<(Estimate, f64)>,
 }
 
-fn report(label: &str, layer: &Conv2d, pass: Pass, method: &str) -> Outcome {
-    let (context, convolution) =
-        (Context::default(), Convolution::new(layer, Algorithm::Auto, Activation::Identity).unwrap());
-    let (chosen, ..) = plan_summary(&convolution, &context, pass).unwrap();
-    let area = |size: Size| size.width * size.height;
-    let mut tensors = Tensors {
-        input: Aligned::random(layer.batch_size * layer.input_channels * area(layer.input_size)),
-        kernel: Aligned::random(
-            layer.output_channels * layer.input_channels / layer.groups * area(layer.kernel_size),
-        ),
-        output: Aligned::random(layer.batch_size * layer.output_channels * area(convolution.output_size())),
-    };
-    let (contexts, mut call) =
-        ([context, Context::with_pool(&SixteenThreads)], prepare(convolution, pass, &tensors.kernel));
-    let (_, tasks, workers) = plan_summary(&convolution, &contexts[1], pass).unwrap();
-    let times = compare(2, |index| call(&contexts[index], &mut tensors));
-    let (evenness, repeated) = (tasks as f64 / (16 * tasks.div_ceil(workers)) as f64, times[1] / times[0]);
-    println!("{label}: {tasks} tasks for {workers} of 16 threads, with {repeated:.2} times the work");
-    let mut candidates = all_candidates(&convolution, &context, pass);
-    let lowest = candidates.iter().map(|candidate| candidate.cycles(&costs())).fold(f64::INFINITY, f64::min);
-    // Some would take seconds.
-    candidates.retain(|candidate| {
-        candidate.name == chosen
-            || (candidate.name.contains(method) && candidate.cycles(&costs()) < 4.0 * lowest)
+fn report(label: &str, conv: Conv, pass: Pass, method: &str) -> Outcome {
+    /// Some others would take seconds.
+    const MAX_ESTIMATE_OVER_CHOICE: f64 = 4.0;
+    let (context, sixteen) = (Context::default(), Context::with_pool(&SixteenThreads));
+    let layer = conv.build().unwrap();
+    let mut tensors = Tensors::new(&layer);
+    let limit = MAX_ESTIMATE_OVER_CHOICE * estimate(&layer, &context, pass)(&costs());
+    let (_, tasks, workers) = plan_summary(&layer, &sixteen, pass).unwrap();
+    let mut layers = vec![(methods_used(&layer, &context, pass), layer)];
+    for candidate in all_candidates(&layers[0].1, &context, pass) {
+        let name = methods_used(&candidate.convolution, &context, pass);
+        let is_new = layers.iter().all(|(other, _)| *other != name);
+        if is_new
+            && candidate.name.contains(method)
+            && estimate(&candidate.convolution, &context, pass)(&costs()) < limit
+        {
+            layers.push((name, candidate.convolution));
+        }
+    }
+    let calls: Vec<_> = layers.iter().map(|(_, layer)| runner(layer, pass, &tensors)).collect();
+    let mut times = compare(calls.len() + 1, |index| match calls.get(index) {
+        Some(call) => call(&context, &mut tensors),
+        None => calls[0](&sixteen, &mut tensors),
     });
-    let mut calls: Vec<_> =
-        candidates.iter().map(|candidate| prepare(candidate.convolution, pass, &tensors.kernel)).collect();
-    let times = compare(calls.len(), |index| calls[index](&context, &mut tensors));
-    let mut ours = f64::NAN;
-    for ((candidate, call), &seconds) in candidates.iter().zip(&mut calls).zip(&times) {
+    let repeated = times.pop().unwrap() / times[0];
+    let regret = times[0] / times.iter().copied().fold(f64::INFINITY, f64::min);
+    println!(
+        "{label}: regret {regret:.2}; {tasks} tasks for {workers} of 16 threads, with {repeated:.2} times the work"
+    );
+    let mut timed = Vec::new();
+    for (((name, layer), call), &seconds) in layers.iter().zip(&calls).zip(&times) {
         let shares = phases(&context, |context| call(context, &mut tensors));
         let [input, kernel, output, multiply] =
             shares.map(|share| 100.0 * share / shares.iter().sum::<f64>());
-        let (name, mark) = (&candidate.name, if candidate.name == chosen { '*' } else { ' ' });
-        print!(
-            "  {mark} {name:22} {:9.1} us {:9.0} kcycles estimated",
-            seconds * 1e6,
-            candidate.cycles(&costs()) / 1e3
-        );
+        let cycles: Estimate = Box::new(estimate(layer, &context, pass));
+        print!("    {name:24} {:9.1} us {:9.0} kcycles estimated", seconds * 1e6, cycles(&costs()) / 1e3);
         println!(" | input {input:2.0}% kernel {kernel:2.0}% output {output:2.0}% multiply {multiply:2.0}%");
-        ours = if mark == '*' { seconds } else { ours };
+        timed.push((cycles, seconds));
     }
-    Outcome {
-        seconds: ours,
-        regret: ours / times.iter().copied().fold(f64::INFINITY, f64::min),
-        timed: candidates
-            .into_iter()
-            .zip(times)
-            .filter(|_| pass != Pass::InputGradient || layer.stride == Size::square(1))
-            .collect(),
-        evenness,
-        repeated,
-    }
+    let evenness = tasks as f64 / (16 * tasks.div_ceil(workers)) as f64;
+    Outcome { seconds: times[0], regret, timed, evenness, repeated }
 }
 
 fn main() {
     let mut filters = std::env::args().skip(1).filter(|argument| !argument.starts_with("--"));
     let (wanted, method) = (filters.next().unwrap_or_default(), filters.next().unwrap_or_default());
-    let path = std::env::var("LAYERS")
-        .unwrap_or(concat!(env!("CARGO_MANIFEST_DIR"), "/benches/race/layers.txt").into());
+    let text = match std::env::var("LAYERS") {
+        Ok(path) => std::fs::read_to_string(path).unwrap(),
+        Err(_) => [include_str!("race/layers.txt"), include_str!("pytorch/layers.txt")].concat(),
+    };
     let mut outcomes = Vec::new();
-    for line in std::fs::read_to_string(path).unwrap().lines().filter(|line| !line.starts_with('#')) {
+    for line in text.lines().filter(|line| !line.starts_with('#')) {
         let words: Vec<&str> = line.split_whitespace().collect();
-        for operation in words.get(1).into_iter().flat_map(|list| list.split(',')) {
+        let operations =
+            words.get(1).map_or("", |&list| if list == "all" { "forward,dgrad,wgrad" } else { list });
+        for operation in operations.split(',') {
             let pass = match operation {
                 "compute" | "forward" => Pass::Output,
                 "reuse" => Pass::PrecomputedOutput,
@@ -165,11 +123,12 @@ fn main() {
                 "wgrad" => Pass::KernelGradient,
                 _ => continue,
             };
-            let label = format!("{operation}/{}", words[0]);
+            let label =
+                format!("{operation}/{}{}", words[0], if words.contains(&"last") { "/last" } else { "" });
             if wanted.split('|').any(|part| label.contains(part)) {
                 outcomes.push(report(
                     &label,
-                    &parse_layer(&words[2..]).expect("a line is malformed"),
+                    parse_layer(&words[2..]).expect("a line is malformed"),
                     pass,
                     &method,
                 ));
@@ -183,8 +142,7 @@ fn main() {
 /// The mean square of the estimates' logarithmic errors. Only their ratios within a layer count.
 fn misfit(outcomes: &[Outcome], costs: &Costs) -> f64 {
     let of_layer = |outcome: &Outcome| {
-        let errors =
-            outcome.timed.iter().map(|(candidate, seconds)| (candidate.cycles(costs) / seconds).ln());
+        let errors = outcome.timed.iter().map(|(cycles, seconds)| (cycles(costs) / seconds).ln());
         let count = outcome.timed.len().max(1) as f64;
         let mean = errors.clone().sum::<f64>() / count;
         errors.map(|error| (error - mean).powi(2)).sum::<f64>() / count

@@ -1,18 +1,15 @@
-//! Precomputes a kernel, and applies it to an image with a fused ReLU.
+//! Prepares a channels-last layer once, and runs it with a fused bias, residual and SiLU.
 
-use nnpack::{Activation, Algorithm, Context, Conv2d, Convolution, Error, Kernel, Padding, Size};
+use nnpack::{Context, Conv, Error, Function, Layout};
 
 fn main() -> Result<(), Error> {
-    let layer =
-        Conv2d { input_padding: Padding::uniform(1), ..Conv2d::new(3, 2, Size::square(4), Size::square(3)) };
-    let convolution = Convolution::new(&layer, Algorithm::Auto, Activation::Relu(0.0))?;
-    let context = Context::default();
+    let layer = Conv::new(4, 4, &[6, 6], &[3]).padding(&[1]).layout(Layout::ChannelsLast);
+    let layer = layer.function(Function::Silu).build()?;
+    let (lens, context) = (layer.lens(), Context::default());
+    let prepared = layer.prepare(&context, &vec![0.0625; lens.kernel], Some(&[0.0, -1.0, -2.0, -3.0]))?;
 
-    let mut kernel = vec![0.0; convolution.precomputed_len(&context)?];
-    convolution.precompute(&context, &[1.0; 2 * 3 * 9], &mut kernel)?;
-
-    let (image, bias, mut output) = ([1.0; 3 * 16], [0.0, -15.0], [0.0; 2 * 16]);
-    convolution.output(&context, &image, Kernel::Precomputed(&kernel), Some(&bias), &mut output, None)?;
-    output.chunks(4).for_each(|row| println!("{row:2.0?}"));
+    let (image, mut output) = (vec![1.0; lens.input], vec![0.0; lens.output]);
+    prepared.output(&context, &image, Some(&image), &mut output)?;
+    println!("the first pixel is {:.3?}", &output[..4]);
     Ok(())
 }

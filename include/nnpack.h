@@ -28,10 +28,33 @@ typedef struct pthreadpool* pthreadpool_t;
 /** This library also has the functions that are marked as extensions. */
 #define NNPACK_EXTENSIONS 1
 
+/** major * 10000 + minor * 100 + patch. */
+#define NNPACK_VERSION 200
+
 /** An old name for `nnp_convolution_transform_strategy_compute`. */
 #define nnp_convolution_transform_strategy_block_based nnp_convolution_transform_strategy_compute
 /** An old name for `nnp_convolution_transform_strategy_compute`. */
 #define nnp_convolution_transform_strategy_tuple_based nnp_convolution_transform_strategy_compute
+
+/**
+ * A flag of `nnp_conv`: input `i` and tap `t` add to output `i * stride + t * dilation - padding_before`.
+ */
+#define NNP_CONV_TRANSPOSED 1
+
+/**
+ * A flag of `nnp_conv`: the input, the output, the residual and their gradients are `[batch][axes...][channel]`.
+ */
+#define NNP_CONV_CHANNELS_LAST 2
+
+/**
+ * A flag of `nnp_conv`: the kernel and its gradient have their second axis at the end.
+ */
+#define NNP_CONV_KERNEL_CHANNELS_LAST 4
+
+/**
+ * A flag of `nnp_conv`: add up just the products of each window, and use no transform.
+ */
+#define NNP_CONV_PLAIN_SUMS 8
 
 /**
  * The outcome of a call. A refused call leaves its outputs untouched.
@@ -173,6 +196,41 @@ enum nnp_status {
 };
 
 /**
+ * Extension: a function of one value, with the parameters `a` and `b`. Each gives NaN for NaN and its limits at
+ * the infinities, and is within 1e-6 of the exact result, relative to the larger of that and 1.
+ */
+enum nnp_function {
+    /**
+     * `x`.
+     */
+    nnp_function_identity = 0,
+    /**
+     * `x < 0 ? a * x : x`, for a finite `a`. With `a = 0` that is 0, for minus infinity too.
+     */
+    nnp_function_relu = 1,
+    /**
+     * `min(max(x, a), b)`, for `a <= b`.
+     */
+    nnp_function_clamp = 2,
+    /**
+     * `1 / (1 + exp(-x))`.
+     */
+    nnp_function_sigmoid = 3,
+    /**
+     * `x * sigmoid(x)`.
+     */
+    nnp_function_silu = 4,
+    /**
+     * `x * min(max(x + 3, 0), 6) / 6`.
+     */
+    nnp_function_hardswish = 5,
+    /**
+     * `x` times the normal distribution function of `x`: the exact form.
+     */
+    nnp_function_gelu = 6,
+};
+
+/**
  * What is applied to a convolution's output.
  */
 enum nnp_activation {
@@ -297,6 +355,97 @@ enum nnp_pooling_kind {
      * `average_with_padding`, rounded up likewise. What hangs beyond the padding is not counted.
      */
     nnp_pooling_kind_average_with_padding_rounded_up = 5,
+};
+
+/**
+ * The bits of the CPU's floating-point control register.
+ */
+struct FloatMode;
+
+/**
+ * One loop, with its stride in the tensor that is read and in the one that is written.
+ */
+struct Loop;
+
+/**
+ * The scratch memory of a call, in floats.
+ */
+struct Need;
+
+/**
+ * Extension: a layer with its weights and its plan. It never changes, so any number of threads may run it at once.
+ */
+struct nnp_prepared_conv;
+
+/**
+ * Extension: any convolution. Data is `[batch][channel][axes...]`. The kernel is `[out][in / groups][axes...]`, or
+ * `[in][out / groups][axes...]` when transposed. The first `rank` of each array count, outermost axis first.
+ */
+struct nnp_conv {
+    /**
+     * `sizeof(struct nnp_conv)`, so that a later release can add members.
+     */
+    size_t struct_size;
+    /**
+     * 1 for signals, 2 for images, 3 for volumes.
+     */
+    size_t rank;
+    /**
+     * Signals, images or volumes in the batch.
+     */
+    size_t batch_size;
+    /**
+     * Of all groups together.
+     */
+    size_t input_channels;
+    /**
+     * Of all groups together.
+     */
+    size_t output_channels;
+    /**
+     * 1 for an ordinary layer, `input_channels` for a depthwise one.
+     */
+    size_t groups;
+    /**
+     * Without its padding.
+     */
+    size_t input_size[3];
+    /**
+     * The kernel's taps.
+     */
+    size_t kernel_size[3];
+    /**
+     * The step between the windows of neighbouring outputs.
+     */
+    size_t stride[3];
+    /**
+     * The step between neighbouring taps: 1 is dense.
+     */
+    size_t dilation[3];
+    /**
+     * Zeros before the input. A transposed layer drops that many outputs instead.
+     */
+    size_t padding_before[3];
+    /**
+     * The same at the far end.
+     */
+    size_t padding_after[3];
+    /**
+     * More outputs at the far end, for a transposed layer only.
+     */
+    size_t output_padding[3];
+    /**
+     * Any of the `NNP_CONV_` flags.
+     */
+    uint32_t flags;
+    /**
+     * Applied to the output, after the bias and the residual.
+     */
+    enum nnp_function function;
+    /**
+     * Its `a` and `b`. Unused ones are ignored.
+     */
+    float parameters[2];
 };
 
 /**
@@ -524,6 +673,74 @@ enum nnp_status nnp_softmax_axis_input_gradient(size_t batch_size,
                                                 const float *output,
                                                 float *grad_input,
                                                 pthreadpool_t threadpool);
+
+/**
+ * Extension: stores the sides of each output, outermost first.
+ *
+ * # Safety
+ * `output_size` has room for `rank` of them.
+ */
+enum nnp_status nnp_conv_output_size(const struct nnp_conv *layer, size_t *output_size);
+
+/**
+ * Extension: computes `function(sum + bias + residual)`. The workspace is as for `nnp_convolution_output`.
+ *
+ * # Safety
+ * Each tensor has the shape that `layer` gives it. `bias` may be NULL. `residual` is NULL or has the output's
+ * shape and layout; it may be the input.
+ */
+enum nnp_status nnp_conv_output(const struct nnp_conv *layer,
+                                const float *input,
+                                const float *kernel,
+                                const float *bias,
+                                const float *residual,
+                                float *output,
+                                void *workspace_buffer,
+                                size_t *workspace_size,
+                                pthreadpool_t threadpool);
+
+/**
+ * Extension: computes the gradient of the input from that of the sum. The function must be the identity.
+ *
+ * # Safety
+ * Each tensor has the shape that `layer` gives it.
+ */
+enum nnp_status nnp_conv_input_gradient(const struct nnp_conv *layer,
+                                        const float *grad_output,
+                                        const float *kernel,
+                                        float *grad_input,
+                                        void *workspace_buffer,
+                                        size_t *workspace_size,
+                                        pthreadpool_t threadpool);
+
+/**
+ * Extension: computes the gradients of the kernel and the bias, summed over the batch. The function must be the
+ * identity.
+ *
+ * # Safety
+ * Each tensor has the shape that `layer` gives it. `grad_bias` may be NULL.
+ */
+enum nnp_status nnp_conv_kernel_gradient(const struct nnp_conv *layer,
+                                         const float *input,
+                                         const float *grad_output,
+                                         float *grad_kernel,
+                                         float *grad_bias,
+                                         void *workspace_buffer,
+                                         size_t *workspace_size,
+                                         pthreadpool_t threadpool);
+
+/**
+ * Extension: applies a function to each of `count` elements.
+ *
+ * # Safety
+ * `parameters` holds `a` and `b`, or is NULL for two zeros. Both tensors hold `count` floats. `output` may be `input`.
+ */
+enum nnp_status nnp_function_output(enum nnp_function function,
+                                    const float *parameters,
+                                    size_t count,
+                                    const float *input,
+                                    float *output,
+                                    pthreadpool_t threadpool);
 
 /**
  * Cross-correlates a batch of zero-padded images with a kernel, adds the bias and applies the activation.
@@ -855,6 +1072,41 @@ enum nnp_status nnp_prelu_gradient(enum nnp_datatype datatype,
                                    void *grad_input,
                                    float *grad_slope,
                                    pthreadpool_t threadpool);
+
+/**
+ * Extension: does once all that depends only on the weights. The caller may then free them.
+ *
+ * # Safety
+ * `kernel` and `bias` have the shapes that `layer` gives them. `bias` may be NULL. `prepared` is writable.
+ */
+enum nnp_status nnp_prepared_conv_create(const struct nnp_conv *layer,
+                                         const float *kernel,
+                                         const float *bias,
+                                         struct nnp_prepared_conv **prepared,
+                                         pthreadpool_t threadpool);
+
+/**
+ * Extension: computes `function(sum + bias + residual)` for any batch and input size. It is fastest near those that
+ * the layer was made for; with just those, a repeated call neither plans nor allocates.
+ *
+ * # Safety
+ * `input_size` holds the layer's `rank` sides, and each tensor has the shape that follows. `residual` may be NULL.
+ */
+enum nnp_status nnp_prepared_conv_output(const struct nnp_prepared_conv *prepared,
+                                         size_t batch_size,
+                                         const size_t *input_size,
+                                         const float *input,
+                                         const float *residual,
+                                         float *output,
+                                         pthreadpool_t threadpool);
+
+/**
+ * Extension: frees a prepared layer. It works before `nnp_initialize` and after `nnp_deinitialize`.
+ *
+ * # Safety
+ * `prepared` is NULL, or a layer that no call is using and that is not used again.
+ */
+void nnp_prepared_conv_destroy(struct nnp_prepared_conv *prepared);
 
 #ifdef __cplusplus
 }  // extern "C"

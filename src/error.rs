@@ -16,7 +16,7 @@ pub enum Error {
     OutputChannels,
     /// A side of the input is zero.
     InputSize,
-    /// A padding is not smaller than the window, in a layer that requires that.
+    /// A padding is not smaller than the window, in a layer that requires that, or leaves a transposed layer no output.
     InputPadding,
     /// A side of the kernel is zero, or larger than the padded input.
     KernelSize,
@@ -26,7 +26,7 @@ pub enum Error {
     PoolingSize,
     /// The pooling stride is zero, or larger than the window in a layer that forbids that.
     PoolingStride,
-    /// ReLU's slope is negative or not finite.
+    /// A slope is not finite, or is negative where that is not allowed, or a clamp's bounds are out of order.
     ActivationParameters,
     /// A tensor is too large to address.
     TooLarge,
@@ -50,12 +50,14 @@ impl fmt::Display for Error {
             Error::InputChannels => "there are no input channels",
             Error::OutputChannels => "there are no output channels",
             Error::InputSize => "a side of the input is zero",
-            Error::InputPadding => "a padding is not smaller than the window",
+            Error::InputPadding => "a padding is not smaller than the window, or leaves no output",
             Error::KernelSize => "a side of the kernel is zero or larger than the padded input",
             Error::Stride => "a stride is zero",
             Error::PoolingSize => "a side of the window is zero or larger than the padded input",
             Error::PoolingStride => "a stride is zero or larger than the window",
-            Error::ActivationParameters => "the slope is negative or not finite",
+            Error::ActivationParameters => {
+                "the slope is negative or not finite, or the bounds are out of order"
+            }
             Error::TooLarge => "a tensor is too large to address",
             Error::UnsupportedAlgorithm => "the algorithm cannot run this layer",
             Error::UnsupportedActivation => "a gradient cannot have an activation",

@@ -1,19 +1,37 @@
-//! Fast CPU kernels for the layers of convolutional neural networks, on dense `f32` tensors in NCHW order.
+//! Fast CPU kernels for the layers of convolutional neural networks, on dense `f32` tensors.
 //!
 //! The same crate builds `libnnpack`, a drop-in replacement for NNPACK whose C functions call this API.
 //! The widest instruction set of the CPU is chosen at run time, and results are bit-identical for any
 //! number of threads.
 //!
-//! ```
-//! use nnpack::{Activation, Algorithm, Context, Conv2d, Convolution, Kernel, Size};
+//! A [`Conv`] describes a convolution of signals, images or volumes. Preparing it transforms the weights once:
 //!
-//! let layer = Conv2d::new(1, 1, Size::square(3), Size::square(2));
-//! let convolution = Convolution::new(&layer, Algorithm::Auto, Activation::Identity)?;
-//! let image = [1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0, 9.0];
-//! let mut sums = [0.0; 4];
-//! convolution.output(&Context::default(), &image, Kernel::Raw(&[1.0; 4]), None, &mut sums, None)?;
-//! assert_eq!(sums, [12.0, 16.0, 24.0, 28.0]);
-//! # Ok::<(), nnpack::Error>(())
+//! ```
+//! use nnpack::{Context, Conv, Error, Function, Layout};
+//!
+//! let layer = Conv::new(3, 8, &[32, 32], &[3]).padding(&[1]).function(Function::Relu(0.0));
+//! let layer = layer.layout(Layout::ChannelsLast).build()?;
+//! let lens = layer.lens();
+//! let context = Context::default();
+//! let prepared = layer.prepare(&context, &vec![0.5; lens.kernel], None)?;
+//!
+//! // A prepared layer is `Send + Sync`.
+//! let mut output = vec![0.0; lens.output];
+//! let run = || prepared.output(&context, &vec![1.0; lens.input], None, &mut output);
+//! std::thread::scope(|scope| scope.spawn(run).join().unwrap())?;
+//! assert!((output[0] - 6.0).abs() < 1e-4);
+//!
+//! let refusal = prepared.output(&context, &[1.0], None, &mut output);
+//! assert_eq!(refusal, Err(Error::Argument("`input` has the wrong length for the layer")));
+//! # Ok::<(), Error>(())
+//! ```
+//!
+//! The library starts no thread. Give a [`Context`] any [`ThreadPool`]. With the feature `rayon`, a
+//! `rayon::ThreadPool` is one, and `Rayon` stands for the current one:
+//!
+//! ```
+//! # #[cfg(feature = "rayon")]
+//! let context = nnpack::Context::with_pool(&nnpack::Rayon);
 //! ```
 
 // Without the C interface, what only it calls is left for the linker to drop.
@@ -34,11 +52,15 @@ pub use error::Error;
 #[doc(hidden)]
 pub use layers::convolution::internals;
 pub use layers::convolution::{Activation, Algorithm, Conv2d, Convolution, Kernel, Pass};
+pub use layers::convolution::{Conv, ConvLayer, Layout, Lens, PreparedConv};
 pub use layers::fully_connected::FullyConnected;
+pub use layers::function::Function;
 pub use layers::pooling::{Pooling, Pooling2d, PoolingKind};
 pub use layers::prelu::{Element, Prelu};
 pub use layers::relu::{relu, relu_gradient};
 pub use layers::shape::{Padding, Size};
 pub use layers::softmax::{softmax, softmax_axis, softmax_axis_gradient, softmax_gradient};
 pub use layers::source::Source;
+#[cfg(feature = "rayon")]
+pub use runtime::Rayon;
 pub use runtime::{Context, ThreadPool};

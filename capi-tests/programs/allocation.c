@@ -31,6 +31,25 @@ static enum nnp_status run(int pass, void* workspace, size_t* size) {
 
 static void start_worker(void* unused, size_t index) { (void)unused, (void)index; }
 
+/* A repeated call of a prepared layer allocates nothing, nor does any call with a workspace. */
+static void prepared(void) {
+    struct nnp_conv layer = {sizeof layer, 2, 2, 64, 64, 1, {28, 28}, {3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}, {0},
+                             NNP_CONV_CHANNELS_LAST, nnp_function_silu, {0}};
+    struct nnp_prepared_conv* made;
+    size_t size, before;
+    OK(nnp_conv_output(&layer, NULL, NULL, NULL, NULL, NULL, NULL, &size, pool));
+    before = allocations;
+    OK(nnp_conv_output(&layer, c.input, c.kernel, c.bias, c.input, result, guarded(size), &size, pool));
+    CHECK(allocations == before);
+    OK(nnp_prepared_conv_create(&layer, c.kernel, c.bias, &made, pool));
+    for (int call = 0; call < 2; call++) {
+        before = allocations;
+        OK(nnp_prepared_conv_output(made, 2, layer.input_size, c.input, NULL, result, pool));
+    }
+    CHECK(allocations == before);
+    nnp_prepared_conv_destroy(made);
+}
+
 int main(int argc, char** argv) {
     CHECK(argc == 2);
     c = make_case(square_layer(2, 64, 64, 28, 3, 1));
@@ -50,6 +69,7 @@ int main(int argc, char** argv) {
     }
     pool = pthreadpool_create(3);
     pthreadpool_compute_1d(pool, start_worker, NULL, 3);
+    if (!strcmp(argv[1], "prepared")) return prepared(), 0;
     for (int pass = 0; pass < 3; pass++) {
         size_t size, before = allocations;
         bool own = !strcmp(argv[1], "none-with-workspace");

@@ -28,6 +28,10 @@ static void* find_outermost_frame(void) {
     return count > 0 ? frames[count - 1] : NULL;
 }
 
+#ifdef __x86_64__
+/* qemu enters a handler with a misaligned stack. */
+__attribute__((force_align_arg_pointer))
+#endif
 static void sample(int signal_number) {
     (void)signal_number;
     CHECK(find_outermost_frame() == outermost_frame);

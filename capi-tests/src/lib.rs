@@ -4,7 +4,10 @@
 //! untouched. The property test and the fuzzer both run [`check_call`].
 
 mod abi;
+mod conv;
 mod convolution;
+#[path = "../../src/tests/definition.rs"]
+mod definition;
 mod layers;
 mod prelu;
 
@@ -14,12 +17,14 @@ use std::ffi::c_int;
 pub fn check_call(bytes: &[u8]) -> c_int {
     assert_eq!(abi::nnp_initialize(), 0);
     let dice = &mut Dice(bytes);
-    let case = match dice.below(8) {
+    let case = match dice.below(12) {
         0..=3 => convolution::case(dice),
         4 => layers::fully_connected(dice),
         5 => layers::pooling(dice),
         6 => layers::activation(dice),
-        _ => prelu::case(dice),
+        7 => prelu::case(dice),
+        8 => conv::function_case(dice),
+        _ => conv::case(dice),
     };
     case.check(dice)
 }

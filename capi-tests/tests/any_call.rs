@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 #[test]
 fn any_call_matches_the_reference_or_is_refused() {
-    let cases = if std::env::var_os("NNPACK_TEST_EMULATED").is_some() { 3000 } else { 40_000 };
+    let cases = if std::env::var_os("NNPACK_TEST_EMULATED").is_some() { 4500 } else { 60_000 };
     let config =
         Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
     let statuses = RefCell::new(BTreeSet::new());

@@ -16,8 +16,10 @@ fn header_is_current() {
     for wrapper in wrappers {
         builder = builder.exclude_item(wrapper);
     }
+    let mut bindings = builder.generate().unwrap();
+    bindings.constants.retain(|constant| constant.export_name.starts_with("NNP_"));
     let (mut generated, path) = (Vec::new(), format!("{ROOT}/include/nnpack.h"));
-    builder.generate().unwrap().write(&mut generated);
+    bindings.write(&mut generated);
     if std::env::var_os("UPDATE_HEADER").is_some() {
         std::fs::write(&path, &generated).unwrap();
     }
@@ -60,7 +62,7 @@ fn exported(library: &str) -> BTreeSet<String> {
 fn exactly_the_names_in_the_header_are_exported() {
     let names = exported("libnnpack.so");
     assert_eq!(names, declared(&format!("{ROOT}/include/nnpack.h"), "nnp_"));
-    assert_eq!(names.len(), 13 + 15);
+    assert_eq!(names.len(), 13 + 23);
     let dynamic = succeed(Command::new("readelf").args(["-d", &built("libnnpack.so")])).0;
     assert!(dynamic.contains("soname: [libnnpack.so]") && !dynamic.contains("pthreadpool"), "{dynamic}");
 }

@@ -13,7 +13,7 @@ fn instruction_sets() -> &'static [&'static str] {
 
 #[test]
 fn every_function_is_right_between_guard_pages() {
-    for program in [link("convolutions.c"), link("layers.c"), link("prelu.c")] {
+    for program in [link("convolutions.c"), link("any_convolution.c"), link("layers.c"), link("prelu.c")] {
         for isa in instruction_sets() {
             assert_eq!(succeed(command(&program).env("NNPACK_ISA", isa)).1, "");
         }
@@ -67,7 +67,7 @@ fn a_small_stack_is_enough() {
 #[test]
 fn native_memory_is_not_taken_unasked() {
     let program = link("allocation.c");
-    for scenario in ["none-with-workspace", "cached-without", "exhausted"] {
+    for scenario in ["none-with-workspace", "cached-without", "exhausted", "prepared"] {
         run(&program, &[scenario]);
     }
 }

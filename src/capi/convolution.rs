@@ -1,11 +1,12 @@
 //! The convolution functions.
 
-use super::convolution_call::{Call, Layer, Operands};
+use super::convolution_call::{Call, Layer};
+use super::operands::{Pointers, Workspace};
 use super::status::nnp_status;
 use super::types::{ActivationValue, AlgorithmValue, PoolHandle, StrategyValue, nnp_profile};
 use crate::{Conv2d, Padding, Size};
 use std::ffi::c_void;
-use std::ptr::null_mut;
+use std::ptr::{null, null_mut};
 
 /// Cross-correlates a batch of zero-padded images with a kernel, adds the bias and applies the activation.
 /// An output side is `padded input - kernel + 1`. Each padding must be smaller than the kernel.
@@ -45,8 +46,9 @@ pub unsafe extern "C" fn nnp_convolution_output(
                 ..Conv2d::new(input_channels, output_channels, input_size, kernel_size)
             },
         ),
-        operands: Operands::Output { strategy: StrategyValue::COMPUTE, input, kernel, bias, output },
-        workspace: (workspace_buffer, workspace_size),
+        strategy: StrategyValue::COMPUTE,
+        operands: Pointers::Output { input, kernel, bias, residual: null(), output },
+        workspace: Workspace { buffer: workspace_buffer, size: workspace_size },
         activation: Some((activation, activation_parameters)),
     };
     // SAFETY: the caller's promise is the same.
@@ -85,8 +87,9 @@ pub unsafe extern "C" fn nnp_convolution_input_gradient(
                 ..Conv2d::new(input_channels, output_channels, input_size, kernel_size)
             },
         ),
-        operands: Operands::InputGradient { grad_output, kernel, grad_input },
-        workspace: (workspace_buffer, workspace_size),
+        strategy: StrategyValue::COMPUTE,
+        operands: Pointers::InputGradient { grad_output, kernel, grad_input },
+        workspace: Workspace { buffer: workspace_buffer, size: workspace_size },
         activation: Some((activation, activation_parameters)),
     };
     // SAFETY: the caller's promise is the same.
@@ -126,8 +129,9 @@ pub unsafe extern "C" fn nnp_convolution_kernel_gradient(
                 ..Conv2d::new(input_channels, output_channels, input_size, kernel_size)
             },
         ),
-        operands: Operands::KernelGradient { input, grad_output, grad_kernel, grad_bias: null_mut() },
-        workspace: (workspace_buffer, workspace_size),
+        strategy: StrategyValue::COMPUTE,
+        operands: Pointers::KernelGradient { input, grad_output, grad_kernel, grad_bias: null_mut() },
+        workspace: Workspace { buffer: workspace_buffer, size: workspace_size },
         activation: Some((activation, activation_parameters)),
     };
     // SAFETY: the caller's promise is the same.
@@ -170,8 +174,9 @@ pub unsafe extern "C" fn nnp_convolution_inference(
                 ..Conv2d::new(input_channels, output_channels, input_size, kernel_size)
             },
         ),
-        operands: Operands::Output { strategy: transform_strategy, input, kernel, bias, output },
-        workspace: (workspace_buffer, workspace_size),
+        strategy: transform_strategy,
+        operands: Pointers::Output { input, kernel, bias, residual: null(), output },
+        workspace: Workspace { buffer: workspace_buffer, size: workspace_size },
         activation: Some((activation, activation_parameters)),
     };
     // SAFETY: the caller's promise is the same.
@@ -199,8 +204,9 @@ pub unsafe extern "C" fn nnp_conv2d_output(
 ) -> nnp_status {
     let call = Call {
         layer: Layer::General(layer),
-        operands: Operands::Output { strategy: transform_strategy, input, kernel, bias, output },
-        workspace: (workspace_buffer, workspace_size),
+        strategy: transform_strategy,
+        operands: Pointers::Output { input, kernel, bias, residual: null(), output },
+        workspace: Workspace { buffer: workspace_buffer, size: workspace_size },
         activation: Some((activation, activation_parameters)),
     };
     // SAFETY: the caller's promise is the same.
@@ -223,8 +229,9 @@ pub unsafe extern "C" fn nnp_conv2d_input_gradient(
 ) -> nnp_status {
     let call = Call {
         layer: Layer::General(layer),
-        operands: Operands::InputGradient { grad_output, kernel, grad_input },
-        workspace: (workspace_buffer, workspace_size),
+        strategy: StrategyValue::COMPUTE,
+        operands: Pointers::InputGradient { grad_output, kernel, grad_input },
+        workspace: Workspace { buffer: workspace_buffer, size: workspace_size },
         activation: None,
     };
     // SAFETY: the caller's promise is the same.
@@ -249,8 +256,9 @@ pub unsafe extern "C" fn nnp_conv2d_kernel_gradient(
 ) -> nnp_status {
     let call = Call {
         layer: Layer::General(layer),
-        operands: Operands::KernelGradient { input, grad_output, grad_kernel, grad_bias },
-        workspace: (workspace_buffer, workspace_size),
+        strategy: StrategyValue::COMPUTE,
+        operands: Pointers::KernelGradient { input, grad_output, grad_kernel, grad_bias },
+        workspace: Workspace { buffer: workspace_buffer, size: workspace_size },
         activation: None,
     };
     // SAFETY: the caller's promise is the same.

@@ -1,11 +1,12 @@
-//! The validation order and the workspace protocol that all seven convolution functions share.
+//! The validation order and the strategies that the seven 2-D convolution functions share.
 
 use super::call::{Notes, enter};
 use super::memory::{Array, check, read_value};
+use super::operands::{Pointers, Workspace};
 use super::status::{Refusal, nnp_status};
 use super::types::{ActivationValue, AlgorithmValue, PoolHandle, Strategy, StrategyValue, nnp_profile};
 use crate::error::require;
-use crate::layers::convolution::Tensors;
+use crate::layers::convolution::Goal;
 use crate::{Activation, Context, Conv2d, Convolution, Error, Pass};
 use std::ffi::c_void;
 
@@ -15,32 +16,11 @@ pub(super) enum Layer {
     General(*const Conv2d),
 }
 
-#[derive(Clone, Copy)]
-pub(super) enum Operands {
-    Output {
-        strategy: StrategyValue,
-        input: *const f32,
-        kernel: *const f32,
-        bias: *const f32,
-        output: *mut f32,
-    },
-    InputGradient {
-        grad_output: *const f32,
-        kernel: *const f32,
-        grad_input: *mut f32,
-    },
-    KernelGradient {
-        input: *const f32,
-        grad_output: *const f32,
-        grad_kernel: *mut f32,
-        grad_bias: *mut f32,
-    },
-}
-
 pub(super) struct Call {
     pub layer: Layer,
-    pub operands: Operands,
-    pub workspace: (*mut c_void, *mut usize),
+    pub strategy: StrategyValue,
+    pub operands: Pointers,
+    pub workspace: Workspace,
     pub activation: Option<(ActivationValue, *const c_void)>,
 }
 
@@ -52,25 +32,19 @@ impl Call {
         unsafe {
             enter(name, pool, profile, |context, notes| {
                 let (convolution, strategy) = self.validate(notes)?;
-                let pass = match self.operands {
-                    Operands::Output { .. } if strategy == Strategy::Reuse => Pass::PrecomputedOutput,
-                    Operands::Output { .. } => Pass::Output,
-                    Operands::InputGradient { .. } => Pass::InputGradient,
-                    Operands::KernelGradient { .. } => Pass::KernelGradient,
+                let pass = match self.operands.goal() {
+                    Goal::Output if strategy == Strategy::Reuse => Pass::PrecomputedOutput,
+                    Goal::Output => Pass::Output,
+                    Goal::InputGradient => Pass::InputGradient,
+                    Goal::KernelGradient => Pass::KernelGradient,
                 };
-                let (buffer, size) = self.workspace;
-                if !buffer.is_null() || size.is_null() {
+                if !self.workspace.is_query() {
                     return self.compute(context, notes, &convolution, strategy, pass);
                 }
-                check(&[Array::written(size, 1).extent()])?;
-                let floats = if strategy == Strategy::Precompute {
-                    convolution.precomputed_len(context)
-                } else {
-                    convolution.workspace_len(context, pass)
-                }?;
-                notes.add(format_args!("query={}", 4 * floats));
-                size.write(4 * floats);
-                Ok(())
+                self.workspace.answer(notes, || match strategy {
+                    Strategy::Precompute => convolution.precomputed_len(context),
+                    _ => convolution.workspace_len(context, pass),
+                })
             })
         }
     }
@@ -102,15 +76,14 @@ impl Call {
             layer.check_counts()?;
             require(input_padding.is_within(kernel_size), Error::InputPadding)?;
         }
-        layer.check()?;
+        layer.as_conv().check()?;
         // SAFETY: the caller's promise is the same.
         let activation = unsafe { self.activation() }?;
-        let strategy =
-            if let Operands::Output { strategy, .. } = self.operands { Some(strategy) } else { None };
-        require(strategy.is_some() || activation == Activation::Identity, Error::UnsupportedActivation)?;
+        let is_output = self.operands.goal() == Goal::Output;
+        require(is_output || activation == Activation::Identity, Error::UnsupportedActivation)?;
         let algorithm = algorithm.decode()?;
         algorithm.choice(&layer)?;
-        Ok(match strategy.map_or(Ok(Strategy::Compute), StrategyValue::decode)? {
+        Ok(match self.strategy.decode()? {
             Strategy::Precompute => {
                 // Precomputing ignores an image that does not suit the kernel.
                 let new = |layer: Conv2d| Convolution::new(&layer, algorithm, Activation::Identity);
@@ -151,77 +124,30 @@ impl Call {
         strategy: Strategy,
         pass: Pass,
     ) -> Result<(), Refusal> {
-        let (buffer, size) = self.workspace;
-        let [inputs, weights, outputs] = convolution.lens();
+        let weights = convolution.engine.lens()[1];
         // SAFETY: the caller vouches for the memory, and `check` for the rest.
         unsafe {
-            let offered = if buffer.is_null() { 0 } else { read_value(size)? / 4 };
-            // Only the part that will be used has to be clear of the tensors.
-            let workspace = |used: usize| {
-                Array::written(buffer.cast::<f32>(), offered.min(used).min(isize::MAX as usize / 4))
-            };
+            // A buffer without a size is refused before the kernel is read.
+            self.workspace.array(|| 0)?;
             let (schedule, weights) = match (strategy, self.operands) {
-                (Strategy::Precompute, Operands::Output { kernel, .. }) => {
+                (Strategy::Precompute, Pointers::Output { kernel, .. }) => {
                     notes.add(format_args!("precompute"));
                     let kernel = Array::read(kernel, weights);
-                    let result = workspace(convolution.precomputed_len(context)?);
+                    let len = convolution.precomputed_len(context)?;
+                    let result = self.workspace.array(|| len)?;
                     check(&[kernel.extent(), result.extent()])?;
                     return Ok(convolution.precompute(context, kernel.slice(), result.slice_mut())?);
                 }
-                (Strategy::Reuse, Operands::Output { kernel, .. }) => {
+                (Strategy::Reuse, Pointers::Output { kernel, .. }) => {
                     read_value(kernel)?;
+                    let has_workspace = !self.workspace.buffer.is_null();
                     convolution
                         .precomputed(context)
-                        .schedule(!buffer.is_null(), |index| Some(kernel.add(index).read()))?
+                        .schedule(has_workspace, |index| Some(kernel.add(index).read()))?
                 }
                 _ => (convolution.schedule(context, pass)?, 0..weights),
             };
-            notes.add(format_args!("algorithm={schedule}"));
-            let workspace = workspace(if buffer.is_null() { 0 } else { schedule.workspace_len() }).or_null();
-            let channels = convolution.output_channels();
-            let tensors = match self.operands {
-                Operands::Output { input, kernel, bias, output, .. } => {
-                    let input = Array::read(input, inputs);
-                    let kernel = Array::read(kernel, weights.end);
-                    let bias = Array::read(bias, channels).or_null();
-                    let output = Array::written(output, outputs);
-                    check(&[
-                        input.extent(),
-                        kernel.extent(),
-                        bias.extent(),
-                        output.extent(),
-                        workspace.extent(),
-                    ])?;
-                    let epilogue = convolution.epilogue(bias.optional());
-                    Tensors::for_output(input.slice(), &kernel.slice()[weights], output.slice_mut(), epilogue)
-                }
-                Operands::InputGradient { grad_output, kernel, grad_input } => {
-                    let grads = Array::read(grad_output, outputs);
-                    let kernel = Array::read(kernel, weights.end);
-                    let result = Array::written(grad_input, inputs);
-                    check(&[grads.extent(), kernel.extent(), result.extent(), workspace.extent()])?;
-                    Tensors::for_input_gradient(grads.slice(), kernel.slice(), result.slice_mut())
-                }
-                Operands::KernelGradient { input, grad_output, grad_kernel, grad_bias } => {
-                    let (input, grads) = (Array::read(input, inputs), Array::read(grad_output, outputs));
-                    let result = Array::written(grad_kernel, weights.end);
-                    let bias = Array::written(grad_bias, channels).or_null();
-                    check(&[
-                        input.extent(),
-                        grads.extent(),
-                        result.extent(),
-                        bias.extent(),
-                        workspace.extent(),
-                    ])?;
-                    Tensors::for_kernel_gradient(
-                        input.slice(),
-                        grads.slice(),
-                        result.slice_mut(),
-                        bias.optional_mut(),
-                    )
-                }
-            };
-            Ok(schedule.run(&tensors, workspace.optional_mut())?)
+            self.operands.run(&convolution.engine, &schedule, weights, self.workspace, notes)
         }
     }
 }

@@ -5,12 +5,16 @@
 
 mod activations;
 mod call;
+mod conv;
+mod conv_types;
 mod convolution;
 mod convolution_call;
 mod fully_connected;
 mod library;
 mod memory;
+mod operands;
 mod pooling;
 mod prelu;
+mod prepared;
 mod status;
 mod types;

@@ -50,6 +50,7 @@ pub struct Dots<'a, W> {
     pub weights: Src<'a, W>,
     pub weight_stride: usize,
     pub inputs: Src<'a>,
+    pub input_stride: usize,
     pub output: Dst<'a>,
     pub output_stride: usize,
 }
@@ -81,6 +82,7 @@ pub fn append_columns(isa: Isa, product: &Gemm, vectors: Src, count: usize, sums
             weights: a.data,
             weight_stride: a.row,
             inputs: vectors,
+            input_stride: depth,
             output: sums,
             output_stride: rows,
         };
@@ -109,7 +111,7 @@ fn sweep<S: Simd, W: Weight, const ROWS: usize, const VECTORS: usize>(simd: S, d
     // Long distances of an even number of rows can collide in the way predictor of AMD's level-1 cache.
     let apart = apart | usize::from(apart > 64);
     let all_weights = dots.weights.rows([(rows, weight_stride)], len);
-    let all_inputs = dots.inputs.rows([(vectors, len)], len);
+    let all_inputs = dots.inputs.rows([(vectors, dots.input_stride)], len);
     for row in 0..apart {
         let mut weights = [all_weights.at([row]); ROWS];
         for index in 1..ROWS {

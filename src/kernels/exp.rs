@@ -3,7 +3,7 @@
 use crate::simd::Simd;
 use std::f32::consts::LOG2_E;
 
-/// `eˣ` for `x ≤ 0`: within 3 ULP down to −87, exactly 0 from −88 on, and NaN for NaN.
+/// `eˣ` for `x ≤ 89`: within 3 ULP from −87 to 88, exactly 0 from −88 down, infinite at 89, and NaN for NaN.
 #[inline(always)]
 pub fn exp<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
     // Adding this rounds to an integer, and leaves that integer plus the exponent bias in the low bits.
@@ -28,7 +28,7 @@ pub fn exp<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
 fn exp_is_within_three_ulp() {
     use crate::simd::{Isa, dispatch};
     for isa in Isa::testable() {
-        for x in (0..=87_000).map(|step| step as f32 * -1e-3) {
+        for x in (-88_000..=87_000).map(|step| step as f32 * -1e-3) {
             let got = dispatch!(isa, simd => simd.to_array(exp(simd, simd.splat(x)))[0]);
             let exact = f64::from(x).exp();
             let ulp = f64::from((exact as f32).next_up() - exact as f32);

@@ -1,6 +1,6 @@
 //! Transposes between planes and pixels that hold one plane in each vector lane.
 
-use super::epilogue::Epilogue;
+use super::epilogue::InRegisters;
 use super::window::Planes;
 use crate::simd::{Dst, GridShape, Isa, PANEL, Simd, Src, dispatch};
 
@@ -87,7 +87,7 @@ fn gather<S: Simd>(simd: S, from: &Planes<Src>, start: [isize; 2], to: &Pixels<D
 /// What [`lanes_to_planes`] does besides copying.
 #[derive(Clone, Copy, Default)]
 pub struct Finish<'a> {
-    pub epilogue: Epilogue<'a>,
+    pub epilogue: InRegisters<'a>,
     /// Add to what the planes hold.
     pub accumulate: bool,
 }
@@ -120,7 +120,7 @@ fn scatter<S: Simd, const WHOLE: bool>(
     let to = *to;
     let zero = simd.zero();
     let Pixels { size: [rows, columns], ahead, .. } = from;
-    let Finish { epilogue: Epilogue { bias, rectifier }, accumulate } = *finish;
+    let Finish { epilogue: InRegisters { bias, rectifier }, accumulate } = *finish;
     let taken = if WHOLE { S::LANES } else { columns.min(S::LANES) };
     // Zero times the sum of everything: NaN from the first value that is not finite.
     let mut probe = zero;

@@ -3,27 +3,43 @@
 //! Pixels go in the lanes, and a column of output rows stays in registers. Taps that lie above one another
 //! form a [`Run`], and share the input rows that they load.
 
-use super::epilogue::Epilogue;
+use super::epilogue::InRegisters;
 use super::window::Buffer;
 use crate::simd::{Dst, GridShape, Isa, Simd, Src, dispatch};
 
 pub const MAX_RUN: usize = 4;
 pub const MAX_ROWS: usize = 8;
 
-/// Taps that read successive rows of the padded input.
+/// Columns of taps, each of which reads successive rows of the padded input.
 #[derive(Clone, Copy, Default)]
 pub struct Run {
     /// Of the first tap's input, from the first output's.
     pub offset: u32,
-    pub len: u32,
-    /// Where each tap lies in a kernel plane.
-    pub taps: [u16; MAX_RUN],
+    pub len: u16,
+    pub columns: u16,
+    /// Where the first tap lies in the kernel, and the distance to the one below it.
+    pub tap: u32,
+    pub tap_below: i32,
 }
 
+impl Run {
+    #[inline(always)]
+    fn tap(&self, row: usize, column: usize, stencil: &StencilInput) -> usize {
+        (self.tap as isize + row as isize * self.tap_below as isize + column as isize * stencil.tap_beside)
+            as usize
+    }
+}
+
+#[derive(Clone, Copy)]
 pub struct StencilInput<'a> {
     /// Zero-padded, and readable up to whole vectors.
     pub input: Buffer<Src<'a>>,
     pub runs: &'a [Run],
+    /// From one column of a run to the next: in the input, and in the kernel.
+    pub input_beside: usize,
+    pub tap_beside: isize,
+    /// The sum over all taps is too long to be one running sum.
+    pub is_long: bool,
     pub groups: usize,
     /// Input and output channels in one group.
     pub channels: [usize; 2],
@@ -52,7 +68,7 @@ pub fn stencil(
     stencil: &StencilInput,
     weights: &Weights,
     output: &Buffer<Dst>,
-    epilogue: &Epilogue,
+    epilogue: &InRegisters,
 ) {
     match block_rows(stencil.size[0]) {
         1 => dispatch!(isa, simd => correlate::<_, 1>(simd, stencil, weights, output, epilogue)),
@@ -68,9 +84,10 @@ fn correlate<S: Simd, const ROWS: usize>(
     stencil: &StencilInput,
     weights: &Weights,
     output: &Buffer<Dst>,
-    epilogue: &Epilogue,
+    epilogue: &InRegisters,
 ) {
-    let StencilInput { input, runs, channels: [inputs, outputs], size: [height, width], .. } = *stencil;
+    let stencil @ StencilInput { input, runs, channels: [inputs, outputs], size: [height, width], .. } =
+        *stencil;
     let Weights { data: kernel, strides } = *weights;
     let output = *output;
     let epilogue = *epilogue;
@@ -81,10 +98,10 @@ fn correlate<S: Simd, const ROWS: usize>(
             let bias = simd.splat(epilogue.bias_of(plane));
             for y in (0..height).step_by(ROWS) {
                 let y = y.min(height - ROWS);
-
                 for x in (0..width).step_by(S::LANES) {
                     let x = x.min(width.saturating_sub(S::LANES));
                     let mut sums = [bias; ROWS];
+                    let mut totals = [simd.splat(-0.0); ROWS];
                     for channel in 0..inputs {
                         let corner =
                             input.data.skip((group * inputs + channel) * input.plane + y * input.row + x);
@@ -92,12 +109,21 @@ fn correlate<S: Simd, const ROWS: usize>(
                             kernel.skip(group * strides[0] + channel * strides[1] + member * strides[2]);
                         for run in runs {
                             match run.len {
-                                3 => add_run::<S, ROWS, 3>(simd, corner, input.row, run, taps, &mut sums),
-                                4 => add_run::<S, ROWS, 4>(simd, corner, input.row, run, taps, &mut sums),
-                                2 => add_run::<S, ROWS, 2>(simd, corner, input.row, run, taps, &mut sums),
-                                _ => add_run::<S, ROWS, 1>(simd, corner, input.row, run, taps, &mut sums),
+                                3 => add_run::<S, ROWS, 3>(simd, corner, &stencil, run, taps, &mut sums),
+                                4 => add_run::<S, ROWS, 4>(simd, corner, &stencil, run, taps, &mut sums),
+                                2 => add_run::<S, ROWS, 2>(simd, corner, &stencil, run, taps, &mut sums),
+                                _ => add_run::<S, ROWS, 1>(simd, corner, &stencil, run, taps, &mut sums),
+                            }
+                            if stencil.is_long {
+                                for row in 0..ROWS {
+                                    (totals[row], sums[row]) =
+                                        (simd.add(totals[row], sums[row]), simd.zero());
+                                }
                             }
                         }
+                    }
+                    if stencil.is_long {
+                        sums = totals;
                     }
                     epilogue.rectifier.apply(simd, &mut sums);
                     let mut rows = output.data.walk(plane * output.plane + y * output.row + x, &column);
@@ -120,21 +146,26 @@ fn correlate<S: Simd, const ROWS: usize>(
 fn add_run<S: Simd, const ROWS: usize, const LEN: usize>(
     simd: S,
     corner: Src,
-    pitch: usize,
+    stencil: &StencilInput,
     run: &Run,
     taps: Src,
     sums: &mut [S::Vector; ROWS],
 ) {
-    let mut rows = corner.walk(run.offset as usize, &GridShape::new([(ROWS + LEN - 1, pitch)], S::LANES));
-    let mut weights = [simd.zero(); LEN];
-    for tap in 0..LEN {
-        weights[tap] = simd.splat(taps.get(run.taps[tap].into()));
-    }
-    for row in 0..ROWS + LEN - 1 {
-        let value = rows.step().load(simd, 0);
+    let columns = usize::from(run.columns);
+    let axes = [(columns, stencil.input_beside), (ROWS + LEN - 1, stencil.input.row)];
+    let inputs = corner.skip(run.offset as usize).rows(axes, S::LANES);
+    for column in 0..columns {
+        let mut rows = inputs.walk([column, 0]);
+        let mut weights = [simd.zero(); LEN];
         for tap in 0..LEN {
-            if row >= tap && row - tap < ROWS {
-                sums[row - tap] = simd.mul_add(value, weights[tap], sums[row - tap]);
+            weights[tap] = simd.splat(taps.get(run.tap(tap, column, stencil)));
+        }
+        for row in 0..ROWS + LEN - 1 {
+            let value = rows.step().load(simd, 0);
+            for tap in 0..LEN {
+                if row >= tap && row - tap < ROWS {
+                    sums[row - tap] = simd.mul_add(value, weights[tap], sums[row - tap]);
+                }
             }
         }
     }
@@ -175,7 +206,7 @@ fn differentiate<S: Simd>(
                 while y < height {
                     let block = GradientRows {
                         source: source.skip(y * input.row),
-                        pitch: input.row,
+                        stencil,
                         grads: grads.skip(y * grad_output.row),
                         grad_pitch: grad_output.row,
                         width,
@@ -197,7 +228,7 @@ fn differentiate<S: Simd>(
 
 struct GradientRows<'a> {
     source: Src<'a>,
-    pitch: usize,
+    stencil: &'a StencilInput<'a>,
     grads: Src<'a>,
     grad_pitch: usize,
     width: usize,
@@ -215,7 +246,6 @@ impl GradientRows<'_> {
                 grads[row] = rows.step().load_clipped(simd, x as isize, simd.zero());
             }
             // Lanes past the last output may see a NaN, which a zero gradient would not hide.
-
             let live = simd.greater(simd.splat((self.width - x) as f32), simd.lane_numbers());
             for run in runs {
                 match run.len {
@@ -239,25 +269,24 @@ impl GradientRows<'_> {
         live: S::Mask,
         partial: Dst,
     ) {
-        let mut rows = self
-            .source
-            .walk(x + run.offset as usize, &GridShape::new([(ROWS + LEN - 1, self.pitch)], S::LANES));
-        let mut sums = [simd.splat(-0.0); LEN];
-        for row in 0..ROWS + LEN - 1 {
-            let value = rows.step().load(simd, 0);
-            for tap in 0..LEN {
-                if row >= tap && row - tap < ROWS {
-                    sums[tap] = simd.mul_add(value, grads[row - tap], sums[tap]);
+        let columns = usize::from(run.columns);
+        let axes = [(columns, self.stencil.input_beside), (ROWS + LEN - 1, self.stencil.input.row)];
+        let inputs = self.source.skip(x + run.offset as usize).rows(axes, S::LANES);
+        for column in 0..columns {
+            let mut rows = inputs.walk([column, 0]);
+            let mut sums = [simd.splat(-0.0); LEN];
+            for row in 0..ROWS + LEN - 1 {
+                let value = rows.step().load(simd, 0);
+                for tap in 0..LEN {
+                    if row >= tap && row - tap < ROWS {
+                        sums[tap] = simd.mul_add(value, grads[row - tap], sums[tap]);
+                    }
                 }
             }
-        }
-        for tap in 0..LEN {
-            let at = usize::from(run.taps[tap]) * S::LANES;
-            partial.store(
-                simd,
-                at,
-                simd.add(partial.load(simd, at), simd.select(live, sums[tap], simd.zero())),
-            );
+            for tap in 0..LEN {
+                let sum = partial.part(run.tap(tap, column, self.stencil) * S::LANES, S::LANES);
+                sum.store(simd, 0, simd.add(sum.load(simd, 0), simd.select(live, sums[tap], simd.zero())));
+            }
         }
     }
 }

@@ -2,7 +2,9 @@
 //!
 //! Pairs are `[vertical, horizontal]` throughout.
 
-use crate::simd::{Dst, Grid, Isa, PANEL, Simd, Src, dispatch};
+use super::loops::View;
+use super::rearrange::{Mode, rearrange};
+use crate::simd::{Dst, Grid, Isa, PANEL, Simd, Span, Src, dispatch};
 use std::ops::Range;
 
 /// About this many floats are copied while the next are fetched.
@@ -16,12 +18,14 @@ pub struct Planes<Data> {
     pub stride: usize,
     pub size: [usize; 2],
     pub row: usize,
+    /// More than 1 where the planes are interleaved, as channels-last tensors have them.
+    pub column: usize,
 }
 
 impl<Data> Planes<Data> {
     /// Planes that follow one another with no gaps.
     pub fn dense(data: Data, count: usize, size: [usize; 2]) -> Self {
-        Self { data, count, stride: size[0] * size[1], size, row: size[1] }
+        Self { data, count, stride: size[0] * size[1], size, row: size[1], column: 1 }
     }
 
     /// Planes of one row each.
@@ -34,6 +38,13 @@ impl<Data> Planes<Data> {
     }
 }
 
+impl<'a, const W: bool> Planes<Span<'a, f32, W>> {
+    /// The planes from this row and column on.
+    pub fn buffer_at(self, [row, column]: [usize; 2]) -> Buffer<Span<'a, f32, W>> {
+        Buffer { data: self.data.skip(row * self.row + column), ..self.buffer() }
+    }
+}
+
 impl<'a> Planes<Dst<'a>> {
     pub fn src(self) -> Planes<Src<'a>> {
         Planes {
@@ -42,8 +53,18 @@ impl<'a> Planes<Dst<'a>> {
             stride: self.stride,
             size: self.size,
             row: self.row,
+            column: self.column,
         }
     }
+}
+
+/// The indices below `len` for which `start + index · step` lies within a side.
+#[inline(always)]
+pub fn within(start: isize, step: usize, side: usize, len: usize) -> Range<usize> {
+    let steps = |distance: isize| {
+        if step == 1 { distance.max(0) as usize } else { (distance.max(0) as usize).div_ceil(step) }.min(len)
+    };
+    steps(-start)..steps(side as isize - start).max(steps(-start))
 }
 
 /// The elements at `start + index · step` of each plane, for indices below `size`.
@@ -101,6 +122,9 @@ pub fn load_stepped<S: Simd, const STEP: usize, const INSIDE: bool>(
 /// Each row is written in whole vectors, so it may spill into the rows and planes after it. Those are
 /// written later, but the buffer needs [`PANEL`] floats of slack after the last.
 pub fn copy_window(isa: Isa, from: &Planes<Src>, window: &Window, to: &Buffer<Dst>) {
+    if from.column != 1 {
+        return copy_interleaved(isa, from, window, to);
+    }
     // A few planes at a time, which stay in the level-1 cache from column to column while the next are fetched.
     let batch = (BATCH_FLOATS / (window.size[0] * window.size[1]).max(1)).clamp(1, from.count.max(1));
     for first in (0..from.count).step_by(batch) {
@@ -120,6 +144,35 @@ pub fn copy_window(isa: Isa, from: &Planes<Src>, window: &Window, to: &Buffer<Ds
     }
 }
 
+fn copy_interleaved(isa: Isa, from: &Planes<Src>, window: &Window, to: &Buffer<Dst>) {
+    let Window { start, step, size } = *window;
+    let [rows, columns] = [0, 1].map(|i| within(start[i], step[i], from.size[i], size[i]));
+    if [rows.len(), columns.len()] != size {
+        (0..from.count)
+            .for_each(|plane| to.data.part(plane * to.plane, (size[0] - 1) * to.row + size[1]).fill(0.0));
+    }
+    if !rows.is_empty() && !columns.is_empty() {
+        let start =
+            [start[0] + (rows.start * step[0]) as isize, start[1] + (columns.start * step[1]) as isize];
+        let target =
+            View { data: to.data.skip(rows.start * to.row + columns.start), strides: [to.plane, to.row, 1] };
+        let source = window_view(from, start, step);
+        rearrange(isa, [from.count, rows.len(), columns.len()], &source, &target, Mode::Overwrite);
+    }
+}
+
+/// By plane, row and column, for a window that starts inside.
+fn window_view<'a, const W: bool>(
+    planes: &Planes<Span<'a, f32, W>>,
+    start: [isize; 2],
+    step: [usize; 2],
+) -> View<Span<'a, f32, W>, 3> {
+    View {
+        data: planes.data.skip(start[0] as usize * planes.row + start[1] as usize * planes.column),
+        strides: [planes.stride, step[0].saturating_mul(planes.row), step[1].saturating_mul(planes.column)],
+    }
+}
+
 #[inline(always)]
 fn copy_stepped<S: Simd, const STEP: usize>(
     simd: S,
@@ -134,13 +187,6 @@ fn copy_stepped<S: Simd, const STEP: usize>(
     let [height, width] = from.size;
     let vectors = size[1].div_ceil(S::LANES);
     let reach = if STEP == 0 { step[1] } else { STEP } * S::LANES;
-    let within = |start: isize, step: usize, side: usize, len: usize| {
-        let steps = |distance: isize| {
-            if step == 1 { distance.max(0) as usize } else { (distance.max(0) as usize).div_ceil(step) }
-                .min(len)
-        };
-        steps(-start)..steps(side as isize - start).max(steps(-start))
-    };
     let rows = within(start[0], step[0], height, size[0]);
     // The last vector always counts as an edge, so that it spills before its victims are written.
     let inside = within(start[1], reach, (width + 1).saturating_sub(reach), vectors - 1);
@@ -249,6 +295,11 @@ fn clear<S: Simd>(simd: S, vectors: Dst) {
 
 /// The reverse of [`copy_window`], for a window that lies inside the planes. Nothing spills.
 pub fn paste_window(isa: Isa, from: &Buffer<Src>, window: &Window, to: &Planes<Dst>) {
+    if to.column != 1 {
+        let source = View { data: from.data, strides: [from.plane, from.row, 1] };
+        let target = window_view(to, window.start, window.step);
+        return rearrange(isa, [to.count, window.size[0], window.size[1]], &source, &target, Mode::Overwrite);
+    }
     dispatch!(isa, simd => paste(simd, from, window, to));
 }
 

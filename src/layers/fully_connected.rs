@@ -96,6 +96,7 @@ impl FullyConnected {
                     weights: Src::new(&kernel[rows.start * len..]),
                     weight_stride: len,
                     inputs: Src::new(input),
+                    input_stride: len,
                     output: output.skip(rows.start),
                     output_stride: self.output_channels,
                 };

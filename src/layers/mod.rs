@@ -2,7 +2,9 @@
 #![forbid(unsafe_code)]
 
 pub mod convolution;
+mod cuboid;
 pub mod fully_connected;
+pub mod function;
 pub mod pooling;
 pub mod prelu;
 pub mod relu;

@@ -81,6 +81,26 @@ costs! {
     transpose_lane: 0.125,
     /// The factor by which a list of rows slows the GEMM.
     indirect_slowdown: 1.05,
+    /// The same for two lists that describe the windows.
+    listed_slowdown: 1.0,
+    /// The same where both operands are vectors.
+    lanewise_slowdown: 1.4,
+    /// What such a register tile adds to the GEMM's own.
+    listed_tile: 20.0,
+    /// Working out one entry of such a list.
+    list_entry: 0.5,
+    /// Setting up a cuboid for one chunk of the kernel.
+    listed_call: 400.0,
+    /// One cycle of the estimate that chooses how to rearrange a block.
+    rearrange: 0.8,
+    /// The same for a block that is added to overlapping sums.
+    scatter_slowdown: 1.5,
+    /// Filling a float with zero.
+    clear: 0.1,
+    /// A vector of one dot product among several.
+    dot_step: 0.7,
+    /// Adding up its lanes, and storing it.
+    dot_sum: 8.0,
     /// Storing a row that ends inside a vector.
     ragged_row: 8.0,
     /// One tap of a sliding depthwise vector.
@@ -102,7 +122,9 @@ costs! {
     /// One load there.
     stencil_load: 0.9,
     /// Setting up a run of taps.
-    stencil_run: 3.0,
+    stencil_run: 8.0,
+    /// Moving on to its next column.
+    stencil_column: 1.0,
     /// Moving on to the next input channel.
     stencil_channel: 5.0,
     /// Starting and storing a block of rows.
@@ -141,10 +163,16 @@ impl Costs {
         step * depth as f64 + self.gemm_tile * tiles
     }
 
+    /// Moving a float between a plane and a tensor that has this many channels side by side.
+    pub fn interleaved_float(&self, channels: usize) -> f64 {
+        self.scalar_copy + self.fetch * channels.min(PANEL) as f64 / 4.0
+    }
+
     /// Copying a vector of floats that lie `step` apart.
     pub fn copy(&self, step: usize) -> f64 {
-        /// Beyond this step the floats are picked one by one, at a cost that no longer grows.
-        const MAX_LOADS: usize = 8;
-        self.copy_store + self.copy_load * step.min(MAX_LOADS) as f64
+        /// What it amounts to where the floats are picked one by one.
+        const MAX_LOADS: usize = 12;
+        let loads = if matches!(step, 1 | 2 | 4) { step } else { MAX_LOADS };
+        self.copy_store + self.copy_load * loads as f64
     }
 }

@@ -12,6 +12,8 @@ mod pool_functions;
 mod pool_lookup;
 #[cfg(feature = "capi")]
 mod pthreadpool;
+#[cfg(feature = "rayon")]
+mod rayon;
 mod scratch;
 mod settings;
 
@@ -21,5 +23,7 @@ pub use float_mode::{FloatMode, Subnormals};
 pub use machine::{Costs, Machine};
 #[cfg(feature = "capi")]
 pub use pthreadpool::ForeignPool;
+#[cfg(feature = "rayon")]
+pub use rayon::Rayon;
 pub use scratch::{Need, Scratch, release_cached_scratch};
 pub use settings::{log, settings};

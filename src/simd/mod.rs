@@ -77,7 +77,7 @@ mod tests;
 
 pub use isa::Isa;
 pub(crate) use isa::dispatch;
-pub use span::{Dst, Grid, GridShape, Listed, Offsets, PaddedWalk, Span, Src, Walk};
+pub use span::{Dst, Grid, GridShape, Listed, Offsets, Span, Src, Walk};
 
 use std::ops::{IndexMut, Range};
 
@@ -117,6 +117,8 @@ pub unsafe trait Simd: Copy {
     fn mul_add(self, a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector;
     /// NaN where `b` is. A NaN in `a` may be lost.
     fn max(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// As [`Simd::max`].
+    fn min(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     /// NaN where either is.
     fn max_or_nan(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     /// Shifts each lane's bits left by 23, which turns a biased exponent into a power of two.

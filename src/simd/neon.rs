@@ -29,6 +29,7 @@ unsafe impl Simd for Neon {
         fn mul_add(a: V, b: V, c: V) -> V { vfmaq_f32(c, a, b) }
         fn scale_add(a: V, factor: f32, c: V) -> V { vfmaq_n_f32(c, a, factor) }
         fn max(a: V, b: V) -> V { vmaxq_f32(a, b) }
+        fn min(a: V, b: V) -> V { vminq_f32(a, b) }
         fn max_or_nan(a: V, b: V) -> V { vmaxq_f32(a, b) }
         fn shift_into_exponent(a: V) -> V { vreinterpretq_f32_u32(vshlq_n_u32::<23>(vreinterpretq_u32_f32(a))) }
         fn greater(a: V, b: V) -> uint32x4_t { vcgtq_f32(a, b) }

@@ -41,6 +41,7 @@ unsafe impl<const N: usize> Simd for Portable<N> {
         fn div(a: f32, b: f32) -> f32 { a / b }
         fn mul_add(a: f32, b: f32, c: f32) -> f32 { a * b + c }
         fn max(a: f32, b: f32) -> f32 { if a > b { a } else { b } }
+        fn min(a: f32, b: f32) -> f32 { if a < b { a } else { b } }
         fn max_or_nan(a: f32, b: f32) -> f32 { if a > b || a.is_nan() { a } else { b } }
         fn shift_into_exponent(a: f32) -> f32 { f32::from_bits(a.to_bits() << 23) }
         fn greater(a: f32, b: f32) -> bool { a > b }

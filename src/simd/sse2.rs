@@ -26,6 +26,7 @@ unsafe impl Simd for Sse2 {
         fn div(a: __m128, b: __m128) -> __m128 { _mm_div_ps(a, b) }
         fn mul_add(a: __m128, b: __m128, c: __m128) -> __m128 { _mm_add_ps(_mm_mul_ps(a, b), c) }
         fn max(a: __m128, b: __m128) -> __m128 { _mm_max_ps(a, b) }
+        fn min(a: __m128, b: __m128) -> __m128 { _mm_min_ps(a, b) }
         fn max_or_nan(a: __m128, b: __m128) -> __m128 { _mm_or_ps(_mm_max_ps(a, b), _mm_cmpunord_ps(a, b)) }
         fn shift_into_exponent(a: __m128) -> __m128 { _mm_castsi128_ps(_mm_slli_epi32::<23>(_mm_castps_si128(a))) }
         fn greater(a: __m128, b: __m128) -> __m128 { _mm_cmpgt_ps(a, b) }

@@ -74,6 +74,8 @@ fn check_arithmetic<S: Simd>(simd: S) {
                 assert!(same(simd.to_array(got)[lane], exact), "{x} and {y}");
             }
             assert!(x.is_nan() || same(simd.to_array(simd.max(a, b))[lane], largest));
+            let smallest = if largest.is_nan() { f32::NAN } else { x.min(y) };
+            assert!(x.is_nan() || same(simd.to_array(simd.min(a, b))[lane], smallest));
             for (mask, exact) in masks.into_iter().zip([x > y, x == y, x.is_sign_negative()]) {
                 assert_eq!(simd.to_array(simd.select(mask, yes, no))[lane], f32::from(exact), "{x} and {y}");
             }

@@ -2,8 +2,12 @@
 
 mod accuracy;
 mod activations;
+mod any_case;
+mod any_convolution;
 mod convolution;
+mod definition;
 mod fully_connected;
+mod functions;
 mod planning;
 mod pooling;
 mod prelu;

@@ -1,12 +1,12 @@
 //! Small layers on many threads, for ThreadSanitizer: see `scripts/test-races`.
 
-use super::convolution::{auto, same};
-use super::reference::{Case, PASSES};
+use super::any_case::AnyCase;
+use super::any_convolution::small_layers;
+use super::reference::PASSES;
 use super::*;
 use crate::layers::convolution::internals::all_candidates;
 use crate::runtime::Subnormals;
 use crate::simd::Dst;
-use crate::{Conv2d, Size};
 
 #[test]
 fn no_task_of_a_convolution_touches_what_another_writes() {
@@ -15,20 +15,15 @@ fn no_task_of_a_convolution_touches_what_another_writes() {
     context.cycles_worth_a_thread = 1.0;
     // The sanitizer cannot see masked loads and stores, and this set has none.
     context.isa = Isa::SCALAR;
-    let depthwise = Conv2d { groups: 9, ..same(2, [9, 9], 9, 3) };
-    let strided = |layer| Conv2d { stride: Size::square(2), ..layer };
-    for layer in [
-        same(2, [3, 18], 7, 3),
-        same(2, [9, 18], 7, 1),
-        strided(same(2, [3, 5], 9, 3)),
-        depthwise,
-        strided(depthwise),
-    ] {
-        let case = Case::new(layer, -1.0);
+    for layer in small_layers() {
+        // SiLU after a residual, which is a pass of its own over what a task has written.
+        let case = AnyCase::new(layer, 25);
         for pass in PASSES {
-            let exact = case.exact(pass);
-            for candidate in all_candidates(&auto(&layer), &context, pass) {
-                assert!(error(&case.run(&candidate.convolution, &context, pass), &exact) <= 3e-5);
+            let (exact, scale) = case.exact(pass);
+            for candidate in all_candidates(&case.build(pass), &context, pass) {
+                assert!(
+                    error_above(scale, &case.run(&candidate.convolution, &context, pass), &exact) <= 3e-5
+                );
             }
         }
     }

@@ -1,5 +1,6 @@
-//! Convolution by its definition, in f64.
+//! A planar 2-D layer with values for its operands, and their exact results.
 
+use super::definition::{Definition, Side};
 use crate::{Context, Conv2d, Convolution, Kernel, Pass};
 
 pub const PASSES: [Pass; 4] =
@@ -12,7 +13,7 @@ pub struct Case {
     pub kernel: Vec<f32>,
     pub bias: Vec<f32>,
     pub grad_output: Vec<f32>,
-    output_size: [usize; 2],
+    definition: Definition,
 }
 
 impl Case {
@@ -22,56 +23,34 @@ impl Case {
     }
 
     pub fn seeded(layer: Conv2d, low: f32, seed: u64) -> Self {
-        let Conv2d {
-            input_size: image, input_padding: padding, kernel_size: kernel, stride, dilation, ..
-        } = layer;
-        let height =
-            (padding.top + image.height + padding.bottom - (kernel.height - 1) * dilation.height - 1)
-                / stride.height
-                + 1;
-        let width = (padding.left + image.width + padding.right - (kernel.width - 1) * dilation.width - 1)
-            / stride.width
-            + 1;
+        let padding = layer.input_padding;
+        let side = |i: usize| Side {
+            input: layer.input_size.pair()[i],
+            taps: layer.kernel_size.pair()[i],
+            stride: layer.stride.pair()[i],
+            dilation: layer.dilation.pair()[i],
+            padding: [[padding.top, padding.bottom], [padding.left, padding.right]][i],
+            output_padding: 0,
+        };
+        let definition = Definition {
+            batch: layer.batch_size,
+            groups: layer.groups,
+            inputs: layer.input_channels / layer.groups,
+            outputs: layer.output_channels / layer.groups,
+            sides: vec![side(0), side(1)],
+            is_transposed: false,
+            is_last: false,
+            has_last_kernel: false,
+        };
+        let [input, kernel, output] = definition.lens();
         let values = |len, tensor: u64| super::uniform_from(low, len, 4 * seed + tensor);
         Self {
             layer,
-            input: values(layer.batch_size * layer.input_channels * image.height * image.width, 1),
-            kernel: values(
-                layer.output_channels * layer.input_channels / layer.groups * kernel.height * kernel.width,
-                2,
-            ),
+            input: values(input, 1),
+            kernel: values(kernel, 2),
             bias: values(layer.output_channels, 3),
-            grad_output: values(layer.batch_size * layer.output_channels * height * width, 4),
-            output_size: [height, width],
-        }
-    }
-
-    /// Calls `visit` with the input, kernel and output index of every product.
-    fn for_each_product(&self, mut visit: impl FnMut(usize, usize, usize)) {
-        let Conv2d {
-            input_size: image, input_padding: padding, kernel_size: kernel, stride, dilation, ..
-        } = self.layer;
-        let Conv2d { batch_size, input_channels, output_channels, groups, .. } = self.layer;
-        let [height, width] = self.output_size;
-        let inputs = input_channels / groups;
-        let taps = kernel.height * kernel.width;
-        for plane in 0..batch_size * output_channels {
-            let (sample, channel) = (plane / output_channels, plane % output_channels);
-            for weight in 0..inputs * taps {
-                let source =
-                    sample * input_channels + channel / (output_channels / groups) * inputs + weight / taps;
-                let (tap_y, tap_x) = (weight % taps / kernel.width, weight % kernel.width);
-                for y in 0..height {
-                    let row = (y * stride.height + tap_y * dilation.height).wrapping_sub(padding.top);
-                    for x in 0..if row < image.height { width } else { 0 } {
-                        let column = (x * stride.width + tap_x * dilation.width).wrapping_sub(padding.left);
-                        if column < image.width {
-                            let input = (source * image.height + row) * image.width + column;
-                            visit(input, channel * inputs * taps + weight, (plane * height + y) * width + x);
-                        }
-                    }
-                }
-            }
+            grad_output: values(output, 4),
+            definition,
         }
     }
 
@@ -84,28 +63,23 @@ impl Case {
     }
 
     pub fn exact(&self, pass: Pass) -> Vec<f64> {
-        let mut sums = vec![0.0; self.result_len(pass)];
-        let product = |a: f32, b: f32| f64::from(a) * f64::from(b);
-        let Self { input, kernel, grad_output, .. } = self;
+        let [input, kernel, grad_output] =
+            [&self.input, &self.kernel, &self.grad_output].map(|values| Some(&values[..]));
         match pass {
-            Pass::InputGradient => {
-                self.for_each_product(|i, k, o| sums[i] += product(grad_output[o], kernel[k]))
-            }
-            Pass::KernelGradient => {
-                self.for_each_product(|i, k, o| sums[k] += product(input[i], grad_output[o]))
-            }
+            Pass::InputGradient => self.definition.sums([None, kernel, grad_output]),
+            Pass::KernelGradient => self.definition.sums([input, None, grad_output]),
             _ => {
-                self.for_each_product(|i, k, o| sums[o] += product(input[i], kernel[k]));
+                let mut sums = self.definition.sums([input, kernel, None]);
                 for (plane, bias) in sums.chunks_mut(self.pixels()).zip(self.bias.iter().cycle()) {
                     plane.iter_mut().for_each(|sum| *sum += f64::from(*bias));
                 }
+                sums
             }
         }
-        sums
     }
 
     pub fn pixels(&self) -> usize {
-        self.output_size[0] * self.output_size[1]
+        self.grad_output.len() / (self.layer.batch_size * self.layer.output_channels)
     }
 
     pub fn precompute(&self, convolution: &Convolution, context: &Context) -> Vec<f32> {

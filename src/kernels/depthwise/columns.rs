@@ -43,20 +43,20 @@ impl Slide {
                 let first = self.start[1] + (column * STRIDE) as isize;
                 let mut odd = simd.zero();
                 unrolled!(x in 0..SIDE, {
-                                    let at = first + x as isize;
-                let zero = simd.zero();
-                let mut value = odd;
-                                    if STRIDE == 1 {
-                                        value = row.load_clipped(simd, at, zero);
-                                    } else if x.is_multiple_of(2) {
-                                        let low = row.load_clipped(simd, at, zero);
-                                        let high = row.load_clipped(simd, at + S::LANES as isize, zero);
-                                        (value, odd) = (simd.evens(low, high), simd.odds(low, high));
-                                    }
-                                    for older in 0..(SIDE - phase).div_ceil(STRIDE) {
-                                        visit(phase + older * STRIDE, x, value);
-                                    }
-                                });
+                    let at = first + x as isize;
+                    let zero = simd.zero();
+                    let mut value = odd;
+                    if STRIDE == 1 {
+                        value = row.load_clipped(simd, at, zero);
+                    } else if x.is_multiple_of(2) {
+                        let low = row.load_clipped(simd, at, zero);
+                        let high = row.load_clipped(simd, at + S::LANES as isize, zero);
+                        (value, odd) = (simd.evens(low, high), simd.odds(low, high));
+                    }
+                    for older in 0..(SIDE - phase).div_ceil(STRIDE) {
+                        visit(phase + older * STRIDE, x, value);
+                    }
+                });
             }
         }
     }

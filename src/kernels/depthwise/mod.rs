@@ -32,8 +32,10 @@ macro_rules! with_shape {
     };
 }
 
+mod adjoint;
 mod channels;
 mod columns;
 
-pub use channels::{Across, BLOCK, depthwise_across, depthwise_across_backwards};
+pub use adjoint::depthwise_across_backwards;
+pub use channels::{Across, BLOCK, depthwise_across};
 pub use columns::{Filter, depthwise, depthwise_gradient};

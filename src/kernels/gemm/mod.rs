@@ -10,7 +10,7 @@ mod tile;
 
 pub use prefetch::Prefetch;
 
-use super::epilogue::Epilogue;
+use super::epilogue::InRegisters;
 use crate::simd::{Dst, Isa, Offsets, PANEL, Simd, Src, TILE_ROWS, dispatch};
 use prefetch::Fetcher;
 use rows::{copying, listed, ready};
@@ -92,7 +92,7 @@ pub struct Gemm<'a> {
     pub terms: &'a [Term],
     pub accumulate: bool,
     /// The bias is indexed by row.
-    pub epilogue: Epilogue<'a>,
+    pub epilogue: InRegisters<'a>,
     pub prefetch: Prefetch<'a>,
 }
 
@@ -122,7 +122,7 @@ impl<'a> Gemm<'a> {
             c,
             terms: Term::SINGLE,
             accumulate: false,
-            epilogue: Epilogue::default(),
+            epilogue: InRegisters::default(),
             prefetch: Prefetch::Nothing,
         }
     }

@@ -86,7 +86,7 @@ impl Column<'_> {
     ) {
         let [vertical, horizontal] = self.windows.axes;
         let mut lines =
-            self.lines.padded_walk(0, (self.rows.start * STRIDE) as isize - vertical.before as isize);
+            self.lines.padded_walk([0, 0], (self.rows.start * STRIDE) as isize - vertical.before as isize);
         let nothing = simd.splat(identity(MAX));
         let mut divisors = simd.splat(SIDE as f32);
         if !MAX {

@@ -2,30 +2,56 @@
 
 use super::form::Form;
 use super::job::{Choice, Goal, Job};
-use super::methods::{Kind, Plan};
-use super::schedule::Schedule;
-use super::{Convolution, Pass};
+use super::methods::Plan;
+use super::schedule::{Forms, Schedule};
+use super::weights::prepared_forms;
+use super::{ConvLayer, Convolution, Engine, Pass};
 use crate::runtime::Context;
 #[cfg(feature = "internals")]
 pub use crate::runtime::Costs;
 
-/// A convolution that is held to one method.
-#[derive(Clone)]
-pub struct Candidate {
-    /// As the verbose log spells it.
-    pub name: String,
-    /// Runs that method.
-    pub convolution: Convolution,
-    #[cfg_attr(not(feature = "internals"), expect(dead_code))]
-    plan: Plan,
+/// Either kind of checked layer. For a [`ConvLayer`], [`Pass::PrecomputedOutput`] means the prepared layer.
+pub trait Plannable: Sized {
+    #[doc(hidden)]
+    const PREPARES: bool;
+    #[doc(hidden)]
+    fn engine(&self) -> &Engine;
+    #[doc(hidden)]
+    fn with(&self, engine: Engine) -> Self;
 }
 
-#[cfg(feature = "internals")]
-impl Candidate {
-    /// The planner's estimate under these costs.
-    pub fn cycles(&self, costs: &Costs) -> f64 {
-        self.plan.cycles(costs)
+impl Plannable for Convolution {
+    const PREPARES: bool = false;
+
+    fn engine(&self) -> &Engine {
+        &self.engine
     }
+
+    fn with(&self, engine: Engine) -> Self {
+        let mut copy = *self;
+        copy.engine = engine;
+        copy
+    }
+}
+
+impl Plannable for ConvLayer {
+    const PREPARES: bool = true;
+
+    fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
+    fn with(&self, engine: Engine) -> Self {
+        Self { engine, plans: Default::default(), ..*self }
+    }
+}
+
+/// A convolution that is held to one method.
+pub struct Candidate<Layer> {
+    /// As the verbose log spells it.
+    pub name: String,
+    /// Runs that method wherever it is offered.
+    pub convolution: Layer,
 }
 
 /// The costs that the planner uses on this CPU.
@@ -34,30 +60,43 @@ pub fn costs() -> Costs {
     *crate::runtime::Machine::new(Context::default().isa).costs()
 }
 
-fn schedule<'a>(convolution: &Convolution, context: &'a Context, pass: Pass) -> Schedule<'a> {
-    let job = convolution.job(context, pass);
-    Schedule::new(context, &if pass == Pass::PrecomputedOutput { job.with_best_form() } else { job })
+fn schedule<'a, Layer: Plannable>(layer: &Layer, context: &'a Context, pass: Pass) -> Schedule<'a> {
+    let job = layer.engine().job(context, pass.goal());
+    match pass {
+        Pass::PrecomputedOutput if Layer::PREPARES => Schedule::new(context, &job, Forms::Any),
+        Pass::PrecomputedOutput => Schedule::new(context, &job.with_best_form(), Forms::Given),
+        _ => Schedule::new(context, &job, Forms::Given),
+    }
 }
 
 /// Every method that `auto` weighs for this pass.
-pub fn all_candidates(convolution: &Convolution, context: &Context, pass: Pass) -> Vec<Candidate> {
-    let job = convolution.job(context, pass);
-    let mut jobs = vec![job];
-    if pass == Pass::InputGradient {
-        let first_phase = job.geometry.input_gradient_parts().take(1);
-        jobs.extend(first_phase.map(|geometry| Job { geometry, goal: Goal::Output, ..job }));
-    } else if pass == Pass::PrecomputedOutput {
-        jobs.extend(Form::candidates(&job.geometry).skip(1).map(|form| Job { form, ..job }));
+pub fn all_candidates<Layer: Plannable>(
+    layer: &Layer,
+    context: &Context,
+    pass: Pass,
+) -> Vec<Candidate<Layer>> {
+    let given = layer.engine().job(context, pass.goal());
+    let mut jobs = vec![given.simplified()];
+    if given.goal == Goal::InputGradient {
+        let first_phase = jobs[0].geometry.input_gradient_parts().next();
+        jobs.extend(first_phase.map(|geometry| Job { geometry, goal: Goal::Output, ..given }.simplified()));
+    }
+    if pass == Pass::PrecomputedOutput {
+        let job = if Layer::PREPARES { jobs[jobs.len() - 1] } else { given };
+        let forms =
+            prepared_forms(&job).skip(1).filter(|form| Layer::PREPARES || matches!(form, Form::Tiles(..)));
+        jobs.extend(forms.map(|form| Job { form, ..job }));
     }
     let mut candidates = Vec::new();
     for job in jobs {
         Plan::for_each(
             &job,
             1,
-            |kind| job.form == Form::Raw || kind == Kind::Tiles,
+            |_| true,
             |plan| {
-                let convolution = Convolution { choice: Choice::Prefer(plan.label()), ..*convolution };
-                candidates.push(Candidate { name: plan.label().to_string(), convolution, plan });
+                let convolution =
+                    layer.with(Engine { choice: Choice::Prefer(plan.label()), ..*layer.engine() });
+                candidates.push(Candidate { name: plan.label().to_string(), convolution });
             },
         );
     }
@@ -65,18 +104,14 @@ pub fn all_candidates(convolution: &Convolution, context: &Context, pass: Pass) 
 }
 
 /// The methods of all the jobs of a pass, as the verbose log spells them.
-pub fn methods_used(convolution: &Convolution, context: &Context, pass: Pass) -> String {
-    schedule(convolution, context, pass).to_string()
+pub fn methods_used(layer: &impl Plannable, context: &Context, pass: Pass) -> String {
+    schedule(layer, context, pass).to_string()
 }
 
 /// The first job's method, its tasks, and the threads that share them.
-pub fn plan_summary(
-    convolution: &Convolution,
-    context: &Context,
-    pass: Pass,
-) -> Option<(String, usize, usize)> {
+pub fn plan_summary(layer: &impl Plannable, context: &Context, pass: Pass) -> Option<(String, usize, usize)> {
     let mut summary = None;
-    schedule(convolution, context, pass).for_each_job(context, |planned| {
+    schedule(layer, context, pass).for_each_job(context, |planned| {
         summary.get_or_insert((
             planned.plan.label().to_string(),
             planned.plan.tasks(),
@@ -84,6 +119,18 @@ pub fn plan_summary(
         ));
     });
     summary
+}
+
+/// The planner's estimate of a pass, as a function of the costs.
+#[cfg(feature = "internals")]
+pub fn estimate<Layer: Plannable>(
+    layer: &Layer,
+    context: &Context,
+    pass: Pass,
+) -> impl Fn(&crate::runtime::Costs) -> f64 + use<Layer> {
+    let mut plans = Vec::new();
+    schedule(layer, context, pass).for_each_job(context, |planned| plans.push(planned.plan));
+    move |costs| plans.iter().map(|plan| plan.cycles(costs)).sum()
 }
 
 /// The seconds that `call` spends on the input, the kernel, the output and the multiplication.

@@ -59,6 +59,19 @@ pub struct Job {
     pub form: Form,
     pub choice: Choice,
     pub machine: Machine,
+    /// The raw kernel is at hand, and a NaN must stay in the outputs whose windows hold it.
+    pub confines_nan: bool,
+}
+
+impl Job {
+    /// A transformed kernel is tied to its geometry's axes, and so is a named algorithm.
+    pub fn simplified(&self) -> Job {
+        if self.form.is_raw() && !matches!(self.choice, Choice::Tiles(_)) {
+            Job { geometry: self.geometry.simplified(), ..*self }
+        } else {
+            *self
+        }
+    }
 }
 
 /// The operands of a job. The one that its goal does not read is empty.
@@ -69,44 +82,4 @@ pub struct Tensors<'a> {
     pub grad_output: Src<'a>,
     pub result: Dst<'a>,
     pub epilogue: Epilogue<'a>,
-    pub grad_bias: Option<Dst<'a>>,
-}
-
-impl<'a> Tensors<'a> {
-    pub fn for_output(
-        input: &'a [f32],
-        kernel: &'a [f32],
-        output: &'a mut [f32],
-        epilogue: Epilogue<'a>,
-    ) -> Self {
-        let (input, kernel) = (Src::new(input), Src::new(kernel));
-        Self {
-            input,
-            kernel,
-            grad_output: Src::new(&[]),
-            result: Dst::new(output),
-            epilogue,
-            grad_bias: None,
-        }
-    }
-
-    pub fn for_input_gradient(grad_output: &'a [f32], kernel: &'a [f32], grad_input: &'a mut [f32]) -> Self {
-        Self {
-            grad_output: Src::new(grad_output),
-            ..Self::for_output(&[], kernel, grad_input, Epilogue::default())
-        }
-    }
-
-    pub fn for_kernel_gradient(
-        input: &'a [f32],
-        grad_output: &'a [f32],
-        grad_kernel: &'a mut [f32],
-        grad_bias: Option<&'a mut [f32]>,
-    ) -> Self {
-        Self {
-            grad_output: Src::new(grad_output),
-            grad_bias: grad_bias.map(Dst::new),
-            ..Self::for_output(input, &[], grad_kernel, Epilogue::default())
-        }
-    }
 }

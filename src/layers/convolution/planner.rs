@@ -4,6 +4,7 @@ use super::form::Form;
 use super::job::{Choice, Job, Label, Tensors};
 use super::methods::{Kind, Method, Outcome, Plan, with_method};
 use crate::runtime::{Context, Costs, Need, Scratch, Subnormals};
+use crate::simd::Src;
 
 /// Below this, weighing the tile methods would cost more than they could save.
 const MULTIPLY_ADDS_WORTH_TILES: f64 = 400_000.0;
@@ -39,13 +40,13 @@ impl Plan {
 impl PlannedJob {
     /// Plans for one worker. `None` if no method that may be chosen can run the job.
     pub fn new(job: &Job) -> Option<Self> {
+        let job = &job.simplified();
         #[cfg(any(test, feature = "internals"))]
         if let Choice::Prefer(label) = job.choice {
-            return Self::cheapest(job, |_| true, |plan| plan.label() == label)
-                .or_else(|| Self::new(&Job { choice: Choice::Any, ..*job }));
+            let preferred = Self::cheapest(job, |_| true, |plan| plan.label() == label);
+            return preferred.or_else(|| Self::cheapest(job, |_| true, |_| true));
         }
-        let is_worth_tiles =
-            job.form != Form::Raw || job.geometry.multiply_adds() >= MULTIPLY_ADDS_WORTH_TILES;
+        let is_worth_tiles = !job.form.is_raw() || job.geometry.multiply_adds() >= MULTIPLY_ADDS_WORTH_TILES;
         let admits = |kind| match job.choice {
             Choice::Gemm => kind == Kind::Gemm,
             Choice::Tiles(_) => kind == Kind::Tiles,
@@ -55,37 +56,62 @@ impl PlannedJob {
         Self::cheapest(job, admits, |_| true)
     }
 
+    /// The best plan with a kernel in any of these forms.
+    pub fn in_best_form(job: &Job, forms: impl Iterator<Item = Form>) -> Option<Self> {
+        forms.filter_map(|form| Self::new(&Job { form, ..*job })).min_by(|a, b| a.rank().total_cmp(&b.rank()))
+    }
+
+    /// The lower, the better.
+    pub fn rank(&self) -> f64 {
+        #[cfg(any(test, feature = "internals"))]
+        if self.job.choice == Choice::Prefer(self.plan.label()) {
+            return -1e300;
+        }
+        self.cycles
+    }
+
     fn cheapest(job: &Job, admits: impl Fn(Kind) -> bool, wanted: impl Fn(&Plan) -> bool) -> Option<Self> {
-        let mut best: Option<Self> = None;
-        // Only the tile methods read a transformed kernel.
-        let admits = |kind| admits(kind) && (job.form == Form::Raw || kind == Kind::Tiles);
+        let mut best: Option<(Plan, f64)> = None;
         Plan::for_each(job, 1, admits, |plan| {
             let cycles = plan.cycles(job.machine.costs());
-            if wanted(&plan) && best.as_ref().is_none_or(|best| cycles < best.cycles) {
-                best = Some(Self { job: *job, plan, cycles, workers: 1 });
+            if wanted(&plan) && best.as_ref().is_none_or(|(_, lowest)| cycles < *lowest) {
+                best = Some((plan, cycles));
             }
         });
-        best
+        best.map(|(plan, cycles)| Self { job: *job, plan, cycles, workers: 1 })
     }
 
-    /// Cuts the tasks for as many threads of `context` as the job is worth.
+    /// Whether its tasks are cut for as many threads of `context` as the job is worth.
+    pub fn fits(&self, context: &Context) -> bool {
+        context.workers_for(self.cycles) == self.workers
+    }
+
     pub fn fit(&mut self, context: &Context) {
-        let workers = context.workers_for(self.cycles);
-        if workers != self.workers {
-            self.plan = self.plan.for_workers(&self.job, workers);
-            self.workers = workers;
+        if !self.fits(context) {
+            self.workers = context.workers_for(self.cycles);
+            self.plan = self.plan.for_workers(&self.job, self.workers);
         }
     }
 
-    /// What does the job again, if this plan may spread a NaN and `auto` has promised to confine it.
+    /// What does the job again, if this plan may spread a NaN that must be confined. That is rare, so it is the
+    /// first plan that can, and not the fastest.
     fn fallback(&self) -> Option<Plan> {
-        let must_confine_nan = self.job.form == Form::Raw && !matches!(self.job.choice, Choice::Tiles(_));
-        if !must_confine_nan || !with_method!(&self.plan, method => method.may_spread_nan()) {
+        if !self.job.confines_nan || !with_method!(&self.plan, method => method.may_spread_nan()) {
             return None;
         }
-        let mut fallback = None;
-        Plan::for_each(&self.job, self.workers, |kind| kind == Kind::Gemm, |plan| fallback = Some(plan));
-        fallback
+        let mut first = None;
+        let job = Job { form: Form::Raw, ..self.job };
+        let is_wanted = std::cell::Cell::new(true);
+        Plan::for_each(
+            &job,
+            self.workers,
+            |kind| kind == Kind::Gemm && is_wanted.get(),
+            |plan| {
+                first.get_or_insert(plan);
+                is_wanted.set(false);
+            },
+        );
+        first
     }
 
     pub fn need(&self) -> Need {
@@ -93,14 +119,14 @@ impl PlannedJob {
         self.fallback().map_or(need, |fallback| need.max(fallback.need(0)))
     }
 
-    /// `scratch` has at least [`Self::need`].
-    pub fn run(&self, context: &Context, scratch: &Scratch, tensors: &Tensors) {
+    /// `scratch` has at least [`Self::need`]. `weights` are in the job's form.
+    pub fn run(&self, context: &Context, scratch: &Scratch, tensors: &Tensors, weights: Src) {
         let crew = context.crew(self.workers, Subnormals::Flush).with_scratch(scratch);
-        let run = |plan: &Plan| with_method!(plan, method => method.run(&crew, scratch.shared(), tensors));
-        if run(&self.plan) == Outcome::MayHaveSpreadNan
+        let run = |plan: &Plan, tensors: &Tensors| with_method!(plan, method => method.run(&crew, scratch.shared(), tensors));
+        if run(&self.plan, &Tensors { kernel: weights, ..*tensors }) == Outcome::MayHaveSpreadNan
             && let Some(fallback) = self.fallback()
         {
-            run(&fallback);
+            run(&fallback, tensors);
         }
     }
 }

@@ -1,81 +1,184 @@
 //! The jobs of one call, and the scratch memory that they share.
+//!
+//! A call is one job, except that an input gradient may be one for each phase of its stride.
 
 use super::job::{Choice, Goal, Job, Tensors};
-use super::methods::GemmOutput;
+use super::methods::Kind;
+use super::places::Channels;
 use super::planner::PlannedJob;
+use super::weights::{KeptJob, prepared_forms};
 use crate::error::{Error, require};
-use crate::kernels::sum::sum_runs;
+use crate::kernels::rearrange::clear;
+use crate::layers::cuboid::{Cuboid, Cuboids};
 use crate::runtime::{Context, Need, Scratch, Subnormals};
+use crate::simd::{PANEL, Src};
 use std::fmt;
 
 /// Threads stay idle rather than take the workspace to 64 MiB.
 const MAX_FLOATS: usize = (63 << 20) / 4;
 
-/// A size query plans each phase, and must be quick. More phases than this all run by GEMM.
+/// A size query plans each phase, and must be quick.
 const MAX_PLANNED_PHASES: usize = 64;
+
+/// The forms of the kernel that the jobs can have.
+#[derive(Clone, Copy)]
+pub enum Forms<'a> {
+    /// The job's own.
+    Given,
+    /// Any, because the kernel is yet to be prepared.
+    Any,
+    /// Raw, or as these were prepared for another image.
+    Prepared(&'a [KeptJob]),
+}
+
+#[expect(clippy::large_enum_variant, reason = "a call with a workspace allocates nothing")]
+enum Jobs<'a> {
+    Whole(PlannedJob),
+    /// They would take too much room on the stack, so they are planned as needed.
+    Phases,
+    /// The same, but too many to weigh, so each runs by a GEMM.
+    ManyPhases,
+    /// From an earlier schedule of the same job.
+    Kept(&'a [KeptJob]),
+}
 
 pub struct Schedule<'a> {
     context: &'a Context<'a>,
     job: Job,
-    /// The only job. Without it there is one for each phase of an input gradient's stride. Those may be too
-    /// many to store, so they are planned as needed.
-    whole: Option<PlannedJob>,
+    forms: Forms<'a>,
+    jobs: Jobs<'a>,
     need: Need,
     /// A workspace shorter than this is refused, even if this call would fit.
     floor: usize,
 }
 
 impl<'a> Schedule<'a> {
-    pub(super) fn new(context: &'a Context, job: &Job) -> Self {
-        let mut schedule =
-            Self { context, job: *job, whole: PlannedJob::new(job), need: Need::default(), floor: 0 };
-        if schedule.has_too_many_phases() {
-            schedule.job.choice = Choice::Gemm;
-        } else if schedule.whole.is_none() && job.geometry.each(|axis| axis.stride) == [1, 1] {
-            let only_phase = schedule.phases().next();
-            schedule.whole = only_phase;
+    pub(super) fn new(context: &'a Context, job: &Job, forms: Forms<'a>) -> Self {
+        let job = job.simplified();
+        let mut schedule = Self { context, job, forms, jobs: Jobs::Phases, need: Need::default(), floor: 0 };
+        let mut whole = schedule.plan(&job);
+        if job.goal == Goal::InputGradient {
+            if job.geometry.input_gradient_part_count() > MAX_PLANNED_PHASES {
+                schedule.jobs = Jobs::ManyPhases;
+            } else if let Some(first) = schedule.phases_if_better(whole.as_ref()) {
+                whole = first.filter(|_| job.geometry.input_gradient_part_count() == 1);
+            }
         }
-        if let Some(whole) = &mut schedule.whole {
+        if let Some(mut whole) = whole {
             whole.fit(context);
+            schedule.jobs = Jobs::Whole(whole);
         }
+        if !matches!(schedule.jobs, Jobs::Phases) {
+            schedule.need = schedule.need_in(context);
+        }
+        schedule
+    }
+
+    /// `kept` is what [`Self::keep`] gave for this job.
+    pub(super) fn from_kept(context: &'a Context, job: &Job, kept: &'a [KeptJob]) -> Self {
+        let (forms, jobs) = (Forms::Prepared(kept), Jobs::Kept(kept));
+        let mut schedule = Self { context, job: *job, forms, jobs, need: Need::default(), floor: 0 };
         schedule.need = schedule.need_in(context);
         schedule
+    }
+
+    /// The jobs with their plans and their kernels, unless there are too many.
+    pub(super) fn keep(&self, kernel: Src) -> Result<Option<Vec<KeptJob>>, Error> {
+        if matches!(self.jobs, Jobs::ManyPhases) {
+            return Ok(None);
+        }
+        let mut kept = Vec::new();
+        kept.try_reserve_exact(if let Jobs::Phases = self.jobs {
+            self.job.geometry.input_gradient_part_count()
+        } else {
+            1
+        })
+        .map_err(|_| Error::OutOfMemory)?;
+        let mut outcome = Ok(());
+        self.for_each_job(self.context, |planned| {
+            outcome =
+                outcome.and_then(|()| KeptJob::new(self.context, planned, kernel)).map(|job| kept.push(job));
+        });
+        outcome.map(|()| Some(kept))
     }
 
     pub(super) fn with_floor(self, floor: usize) -> Self {
         Self { floor, ..self }
     }
 
-    fn has_too_many_phases(&self) -> bool {
-        self.whole.is_none() && self.job.geometry.input_gradient_part_count() > MAX_PLANNED_PHASES
+    fn plan(&self, job: &Job) -> Option<PlannedJob> {
+        let job = &job.simplified();
+        match self.forms {
+            Forms::Given => PlannedJob::new(job),
+            Forms::Any => PlannedJob::in_best_form(job, prepared_forms(job)),
+            Forms::Prepared(kept) => {
+                let prepared = KeptJob::serving(kept, job).map(|kept| kept.planned.job.form);
+                PlannedJob::in_best_form(job, prepared.into_iter().chain([job.form]))
+            }
+        }
     }
 
     fn phases(&self) -> impl Iterator<Item = PlannedJob> {
-        let parts = self.job.geometry.input_gradient_parts();
-        parts.filter_map(|geometry| PlannedJob::new(&Job { geometry, goal: Goal::Output, ..self.job }))
+        self.job.geometry.input_gradient_parts().filter_map(|geometry| {
+            let job = Job { geometry, goal: Goal::Output, ..self.job };
+            if let Jobs::ManyPhases = self.jobs {
+                PlannedJob::new(&Job { choice: Choice::Gemm, ..job })
+            } else {
+                self.plan(&job)
+            }
+        })
+    }
+
+    /// If the phases beat `whole`, notes their need, and gives the first of them.
+    fn phases_if_better(&mut self, whole: Option<&PlannedJob>) -> Option<Option<PlannedJob>> {
+        let geometry = &self.job.geometry;
+        let mut total = if geometry.skips_inputs() {
+            self.job.machine.costs().fetch * geometry.lens()[0] as f64
+        } else {
+            0.0
+        };
+        let mut need = Need::default();
+        let mut first = None;
+        for mut phase in self.phases() {
+            total += phase.rank();
+            if whole.is_some_and(|whole| total >= whole.rank()) {
+                return None;
+            }
+            phase.fit(self.context);
+            need = need.max(phase.need());
+            first.get_or_insert(phase);
+        }
+        self.need = affordable(need);
+        Some(first)
     }
 
     /// Each job, with its tasks cut for `context`.
     pub(super) fn for_each_job(&self, context: &Context, mut visit: impl FnMut(&PlannedJob)) {
-        let mut fitted = |mut planned: PlannedJob| {
+        let mut fitted = |planned: &PlannedJob| {
+            if planned.fits(context) {
+                return visit(planned);
+            }
+            let mut planned = *planned;
             planned.fit(context);
             visit(&planned);
         };
-        match self.whole {
-            Some(whole) => fitted(whole),
-            None => self.phases().for_each(fitted),
+        match &self.jobs {
+            Jobs::Whole(whole) => fitted(whole),
+            Jobs::Phases | Jobs::ManyPhases => self.phases().for_each(|phase| fitted(&phase)),
+            Jobs::Kept(kept) => kept.iter().for_each(|kept| fitted(&kept.planned)),
         }
     }
 
     fn need_in(&self, context: &Context) -> Need {
         let mut need = Need::default();
-        if self.has_too_many_phases() {
-            need = GemmOutput::largest_need(context.threads);
-        } else {
-            self.for_each_job(context, |planned| need = need.max(planned.need()));
+        match self.jobs {
+            Jobs::ManyPhases => need = Need { workers: context.threads, ..Kind::MAX_GEMM_NEED },
+            Jobs::Kept(kept) if kept.iter().all(|kept| kept.planned.fits(context)) => {
+                need = kept.iter().fold(need, |need, kept| need.max(kept.need));
+            }
+            _ => self.for_each_job(context, |planned| need = need.max(planned.need())),
         }
-        let affordable = MAX_FLOATS.saturating_sub(need.shared) / need.slot.max(1);
-        Need { workers: need.workers.min(affordable).max(1), ..need }
+        affordable(need)
     }
 
     /// The shortest workspace that is accepted: what one thread needs.
@@ -90,38 +193,60 @@ impl<'a> Schedule<'a> {
         self.need.floats().max(self.minimum())
     }
 
+    pub(super) fn context(&self) -> &Context<'a> {
+        self.context
+    }
+
     /// The tensors have the lengths that the geometry gives.
-    pub fn run(&self, tensors: &Tensors, workspace: Option<&mut [f32]>) -> Result<(), Error> {
+    pub(super) fn run(&self, tensors: &Tensors, workspace: Option<&mut [f32]>) -> Result<(), Error> {
         let is_enough = workspace.as_ref().is_none_or(|workspace| workspace.len() >= self.minimum());
         require(is_enough, Error::InsufficientBuffer)?;
         let scratch = Scratch::new(self.need, workspace)?;
-        if self.whole.is_none() && self.job.geometry.skips_inputs() {
-            tensors.result.fill(0.0);
+        if self.job.goal == Goal::InputGradient && self.job.geometry.skips_inputs() && self.runs_by_phases() {
+            self.finish_empty_sums(tensors);
         }
         self.for_each_job(self.context, |planned| {
             // The input of a phase is the output's gradient.
             let is_phase = planned.job.goal != self.job.goal;
             let input = if is_phase { tensors.grad_output } else { tensors.input };
-            planned.run(self.context, &scratch, &Tensors { input, ..*tensors });
+            let prepared = match self.forms {
+                Forms::Prepared(kept) if !planned.job.form.is_raw() => KeptJob::serving(kept, &planned.job),
+                _ => None,
+            };
+            let weights = prepared.map_or(tensors.kernel, KeptJob::weights);
+            planned.run(self.context, &scratch, &Tensors { input, ..*tensors }, weights);
         });
-        self.sum_bias_gradient(tensors);
         Ok(())
     }
 
-    fn sum_bias_gradient(&self, &Tensors { grad_output, grad_bias, .. }: &Tensors) {
-        const FLOATS_PER_CYCLE: f64 = 8.0;
-        let Some(grad_bias) = grad_bias else { return };
-        let Self { context, job: Job { geometry, .. }, .. } = self;
-        let workers = context.workers_for(grad_output.len() as f64 / FLOATS_PER_CYCLE);
-        let pixels = geometry.pixels();
-        context.crew(workers, Subnormals::Flush).run_ranges(grad_bias.len(), 1, &|_, channels| {
-            for channel in channels {
-                let planes = grad_output.skip(channel * pixels);
-                let sum = sum_runs(context.isa, planes, geometry.batch, grad_bias.len() * pixels, pixels);
-                grad_bias.set(channel, sum as f32);
+    fn runs_by_phases(&self) -> bool {
+        match &self.jobs {
+            Jobs::Whole(planned) | Jobs::Kept([KeptJob { planned, .. }, ..]) => {
+                planned.job.goal != self.job.goal
             }
+            _ => true,
+        }
+    }
+
+    /// For the inputs that no tap reaches. The phases then overwrite the others.
+    fn finish_empty_sums(&self, tensors: &Tensors) {
+        const CACHED_FLOATS: usize = 1 << 14;
+        let geometry = &self.job.geometry;
+        let inputs = Cuboid::whole(geometry.sides(geometry.batch, |axis| axis.input));
+        let inputs = Cuboids::at_most(inputs, CACHED_FLOATS / (geometry.groups * geometry.inputs).min(PANEL));
+        let channels = Channels { groups: 0..geometry.groups, members: 0..geometry.inputs };
+        let workers = self.context.workers_for(self.job.machine.costs().fetch * tensors.result.len() as f64);
+        self.context.crew(workers, Subnormals::Flush).run(inputs.count(), &|_, task| {
+            let place = geometry.input_place(&inputs.get(task), [1; 3], &channels);
+            clear(place.sides, &place.view(tensors.result));
+            place.finish(self.context.isa, &tensors.epilogue, tensors.result);
         });
     }
+}
+
+fn affordable(need: Need) -> Need {
+    let workers = MAX_FLOATS.saturating_sub(need.shared) / need.slot.max(1);
+    Need { workers: need.workers.min(workers).max(1), ..need }
 }
 
 /// The method of each job, for the log.

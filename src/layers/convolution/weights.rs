@@ -1,46 +1,26 @@
-//! Precomputed kernels: which form to make, how to write it, and how `auto` recognises its own.
+//! Brings a kernel into the form that a job reads, and keeps it with the job's plan.
 
-use super::form::{Form, TileLayout};
-use super::job::{Choice, Job};
-use super::layer::Conv2d;
-use super::methods::{transform_whole_kernel, transformed_kernel_floats};
+use super::form::Form;
+use super::job::{Goal, Job};
+use super::methods::{DepthwiseLast, ListedOutput, transform_whole_kernel, transformed_kernel_floats};
 use super::planner::PlannedJob;
-use super::schedule::Schedule;
-use crate::error::{Error, require};
-use crate::layers::shape::tensor_len;
-use crate::runtime::{Context, Subnormals};
+use crate::error::Error;
+use crate::runtime::{Context, Need, Subnormals};
 use crate::simd::{Dst, PANEL, Src};
-use std::hash::{DefaultHasher, Hash, Hasher};
-use std::ops::Range;
 
-/// A cache line, so that the kernel after it is aligned as well as its buffer is.
-const HEADER_FLOATS: usize = PANEL;
-const MAGIC: u32 = u32::from_le_bytes(*b"nnpK");
+/// What a prepared layer may make of the kernel of this job.
+pub fn prepared_forms(job: &Job) -> impl Iterator<Item = Form> + use<> {
+    let count = if job.goal == Goal::Output { usize::MAX } else { 1 };
+    Form::candidates(&job.geometry).chain([Form::Packed, Form::ByTap]).take(count)
+}
 
 impl Job {
-    /// The same job with the form of kernel that runs fastest on its image.
-    pub fn with_best_form(&self) -> Job {
-        let with = |form| Job { form, ..*self };
-        let cycles = |job: &Job| match PlannedJob::new(job) {
-            #[cfg(any(test, feature = "internals"))]
-            Some(planned) if self.choice == Choice::Prefer(planned.plan.label()) => 0.0,
-            planned => planned.map_or(f64::INFINITY, |planned| planned.cycles),
-        };
-        match self.choice {
-            Choice::Gemm | Choice::PlainSums => *self,
-            Choice::Tiles(scheme) => with(Form::Tiles(scheme, TileLayout::Exact)),
-            _ => {
-                let timed = Form::candidates(&self.geometry).map(|form| (form, cycles(&with(form))));
-                with(timed.min_by(|a, b| a.1.total_cmp(&b.1)).map_or(Form::Raw, |(form, _)| form))
-            }
-        }
-    }
-
     /// Floats in the kernel, in the job's form.
     pub fn kernel_floats(&self) -> usize {
         match self.form {
-            Form::Raw => self.geometry.lens()[1],
+            Form::Raw | Form::ByTap => self.geometry.lens()[1],
             Form::Tiles(scheme, layout) => transformed_kernel_floats(&self.geometry, scheme, layout),
+            Form::Packed => ListedOutput::packed_floats(self),
         }
     }
 
@@ -54,93 +34,63 @@ impl Job {
             Form::Tiles(scheme, layout) => {
                 transform_whole_kernel(&crew, &self.geometry, scheme, context.isa, kernel, layout, to);
             }
+            Form::Packed => ListedOutput::pack_whole_kernel(&crew, self, kernel, to),
+            Form::ByTap => DepthwiseLast::pack_whole_kernel(context.isa, &self.geometry, kernel, to),
         }
     }
 }
 
-/// The kernel of a layer's output, as `precompute` writes it and `reuse` reads it.
-pub struct Precomputed<'a> {
-    pub(super) context: &'a Context<'a>,
-    pub(super) layer: &'a Conv2d,
-    pub(super) job: Job,
+/// Floats of our own, which start on a cache line.
+#[derive(Default)]
+pub struct Floats {
+    values: Vec<f32>,
+    start: usize,
 }
 
-impl<'a> Precomputed<'a> {
-    /// A named algorithm has one form, and no room for a header within the size that clients allot.
-    fn header_len(&self) -> usize {
-        if matches!(self.job.choice, Choice::Gemm | Choice::Tiles(_)) { 0 } else { HEADER_FLOATS }
+impl Floats {
+    pub fn new(len: usize, fill: impl FnOnce(Dst)) -> Result<Self, Error> {
+        let mut values = Vec::<f32>::new();
+        values.try_reserve_exact(len.saturating_add(PANEL)).map_err(|_| Error::OutOfMemory)?;
+        let start = values.as_ptr().align_offset(PANEL * size_of::<f32>());
+        values.resize(start + len, 0.0);
+        fill(Dst::new(&mut values[start..]));
+        Ok(Self { values, start })
     }
 
-    fn len_for(&self, job: &Job) -> Result<usize, Error> {
-        tensor_len::<f32>(&[job.kernel_floats().saturating_add(self.header_len())])
+    pub fn copy_of(values: &[f32]) -> Result<Self, Error> {
+        Self::new(values.len(), |to| to.copy_from(Src::new(values)))
     }
 
-    pub fn len(&self) -> Result<usize, Error> {
-        self.len_for(&self.job.with_best_form())
+    pub fn as_slice(&self) -> &[f32] {
+        &self.values[self.start..]
     }
+}
 
-    pub fn write(&self, kernel: &[f32], to: &mut [f32]) -> Result<(), Error> {
-        let job = self.job.with_best_form();
-        require(to.len() >= self.len_for(&job)?, Error::InsufficientBuffer)?;
-        let (header, weights) = to.split_at_mut(self.header_len());
-        header.copy_from_slice(&self.header(job.form)[..header.len()]);
-        job.write_kernel(self.context, Src::new(kernel), Dst::new(weights));
-        Ok(())
-    }
+/// A job that later calls need not plan again.
+pub struct KeptJob {
+    pub planned: PlannedJob,
+    pub need: Need,
+    /// Empty if the job reads the raw kernel.
+    weights: Floats,
+}
 
-    /// A query cannot read the kernel, so it allows for each form that the kernel could have.
-    pub fn workspace_len(&self, context: &Context) -> usize {
-        let len = |job: Job| Schedule::new(context, &job).workspace_len();
-        if self.header_len() == 0 || self.job.choice == Choice::PlainSums {
-            return len(self.job.with_best_form());
-        }
-        Form::candidates(&self.job.geometry).map(|form| len(Job { form, ..self.job })).fold(0, usize::max)
-    }
-
-    /// For the kernel whose floats `word` reads. Also tells where its weights lie.
-    pub fn schedule(
-        &self,
-        has_workspace: bool,
-        word: impl Fn(usize) -> Option<f32>,
-    ) -> Result<(Schedule<'a>, Range<usize>), Error> {
-        let job = match self.header_len() {
-            0 => self.job.with_best_form(),
-            _ => Job { form: self.recognise(word)?, ..self.job },
+impl KeptJob {
+    pub fn new(context: &Context, planned: &PlannedJob, kernel: Src) -> Result<Self, Error> {
+        let job = &planned.job;
+        let weights = if job.form.is_raw() {
+            Floats::default()
+        } else {
+            Floats::new(job.kernel_floats(), |to| job.write_kernel(context, kernel, to))?
         };
-        let is_allowed = job.form == Form::Raw || job.choice != Choice::PlainSums;
-        require(is_allowed, Error::Argument("the kernel was precomputed without plain sums"))?;
-        let weights = self.header_len()..self.len_for(&job)?;
-        let floor = if has_workspace { self.workspace_len(&self.context.on_one_thread()) } else { 0 };
-        Ok((Schedule::new(self.context, &job).with_floor(floor), weights))
+        Ok(Self { planned: *planned, need: planned.need(), weights })
     }
 
-    /// The magic number, the form's place among the candidates, and a digest of that, the library's version
-    /// and everything about the layer that must not change.
-    fn header(&self, form: Form) -> [f32; HEADER_FLOATS] {
-        let Conv2d { input_channels, output_channels, groups, kernel_size, stride, dilation, .. } =
-            *self.layer;
-        let place = Form::candidates(&self.job.geometry).take_while(|&other| other != form).count();
-        let sizes = [kernel_size, stride, dilation].map(|size| size.pair());
-        let mut hasher = DefaultHasher::new();
-        (env!("CARGO_PKG_VERSION"), place, input_channels, output_channels, groups, sizes).hash(&mut hasher);
-        let digest = hasher.finish();
-        let mut header = [0; HEADER_FLOATS];
-        header[..4].copy_from_slice(&[MAGIC, place as u32, digest as u32, (digest >> 32) as u32]);
-        header.map(f32::from_bits)
+    /// The one whose weights serve `job`, whatever its image.
+    pub fn serving<'a>(kept: &'a [Self], job: &Job) -> Option<&'a Self> {
+        kept.iter().find(|kept| kept.planned.job.geometry.has_kernel_of(&job.geometry))
     }
 
-    /// Reads no further than the first word that is wrong, because that may be the end of the memory.
-    fn recognise(&self, word: impl Fn(usize) -> Option<f32>) -> Result<Form, Error> {
-        let bits = |index: usize| word(index).map(f32::to_bits);
-        let matches = |form: &Form| {
-            self.header(*form).iter().enumerate().all(|(index, word)| bits(index) == Some(word.to_bits()))
-        };
-        bits(0)
-            .filter(|&magic| magic == MAGIC)
-            .and_then(|_| Form::candidates(&self.job.geometry).nth(bits(1)? as usize))
-            .filter(matches)
-            .ok_or(Error::Argument(
-                "the kernel was not precomputed by `auto` for this layer and library version",
-            ))
+    pub fn weights(&self) -> Src<'_> {
+        Src::new(self.weights.as_slice())
     }
 }

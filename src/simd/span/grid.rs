@@ -61,6 +61,10 @@ impl<'a> Offsets<'a> {
         Self { list, largest: list.iter().max().map_or(0, |&offset| offset as usize) }
     }
 
+    pub fn len(self) -> usize {
+        self.list.len()
+    }
+
     /// The first `count` rows of `data`, from `origin` on.
     #[inline(always)]
     pub fn rows(self, data: Src<'a>, origin: usize, count: usize, width: usize) -> Listed<'a> {
@@ -155,14 +159,13 @@ impl<'a, T, const W: bool, const D: usize> Grid<'a, T, W, D> {
         let (count, stride) = self.axes[D - 1];
         Walk { next: self.at(index), stride, left: count - index[D - 1] }
     }
-}
 
-impl<'a, T, const W: bool> Grid<'a, T, W, 2> {
-    /// The rows along the last axis from number `first` on, which may lie beyond either end.
+    /// The rows along the last axis from number `first` on, which may lie beyond either end. `index` ends in 0.
     #[inline(always)]
-    pub fn padded_walk(&self, outer: usize, first: isize) -> PaddedWalk<'a, T, W> {
-        let mut next = self.at([outer, 0]);
-        let (count, stride) = self.axes[1];
+    pub fn padded_walk(&self, index: [usize; D], first: isize) -> PaddedWalk<'a, T, W> {
+        assert!(index[D - 1] == 0);
+        let mut next = self.at(index);
+        let (count, stride) = self.axes[D - 1];
         next.start = next.start.wrapping_offset(first.wrapping_mul(stride));
         PaddedWalk { next, stride, index: first as usize, count }
     }

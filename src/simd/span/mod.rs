@@ -7,7 +7,7 @@
 
 mod grid;
 
-pub use grid::{Grid, GridShape, Listed, Offsets, PaddedWalk, Walk};
+pub use grid::{Grid, GridShape, Listed, Offsets, Walk};
 
 use super::{PANEL, Simd};
 use std::marker::PhantomData;

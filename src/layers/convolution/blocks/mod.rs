@@ -2,6 +2,7 @@
 
 pub mod padded;
 pub mod segments;
+pub mod staging;
 
 use crate::simd::PANEL;
 

@@ -1,8 +1,9 @@
 //! Copies the input under a rectangle of outputs into a block with zero padding, and with one plane for each
-//! phase of the stride. Each tap then reads a contiguous row.
+//! phase of the stride and each tap of the stack. Each tap then reads a contiguous row.
 
 use crate::kernels::window::{Buffer, copy_window};
-use crate::layers::convolution::geometry::{Axis, Geometry};
+use crate::layers::convolution::axis::Axis;
+use crate::layers::convolution::geometry::Geometry;
 use crate::layers::split::{Parts, unravel};
 use crate::runtime::Costs;
 use crate::simd::{Dst, Isa, PANEL, Src};
@@ -10,6 +11,8 @@ use std::ops::Range;
 
 const MAX_FLOATS: usize = 1 << 18;
 const MAX_COLUMNS: usize = 256;
+/// A plane of one row has no other way to make a block long.
+const MAX_COLUMNS_OF_ONE_ROW: usize = 2048;
 
 /// Some outputs of one image.
 #[derive(Clone, Copy)]
@@ -35,15 +38,19 @@ impl Padded {
     pub fn fits(geometry: &Geometry, rows: usize) -> bool {
         let side = |axis: &Axis, outputs: usize| (axis.halo() + axis.outputs.min(outputs) + 1) as f64;
         let plane = side(&geometry.axes[0], rows) * side(&geometry.axes[1], MAX_COLUMNS);
-        geometry.splits_into_phases()
-            && (geometry.inputs * geometry.phases()) as f64 * plane <= MAX_FLOATS as f64
+        (geometry.inputs * geometry.phases()) as f64 * plane <= MAX_FLOATS as f64
     }
 
     /// A rectangle has a multiple of `unit` rows. Its block keeps to `budget` floats, unless that would
     /// make it mostly halo.
     pub fn new(geometry: &Geometry, isa: Isa, unit: [usize; 2], budget: usize) -> Self {
         let [vertical, horizontal] = &geometry.axes;
-        let columns = Parts::at_most(horizontal.outputs, unit[1].max(PANEL), MAX_COLUMNS);
+        let most_columns = if vertical.outputs == 1 {
+            (budget / (geometry.inputs * geometry.phases())).clamp(MAX_COLUMNS, MAX_COLUMNS_OF_ONE_ROW)
+        } else {
+            MAX_COLUMNS
+        };
+        let columns = Parts::at_most(horizontal.outputs, unit[1].max(PANEL), most_columns);
         let pitch = (columns.longest().next_multiple_of(isa.lanes()) + horizontal.halo())
             .next_multiple_of(isa.lanes());
         let fitting = budget / (geometry.inputs * geometry.phases() * pitch);
@@ -58,11 +65,12 @@ impl Padded {
     }
 
     pub fn rectangles(&self) -> usize {
-        self.geometry.batch * self.rows.count * self.columns.count
+        self.geometry.images() * self.rows.count * self.columns.count
     }
 
     pub fn rectangle(&self, index: usize) -> Rectangle {
-        let [image, row, column] = unravel(index, [self.geometry.batch, self.rows.count, self.columns.count]);
+        let [image, row, column] =
+            unravel(index, [self.geometry.images(), self.rows.count, self.columns.count]);
         let (rows, columns) = (self.rows.get(row), self.columns.get(column));
         Rectangle { image, start: [rows.start, columns.start], size: [rows.len(), columns.len()] }
     }
@@ -77,16 +85,14 @@ impl Padded {
     }
 
     /// Where a tap's input lies within a channel, from the first tap's.
-    pub fn offset(&self, tap: [usize; 2]) -> usize {
-        let place = |i: usize, axis: &Axis| {
-            if axis.stride == 1 {
-                (0, tap[i] * axis.dilation)
-            } else {
-                (tap[i] % axis.stride, tap[i] / axis.stride)
-            }
+    pub fn offset(&self, [z, y, x]: [usize; 3]) -> usize {
+        let [vertical, horizontal] = &self.geometry.axes;
+        let place = |tap: usize, axis: &Axis| {
+            (tap % axis.tap_period(), tap / axis.tap_period() * axis.dilation_in_phase())
         };
-        let [(phase_y, row), (phase_x, column)] = [0, 1].map(|i| place(i, &self.geometry.axes[i]));
-        (phase_y * self.geometry.axes[1].phases() + phase_x) * self.phase_floats() + row * self.pitch + column
+        let ((phase_y, row), (phase_x, column)) = (place(y, vertical), place(x, horizontal));
+        let phase = (z * vertical.phases() + phase_y) * horizontal.phases() + phase_x;
+        phase * self.phase_floats() + row * self.pitch + column
     }
 
     pub fn copy<'a>(
@@ -96,13 +102,13 @@ impl Padded {
         groups: &Range<usize>,
         block: Dst<'a>,
     ) -> Buffer<Src<'a>> {
-        let (geometry, plane, row) = (self.geometry, self.channel_floats(), self.pitch);
-        let planes =
-            geometry.input_planes(input, rectangle.image, groups.start, 0..groups.len() * geometry.inputs);
+        let (geometry, plane, row) = (&self.geometry, self.channel_floats(), self.pitch);
         let size = [0, 1].map(|i| rectangle.size[i] + geometry.axes[i].halo());
         for phase in 0..geometry.phases() {
-            let window =
-                geometry.input_window(unravel(phase, geometry.each(Axis::phases)), rectangle.start, size);
+            let [z, y, x] = unravel(phase, geometry.phase_grid());
+            let channels = 0..groups.len() * geometry.inputs;
+            let planes = geometry.input_planes(input, [rectangle.image, z], groups.start, channels);
+            let window = geometry.input_window([y, x], rectangle.start, size);
             copy_window(
                 self.isa,
                 &planes,
@@ -116,6 +122,10 @@ impl Padded {
     /// Cycles to copy one group of one rectangle.
     pub fn cycles(&self, costs: &Costs) -> f64 {
         let vectors = self.geometry.inputs * self.channel_floats() / self.isa.lanes();
+        if !self.geometry.is_planar() {
+            return (vectors * self.isa.lanes()) as f64
+                * costs.interleaved_float(self.geometry.groups * self.geometry.inputs);
+        }
         vectors as f64 * costs.copy(self.geometry.axes[1].stride)
     }
 }

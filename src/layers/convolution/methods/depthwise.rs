@@ -1,7 +1,8 @@
 //! Depthwise layers with the usual square kernels, straight from the input. They need no scratch memory.
 
 use crate::kernels::depthwise::{Filter, MAX_SIDE, Slide, depthwise, depthwise_gradient};
-use crate::layers::convolution::geometry::Geometry;
+use crate::layers::convolution::axis::Axis;
+use crate::layers::convolution::geometry::{Geometry, Layout};
 use crate::layers::convolution::job::{Goal, Job, Tensors};
 use crate::layers::convolution::methods::method::{Kind, Label, Method, Outcome};
 use crate::layers::split::{Parts, chunks, unravel};
@@ -22,12 +23,31 @@ pub struct Depthwise {
     bands: Parts,
 }
 
+/// For these rows of the outputs.
+pub fn slide_over(geometry: &Geometry, rows: Range<usize>) -> Slide {
+    let [vertical, horizontal] = &geometry.axes;
+    Slide {
+        side: vertical.taps,
+        stride: vertical.stride,
+        input_size: [vertical.input, horizontal.input],
+        start: [vertical.position(rows.start, 0), horizontal.start],
+        output_size: [rows.len(), horizontal.outputs],
+    }
+}
+
 impl Depthwise {
-    pub fn serves(geometry: &Geometry) -> bool {
+    /// As [`Self::serves`], with one output channel for each input channel, and all of the stored taps.
+    pub fn serves_one_to_one(geometry: &Geometry) -> bool {
+        Self::serves(geometry) && geometry.outputs == 1 && geometry.taps() == geometry.kernel_area()
+    }
+
+    fn serves(geometry: &Geometry) -> bool {
         let [vertical, horizontal] = geometry.each(|axis| (axis.taps, axis.stride, axis.dilation));
         let (side, stride, dilation) = vertical;
         geometry.inputs == 1
             && geometry.is_dense()
+            && geometry.stack == Axis::identity(1)
+            && geometry.kernel_layout == Layout::ChannelsFirst
             && vertical == horizontal
             && dilation == 1
             && Slide::supports(side, stride)
@@ -53,13 +73,7 @@ impl Depthwise {
         let geometry = &self.geometry;
         let rows = self.bands.get(band);
         let [vertical, horizontal] = &self.geometry.axes;
-        let slide = Slide {
-            side: vertical.taps,
-            stride: vertical.stride,
-            input_size: [vertical.input, horizontal.input],
-            start: [vertical.start + (rows.start * vertical.stride) as isize, horizontal.start],
-            output_size: [rows.len(), horizontal.outputs],
-        };
+        let slide = slide_over(geometry, rows.clone());
         let area = vertical.input * horizontal.input;
         let source = if geometry.outputs == 1 { plane } else { plane / geometry.outputs };
         let first = plane * geometry.pixels() + rows.start * horizontal.outputs;
@@ -69,7 +83,8 @@ impl Depthwise {
     fn output(&self, tasks: Range<usize>, tensors: &Tensors) {
         let [vertical, horizontal] = self.geometry.axes;
         let area = self.geometry.kernel_area();
-        let mut filter = Filter { weights: [0.0; _], bias: 0.0, rectifier: tensors.epilogue.rectifier };
+        let (epilogue, remainder) = (tensors.epilogue.in_registers(0), tensors.epilogue.remainder());
+        let mut filter = Filter { weights: [0.0; _], bias: 0.0, rectifier: epilogue.rectifier };
         let mut places = [0; MAX_SIDE * MAX_SIDE];
         let places = &mut places[..self.geometry.taps()];
         for (y, row) in places.chunks_mut(horizontal.taps).enumerate() {
@@ -83,8 +98,12 @@ impl Depthwise {
             let (slide, input, outputs) = self.band(tensors.input, image * self.channels() + channel, band);
             let kernel = tensors.kernel.part(channel * area, area);
             filter.weights.iter_mut().zip(&*places).for_each(|(weight, &place)| *weight = kernel.get(place));
-            filter.bias = tensors.epilogue.bias_of(channel);
-            depthwise(self.isa, &slide, &filter, input, tensors.result.part(outputs.start, outputs.len()));
+            filter.bias = epilogue.bias_of(channel);
+            let band = tensors.result.part(outputs.start, outputs.len());
+            depthwise(self.isa, &slide, &filter, input, band);
+            if !remainder.is_nothing() {
+                remainder.skip(0, outputs.start).apply_to_line(self.isa, band.src(), band);
+            }
         }
     }
 
@@ -126,7 +145,7 @@ impl Method for Depthwise {
     const KIND: Kind = Kind::Direct;
 
     fn plan(job: &Job, _workers: usize, mut offer: impl FnMut(Self)) {
-        if job.goal != Goal::InputGradient && Self::serves(&job.geometry) {
+        if job.goal != Goal::InputGradient && job.geometry.is_planar() && Self::serves(&job.geometry) {
             offer(Self::new(job));
         }
     }

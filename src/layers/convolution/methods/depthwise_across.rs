@@ -1,7 +1,8 @@
 //! Depthwise layers by transposing a few whole planes so that channels lie in the lanes.
 
-use super::depthwise::Depthwise;
-use crate::kernels::depthwise::{Across, BLOCK, Slide, depthwise_across, depthwise_across_backwards};
+use super::depthwise::{Depthwise, slide_over};
+use crate::kernels::depthwise::{Across, BLOCK, depthwise_across, depthwise_across_backwards};
+use crate::kernels::epilogue::InRegisters;
 use crate::kernels::lanes::{Finish, Pixels, lanes_to_planes, planes_to_lanes};
 use crate::kernels::window::Planes;
 use crate::layers::convolution::geometry::Geometry;
@@ -24,12 +25,23 @@ pub struct DepthwiseAcross {
     backwards: bool,
 }
 
+/// Cycles to multiply one vector of channels of one image.
+pub fn across_cycles(costs: &Costs, geometry: &Geometry) -> f64 {
+    let [vertical, horizontal] = &geometry.axes;
+    let side = vertical.taps as f64;
+    // The taps that lie on the padding, if it keeps the size.
+    let inside = |len: usize| (1.0 - side / 4.0 / len as f64).max(0.2);
+    let tap_row = (costs.across_tap * BLOCK as f64 * side * inside(horizontal.input))
+        .max((BLOCK * vertical.stride) as f64 + side);
+    let blocks = (vertical.outputs * horizontal.outputs.div_ceil(BLOCK)) as f64;
+    blocks * (side * inside(vertical.input) * tap_row + costs.across_block)
+}
+
 impl DepthwiseAcross {
     fn serves(geometry: &Geometry) -> bool {
-        Depthwise::serves(geometry)
-            && geometry.outputs == 1
+        Depthwise::serves_one_to_one(geometry)
+            && geometry.is_planar()
             && geometry.groups >= 4
-            && geometry.taps() == geometry.kernel_area()
             && geometry.input_area().max(geometry.pixels()) <= MAX_PIXELS
     }
 
@@ -78,21 +90,33 @@ impl DepthwiseAcross {
         };
         worker.timed(source_phase, || transpose(operand.skip(first * source_area), source_area, source));
         worker.timed(Phase::Kernel, || transpose(tensors.kernel.skip(part.start * taps), taps, kernel));
-        let slide = Slide {
-            side: vertical.taps,
-            stride: vertical.stride,
-            input_size: geometry.each(|axis| axis.input),
-            start: geometry.each(|axis| axis.start),
-            output_size: geometry.each(|axis| axis.outputs),
+        let slide = slide_over(geometry, 0..vertical.outputs);
+        let reversed = geometry.transposed;
+        let across = Across {
+            channels,
+            pitch: channels,
+            source: source.src(),
+            kernel: kernel.src(),
+            reversed,
+            result,
         };
-        let across = Across { channels, input, kernel: kernel.src(), reversed: geometry.transposed, output };
-        let multiply = if self.backwards { depthwise_across_backwards } else { depthwise_across };
-        worker.timed(Phase::Multiply, || multiply(isa, &slide, &across));
+        worker.timed(Phase::Multiply, || {
+            if self.backwards {
+                depthwise_across_backwards(isa, &slide, &across);
+            } else {
+                depthwise_across(isa, &slide, &across, &InRegisters::default());
+            }
+        });
         let from =
             Pixels { ahead: part.len() * result_area, ..Pixels::line(result.src(), result_area, channels) };
         let to = Planes::lines(tensors.result.skip(first * result_area), part.len(), result_area);
-        let finish = Finish { epilogue: tensors.epilogue.skip(part.start), accumulate: false };
+        let finish = Finish { epilogue: tensors.epilogue.in_registers(part.start), accumulate: false };
         worker.timed(result_phase, || lanes_to_planes(isa, &from, [0, 0], &to, &finish));
+        let remainder = tensors.epilogue.remainder().skip(0, first * result_area);
+        if !remainder.is_nothing() {
+            let planes = to.data.part(0, part.len() * result_area);
+            remainder.apply_to_line(isa, planes.src(), planes);
+        }
     }
 }
 
@@ -121,19 +145,11 @@ impl Method for DepthwiseAcross {
     fn cycles(&self, costs: &Costs) -> f64 {
         let geometry = &self.geometry;
         let lanes = self.isa.lanes();
-        let [vertical, horizontal] = self.geometry.axes;
-        let side = vertical.taps as f64;
-        // The taps that lie on the padding, if it keeps the size.
-        let inside = |len: usize| (1.0 - side / 4.0 / len as f64).max(0.2);
-        let tap_row = (costs.across_tap * BLOCK as f64 * side * inside(horizontal.input))
-            .max((BLOCK * vertical.stride) as f64 + side);
-        let blocks = (vertical.outputs * horizontal.outputs.div_ceil(BLOCK)) as f64;
         let transposed: usize = self.areas().iter().map(|area| area.next_multiple_of(lanes)).sum();
         let per_pixel =
             if self.buffers()[0] > 2 * CACHED_FLOATS { costs.transpose_uncached } else { costs.transpose }
                 + lanes as f64 * costs.transpose_lane;
-        let vector = blocks * (side * inside(vertical.input) * tap_row + costs.across_block)
-            + transposed as f64 * per_pixel;
+        let vector = across_cycles(costs, geometry) + transposed as f64 * per_pixel;
         (geometry.batch * geometry.groups.div_ceil(lanes)) as f64 * vector
             + costs.across_task * self.tasks() as f64
     }

@@ -3,16 +3,21 @@
 //! It copies each input once and not once for each tap, which pays where few output channels share the copy.
 
 use crate::kernels::gemm::{Gemm, Operand, Supply, Term, gemm};
+use crate::kernels::loops::{View, dense_strides};
+use crate::kernels::rearrange::{Mode, rearrange};
 use crate::layers::convolution::blocks::padded::Padded;
 use crate::layers::convolution::geometry::Geometry;
 use crate::layers::convolution::job::{Goal, Job, Tensors};
 use crate::layers::convolution::methods::method::{Kind, Label, Method, Outcome};
+use crate::layers::convolution::places::{CHANNEL, Channels, GROUP};
+use crate::layers::cuboid::Cuboid;
 use crate::layers::split::{Parts, chunks, unravel};
 use crate::runtime::{Costs, Crew, Phase, Worker};
 use crate::simd::{Dst, Isa, Offsets, PANEL, TILE_ROWS};
 
 /// The longest running sum.
 const MAX_DEPTH: usize = 512;
+const MAX_REARRANGED_FLOATS: usize = 1 << 20;
 const BLOCK_FLOATS: usize = 1 << 15;
 /// A rectangle has about this many rows or more, so that most of its block is not halo.
 const MIN_ROWS: usize = 4;
@@ -27,8 +32,10 @@ pub struct Indirect {
 
 impl Indirect {
     fn serves(geometry: &Geometry) -> bool {
-        !geometry.transposed
+        geometry.is_planar()
+            && geometry.is_dense()
             && geometry.taps() > 1
+            && (geometry.has_plain_kernel() || geometry.lens()[1] <= MAX_REARRANGED_FLOATS)
             && geometry.inputs * geometry.taps() <= MAX_DEPTH
             && Padded::fits(geometry, 4 * MIN_ROWS)
     }
@@ -47,11 +54,17 @@ impl Indirect {
     }
 
     fn list_rows<'a>(&self, list: &'a mut [u32; MAX_DEPTH]) -> Offsets<'a> {
-        let taps = self.padded.geometry.taps();
+        let geometry = &self.padded.geometry;
+        let (taps, axes) = (geometry.taps(), geometry.all_axes());
+        // The rows follow the taps as they are stored.
+        let tap_of = |row: usize| {
+            let stored = unravel(row, axes.map(|axis| axis.taps));
+            [0, 1, 2].map(|i| if axes[i].tap_step < 0 { axes[i].taps - 1 - stored[i] } else { stored[i] })
+        };
         let list = &mut list[..self.depth()];
         for row in 0..list.len() {
             list[row] = match row.checked_sub(taps) {
-                None => self.padded.offset(unravel(row, self.padded.geometry.each(|axis| axis.taps))) as u32,
+                None => self.padded.offset(tap_of(row)) as u32,
                 Some(above) => list[above] + self.padded.channel_floats() as u32,
             };
         }
@@ -89,10 +102,16 @@ impl Indirect {
                 let product = Gemm {
                     supply: Supply::Listed(b_rows),
                     terms: &Term::MATCHING[..rows.len()],
-                    epilogue: tensors.epilogue.skip(first),
+                    epilogue: tensors.epilogue.in_registers(first),
                     ..Gemm::new([channels.len(), rectangle.size[1], depth], a, b, c)
                 };
                 worker.timed(Phase::Multiply, || gemm(self.isa, &product));
+            }
+            let remainder = tensors.epilogue.remainder();
+            if !remainder.is_nothing() {
+                let outputs = geometry.outputs_at(rectangle.image, rectangle.start, rectangle.size);
+                let place = geometry.output_place(&outputs, &Channels::of_group(group, channels));
+                worker.timed(Phase::Output, || place.finish(self.isa, &remainder, tensors.result));
             }
         }
     }
@@ -115,6 +134,10 @@ impl Method for Indirect {
         self.padded.geometry.inputs * self.padded.channel_floats()
     }
 
+    fn shared_floats(&self) -> usize {
+        if self.padded.geometry.has_plain_kernel() { 0 } else { self.padded.geometry.lens()[1] }
+    }
+
     fn tasks(&self) -> usize {
         self.padded.geometry.groups * self.padded.rectangles()
     }
@@ -132,9 +155,21 @@ impl Method for Indirect {
         let rows = geometry.axes[0].outputs as f64 / self.padded.rows.count as f64;
         self.tasks() as f64
             * (rows * row + self.padded.cycles(costs) + costs.copy_call * (geometry.phases() + 2) as f64)
+            + costs.scalar_copy * self.shared_floats() as f64
     }
 
-    fn run(&self, crew: &Crew, _shared: Dst, tensors: &Tensors) -> Outcome {
+    fn run(&self, crew: &Crew, shared: Dst, tensors: &Tensors) -> Outcome {
+        let geometry = &self.padded.geometry;
+        let tensors = &mut { *tensors };
+        if !geometry.has_plain_kernel() {
+            let whole = Cuboid::whole(geometry.sides(geometry.inputs, |axis| axis.taps));
+            let place = geometry
+                .kernel_place(&whole, &Channels { groups: 0..geometry.groups, members: 0..geometry.outputs });
+            let plain =
+                View { data: shared, strides: dense_strides(place.sides, [GROUP, CHANNEL, 0, 1, 2, 3]) };
+            rearrange(self.isa, place.sides, &place.view(tensors.kernel), &plain, Mode::Overwrite);
+            tensors.kernel = shared.src();
+        }
         let mut list = [0; MAX_DEPTH];
         let b_rows = self.list_rows(&mut list);
         crew.run(self.tasks(), &|worker, task| self.task(worker, task, b_rows, tensors));

@@ -1,8 +1,9 @@
 //! What every method provides.
 
+use crate::layers::convolution::form::Form;
 pub use crate::layers::convolution::job::Label;
 use crate::layers::convolution::job::{Job, Tensors};
-use crate::runtime::{Costs, Crew};
+use crate::runtime::{Costs, Crew, Need};
 use crate::simd::Dst;
 
 /// A way to compute some jobs. A value of the type is a plan: the block sizes for one job.
@@ -10,6 +11,11 @@ use crate::simd::Dst;
 /// They follow from the job and the number of workers, but the order of each sum from the job alone.
 pub trait Method: Copy {
     const KIND: Kind;
+
+    /// Whether it can be given a kernel in this form.
+    fn reads(form: Form) -> bool {
+        form.is_raw()
+    }
 
     /// Calls `offer` with each plan that it has for `job`.
     fn plan(job: &Job, workers: usize, offer: impl FnMut(Self));
@@ -41,12 +47,17 @@ pub trait Method: Copy {
 /// Which choices admit a method.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
-    /// Plain sums by a GEMM that runs every output and kernel gradient.
+    /// Plain sums by a matrix multiplication. Some such method runs every output and every kernel gradient.
     Gemm,
     /// Other plain sums.
     Direct,
     /// It transforms tiles.
     Tiles,
+}
+
+impl Kind {
+    /// No output's plan of the kind [`Kind::Gemm`] needs more, whatever its geometry.
+    pub const MAX_GEMM_NEED: Need = Need { shared: 9 << 17, slot: 11 << 17, workers: 1 };
 }
 
 #[derive(Clone, Copy, PartialEq)]

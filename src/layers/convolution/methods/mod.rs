@@ -2,13 +2,18 @@
 
 mod depthwise;
 mod depthwise_across;
+mod depthwise_last;
+mod dots;
 mod gemm;
 mod indirect;
+mod listed;
 mod method;
+mod scatter;
 mod stencil;
 mod tiles;
 
-pub use gemm::GemmOutput;
+pub use depthwise_last::DepthwiseLast;
+pub use listed::ListedOutput;
 pub use method::{Kind, Method, Outcome};
 pub use tiles::{transform_whole_kernel, transformed_kernel_floats};
 
@@ -26,7 +31,7 @@ macro_rules! methods {
         impl Plan {
             /// Calls `offer` with the plans of each method whose kind is admitted.
             pub fn for_each(job: &Job, workers: usize, admits: impl Fn(Kind) -> bool, mut offer: impl FnMut(Plan)) {
-                $(if admits($module::$method::KIND) {
+                $(if admits($module::$method::KIND) && $module::$method::reads(job.form) {
                     $module::$method::plan(job, workers, |plan| offer(Plan::$method(plan)));
                 })+
             }
@@ -59,10 +64,15 @@ macro_rules! methods {
 methods! {
     gemm::GemmOutput,
     gemm::GemmGradient,
+    listed::ListedOutput,
+    listed::ListedGradient,
+    scatter::Scatter,
+    dots::Dots,
     indirect::Indirect,
     stencil::Stencil,
     depthwise::Depthwise,
     depthwise_across::DepthwiseAcross,
+    depthwise_last::DepthwiseLast,
     tiles::TileOutput,
     tiles::TileGradient,
 }

@@ -32,10 +32,11 @@ pub struct GemmGradient {
 impl GemmGradient {
     fn new(job: &Job, workers: usize) -> Self {
         let isa = job.machine.isa;
-        let geometry = job.geometry.flattened();
+        let geometry = job.geometry;
         let plane = geometry.pixels();
-        let in_place = geometry.is_pointwise() && (geometry.batch == 1 || plane >= 128);
-        let (copies, len) = if in_place { (geometry.batch, plane) } else { (1, geometry.batch * plane) };
+        let in_place = geometry.is_pointwise() && (geometry.images() == 1 || plane >= 128);
+        let (copies, len) =
+            if in_place { (geometry.images(), plane) } else { (1, geometry.images() * plane) };
         let pixels =
             Parts::at_most(len, PANEL, (job.machine.resident_floats() / geometry.outputs).clamp(256, 512));
         let segments = Segments::new(&geometry, copies * pixels.count, 8);
@@ -137,7 +138,7 @@ impl GemmGradient {
         Prefetch::Runs {
             data: planes.data.skip(first),
             count: planes.count,
-            stride: plane,
+            stride: planes.stride,
             len: pixels.len().min(plane - first),
         }
     }
@@ -158,7 +159,7 @@ impl GemmGradient {
                 let to = Pixels::line(data, region.size[1], PANEL);
                 planes_to_lanes(
                     self.isa,
-                    &Planes::lines(planes.data, planes.count, plane),
+                    &Planes { size: [1, plane], ..planes },
                     [0, region.start[1] as isize],
                     &to,
                 );
@@ -171,7 +172,7 @@ impl Method for GemmGradient {
     const KIND: Kind = Kind::Gemm;
 
     fn plan(job: &Job, workers: usize, mut offer: impl FnMut(Self)) {
-        if job.goal == Goal::KernelGradient {
+        if job.goal == Goal::KernelGradient && job.geometry.is_planar() && job.geometry.has_plain_kernel() {
             offer(Self::new(job, workers));
         }
     }

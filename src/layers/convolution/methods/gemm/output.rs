@@ -2,7 +2,7 @@
 
 use super::patches::Patches;
 use crate::kernels::dot::append_columns;
-use crate::kernels::epilogue::Epilogue;
+use crate::kernels::epilogue::InRegisters;
 use crate::kernels::gemm::{Gemm, Operand, Prefetch, Supply, column_offset, gemm};
 use crate::kernels::lanes::{Pixels, planes_to_lanes};
 use crate::kernels::window::{Buffer, Planes, pack_panels, paste_window};
@@ -10,17 +10,16 @@ use crate::layers::convolution::blocks::padded_row;
 use crate::layers::convolution::geometry::Geometry;
 use crate::layers::convolution::job::{Goal, Job, Tensors};
 use crate::layers::convolution::methods::method::{Kind, Label, Method, Outcome};
+use crate::layers::convolution::places::Channels;
 use crate::layers::split::{Cut, Parts, balance, chunks, unravel};
-use crate::runtime::{Costs, Crew, Need, Phase, Worker};
+use crate::runtime::{Costs, Crew, Phase, Worker};
 use crate::simd::{Dst, Isa, PANEL, Src, TILE_ROWS};
 use std::ops::Range;
 
 /// Rows of the kernel that are taken at a time, when they are rearranged or read twice.
 const ROW_CHUNK: usize = 48;
 
-const MAX_SHARED_FLOATS: usize = 9 << 17;
-/// What the limits on the blocks' sides add up to.
-const MAX_SLOT_FLOATS: usize = 11 << 17;
+const MAX_SHARED_FLOATS: usize = Kind::MAX_GEMM_NEED.shared;
 
 #[derive(Clone, Copy)]
 pub struct GemmOutput {
@@ -33,14 +32,14 @@ pub struct GemmOutput {
     stragglers: usize,
     pixels: Parts,
     channels: Parts,
-    /// For a transposed kernel that is rearranged once, and not by each task.
+    /// For a kernel in another order that is rearranged once, and not by each task.
     shared_floats: usize,
 }
 
 impl GemmOutput {
     fn new(job: &Job, workers: usize) -> Self {
         let isa = job.machine.isa;
-        let geometry = job.geometry.flattened();
+        let geometry = job.geometry;
         let width = isa.tile_columns();
         let plane = geometry.pixels();
         // Few outputs are cheap to revisit, and shallow slices read the input in longer runs.
@@ -49,11 +48,11 @@ impl GemmOutput {
         let depth = Parts::at_most(
             geometry.inputs * geometry.taps(),
             1,
-            (job.machine.resident_floats() / (geometry.batch * plane)).clamp(shallowest, 512),
+            (job.machine.resident_floats() / (geometry.images() * plane)).clamp(shallowest, 512),
         );
         let wastes_lanes = plane.next_multiple_of(isa.lanes()) * 16 > plane * 17 || plane < 2 * width;
-        let pooled = !geometry.is_dense() || (geometry.batch > 1 && wastes_lanes);
-        let (copies, len) = if pooled { (1, geometry.batch * plane) } else { (geometry.batch, plane) };
+        let pooled = !geometry.is_dense() || (geometry.images() > 1 && wastes_lanes);
+        let (copies, len) = if pooled { (1, geometry.images() * plane) } else { (geometry.images(), plane) };
         let limit = (job.machine.resident_floats() / depth.longest()).min(768);
         let pixels = Cut { len, unit: width, limit, overhead: 8 };
         let channels = Cut {
@@ -68,7 +67,7 @@ impl GemmOutput {
             !pooled && 2 * rest <= isa.lanes() && plane < 32 * isa.lanes() && depth.longest() >= 64;
         let whole = (geometry.groups * geometry.outputs.next_multiple_of(PANEL))
             .saturating_mul(padded_row(geometry.inputs * geometry.taps()));
-        let shares = geometry.transposed && copies * pixels.count > 2 && whole <= MAX_SHARED_FLOATS;
+        let shares = !geometry.has_plain_kernel() && copies * pixels.count > 2 && whole <= MAX_SHARED_FLOATS;
         Self {
             geometry,
             isa,
@@ -81,14 +80,9 @@ impl GemmOutput {
         }
     }
 
-    /// Enough for any geometry.
-    pub fn largest_need(workers: usize) -> Need {
-        Need { shared: MAX_SHARED_FLOATS, slot: MAX_SLOT_FLOATS, workers }
-    }
-
     fn grid(&self) -> [usize; 4] {
         [
-            if self.pooled { 1 } else { self.geometry.batch },
+            if self.pooled { 1 } else { self.geometry.images() },
             self.geometry.groups,
             self.pixels.count,
             self.channels.count,
@@ -98,7 +92,7 @@ impl GemmOutput {
     /// Floats for the patches, the rearranged kernel, the pooled outputs and the stragglers.
     fn buffers(&self) -> [usize; 4] {
         let (row, depth) = (padded_row(self.pixels.longest()), self.depth.longest());
-        let kernel = if self.geometry.transposed && self.shared_floats == 0 {
+        let kernel = if !self.geometry.has_plain_kernel() && self.shared_floats == 0 {
             ROW_CHUNK * padded_row(depth)
         } else {
             0
@@ -124,10 +118,22 @@ impl GemmOutput {
             (pooled, row, columns.len().next_multiple_of(isa.lanes()))
         } else {
             let planes = geometry.output_planes(tensors.result, image, group, channels.clone());
-            (planes.data.skip(columns.start), plane, columns.len() - straggling)
+            (planes.data.skip(columns.start), planes.stride, columns.len() - straggling)
         };
         let unpacked =
             if channels.len() > TILE_ROWS { width - width % isa.tile_columns().max(PANEL) } else { 0 };
+        let remainder = tensors.epilogue.remainder();
+        let finish = |rows: &Range<usize>| {
+            for region in patches.regions().take_while(|_| !remainder.is_nothing()) {
+                let outputs = geometry.outputs_at(region.image, region.start, region.size);
+                geometry.output_place(&outputs, &Channels::of_group(group, rows.clone())).finish(
+                    isa,
+                    &remainder,
+                    tensors.result,
+                );
+            }
+        };
+        let takes_few_rows = packed.len() > 0 || straggling > 0 || !remainder.is_nothing();
         let vectors = stragglers.take(self.stragglers * self.depth.longest());
         for depth in self.depth.iter() {
             let (b, supply) = worker.timed(Phase::Input, || self.pack(&patches, &depth, block, unpacked));
@@ -138,10 +144,7 @@ impl GemmOutput {
                 );
             }
             let is_last = depth.end == self.full_depth();
-            for rows in chunks(
-                channels.clone(),
-                if packed.len() > 0 || straggling > 0 { ROW_CHUNK } else { channels.len() },
-            ) {
+            for rows in chunks(channels.clone(), if takes_few_rows { ROW_CHUNK } else { channels.len() }) {
                 let first = group * geometry.outputs + rows.start;
                 let a = worker
                     .timed(Phase::Kernel, || self.weights(tensors.kernel, group, &rows, &depth, packed));
@@ -153,7 +156,11 @@ impl GemmOutput {
                 let product = Gemm {
                     supply: if rows.start == channels.start { supply } else { Supply::Ready },
                     accumulate: depth.start > 0,
-                    epilogue: if is_last { tensors.epilogue.skip(first) } else { Epilogue::default() },
+                    epilogue: if is_last {
+                        tensors.epilogue.in_registers(first)
+                    } else {
+                        InRegisters::default()
+                    },
                     prefetch: self.prefetch(task, &depth, tensors.input, &rows, &channels),
                     ..Gemm::new([rows.len(), width, depth.len()], a, b, c)
                 };
@@ -161,6 +168,9 @@ impl GemmOutput {
                     gemm(isa, &product);
                     append_columns(isa, &product, vectors.src(), straggling, stragglers);
                 });
+                if is_last && !self.pooled {
+                    worker.timed(Phase::Output, || finish(&rows));
+                }
             }
         }
         if self.pooled {
@@ -171,6 +181,7 @@ impl GemmOutput {
                     let to = geometry.output_planes(tensors.result, region.image, group, channels.clone());
                     paste_window(isa, &from, &geometry.output_window(region.start, [1, 1], region.size), &to);
                 }
+                finish(&channels);
             });
         }
     }
@@ -242,7 +253,7 @@ impl GemmOutput {
         (Operand::single(block.src(), PANEL, panel), supply)
     }
 
-    /// A block of the kernel with a row for each output channel. `scratch` is for a transposed kernel.
+    /// A block of the kernel with a row for each output channel. `scratch` is for one in another order.
     fn weights<'a>(
         &self,
         kernel: Src<'a>,
@@ -251,16 +262,17 @@ impl GemmOutput {
         depth: &Range<usize>,
         scratch: Dst<'a>,
     ) -> Operand<Src<'a>> {
-        if self.geometry.transposed && self.shared_floats == 0 {
+        if !self.geometry.has_plain_kernel() && self.shared_floats == 0 {
             let row = padded_row(self.depth.longest());
             self.rearrange(kernel, group, rows, depth, scratch, row);
             return Operand::single(scratch.src(), row, 1);
         }
-        let row = if self.geometry.transposed { padded_row(self.full_depth()) } else { self.full_depth() };
+        let row =
+            if !self.geometry.has_plain_kernel() { padded_row(self.full_depth()) } else { self.full_depth() };
         Operand::single(kernel.skip((group * self.shared_rows() + rows.start) * row + depth.start), row, 1)
     }
 
-    /// Copies a block of a transposed kernel. `to` has room for whole panels of rows.
+    /// Copies a block of a kernel in another order. `to` has room for whole panels of rows.
     fn rearrange(
         &self,
         kernel: Src,
@@ -271,7 +283,6 @@ impl GemmOutput {
         row: usize,
     ) {
         let geometry = &self.geometry;
-        let [vertical, horizontal] = self.geometry.axes;
         let [group_stride, input_stride, output_stride] = geometry.kernel_strides();
         let kernel = kernel.skip(group * group_stride + rows.start * output_stride);
         if geometry.kernel_area() == 1 {
@@ -284,9 +295,8 @@ impl GemmOutput {
             );
         }
         for k in depth.clone() {
-            let [channel, y, x] = unravel(k, [geometry.inputs, vertical.taps, horizontal.taps]);
-            let tap =
-                channel * input_stride + vertical.tap_index(y) * horizontal.kernel + horizontal.tap_index(x);
+            let [channel, z, y, x] = unravel(k, geometry.sides(geometry.inputs, |axis| axis.taps));
+            let tap = channel * input_stride + geometry.stored_tap([z, y, x]) * geometry.tap_stride();
             let from = kernel.skip(tap).rows([(rows.len(), output_stride)], 1);
             let to = to.skip(k - depth.start).rows([(rows.len(), row)], 1);
             (0..rows.len()).for_each(|index| to.at([index]).set(0, from.at([index]).get(0)));
@@ -295,7 +305,7 @@ impl GemmOutput {
 
     /// The rows from group to group, in the kernel that the tasks read.
     fn shared_rows(&self) -> usize {
-        if self.geometry.transposed {
+        if !self.geometry.has_plain_kernel() {
             self.geometry.outputs.next_multiple_of(PANEL)
         } else {
             self.geometry.outputs
@@ -307,7 +317,7 @@ impl Method for GemmOutput {
     const KIND: Kind = Kind::Gemm;
 
     fn plan(job: &Job, workers: usize, mut offer: impl FnMut(Self)) {
-        if job.goal == Goal::Output {
+        if job.goal == Goal::Output && job.geometry.is_planar() {
             offer(Self::new(job, workers));
         }
     }

@@ -5,7 +5,7 @@
 use crate::kernels::gemm::Prefetch;
 use crate::kernels::window::{Buffer, Planes, Window, copy_window};
 use crate::layers::convolution::geometry::Geometry;
-use crate::layers::split::{Region, regions};
+use crate::layers::split::{Region, regions, unravel};
 use crate::runtime::settings;
 use crate::simd::{Dst, Isa, PANEL, Src};
 use std::ops::Range;
@@ -27,7 +27,7 @@ impl<'a> Patches<'a> {
     pub fn in_place(&self, first: usize) -> Src<'a> {
         let plane = self.geometry.pixels();
         let planes =
-            self.geometry.input_planes(self.input, self.pixels.start / plane, self.group, first..first);
+            self.geometry.input_planes(self.input, [self.pixels.start / plane, 0], self.group, first..first);
         planes.data.skip(self.pixels.start % plane)
     }
 
@@ -50,7 +50,8 @@ impl<'a> Patches<'a> {
         let start = under(first, [0, 0]);
         let last = under(plane.min(first + self.pixels.len()) - 1, geometry.each(|axis| axis.taps - 1));
         let channels = rows.start / geometry.taps()..rows.end.div_ceil(geometry.taps());
-        let planes = geometry.input_planes(self.input, image, self.group, channels);
+        let planes =
+            geometry.input_planes(self.input, [image, geometry.stack.taps - 1], self.group, channels);
         Prefetch::Runs {
             data: planes.data.skip(start),
             count: planes.count,
@@ -61,14 +62,19 @@ impl<'a> Patches<'a> {
 
     /// Copies `rows` to `block`. A row of `block` needs room for a vector after its last column.
     pub fn copy(&self, rows: Range<usize>, block: Dst, row_stride: usize) {
-        let (geometry, taps, width) = (self.geometry, self.geometry.taps(), self.geometry.axes[1].taps);
+        let (geometry, taps) = (self.geometry, self.geometry.taps());
         for region in self.regions() {
             // One copy serves a tap in all channels.
             for row in rows.clone().take(taps) {
                 let (channel, tap, count) = (row / taps, row % taps, (rows.end - row).div_ceil(taps));
-                let planes: Planes<_> =
-                    geometry.input_planes(self.input, region.image, self.group, channel..channel + count);
-                let window = geometry.input_window([tap / width, tap % width], region.start, region.size);
+                let [z, y, x] = unravel(tap, geometry.all_axes().map(|axis| axis.taps));
+                let planes = geometry.input_planes(
+                    self.input,
+                    [region.image, z],
+                    self.group,
+                    channel..channel + count,
+                );
+                let window = geometry.input_window([y, x], region.start, region.size);
                 let data = block.skip((row - rows.start) * row_stride + region.offset);
                 let to = Buffer { data, plane: taps * row_stride, row: region.size[1] };
                 if region.size[0] == 1 && (0..planes.size[0] as isize).contains(&window.start[0]) {

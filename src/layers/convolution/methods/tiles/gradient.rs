@@ -34,7 +34,7 @@ impl TileGradient {
     fn new(tiling: Tiling, workers: usize) -> Self {
         let geometry = &tiling.geometry;
         let positions = tiling.kernel_positions();
-        let phases = tiling.geometry.phases();
+        let sub_kernels = tiling.sub_kernels();
         let tiles = Parts::at_most(tiling.tiles(), 1, BLOCK_TILES);
         let segments = Segments::new(geometry, tiles.count, 2);
         // The largest square block of channels that fits the slot along with its two operands.
@@ -43,9 +43,9 @@ impl TileGradient {
         let side = (room + operand.pow(2)).isqrt().saturating_sub(operand + PANEL).min(MAX_BLOCK_CHANNELS);
         let inputs = Cut {
             len: geometry.inputs,
-            unit: PANEL.div_ceil(phases),
-            limit: side / phases,
-            overhead: 16 / phases,
+            unit: if side >= PANEL * sub_kernels { PANEL } else { PANEL.div_ceil(sub_kernels) },
+            limit: side / sub_kernels,
+            overhead: 16 / sub_kernels,
         };
         let outputs = Cut {
             len: geometry.outputs,
@@ -62,7 +62,7 @@ impl TileGradient {
     }
 
     fn depth(&self) -> usize {
-        self.inputs.longest() * self.tiling.geometry.phases()
+        self.inputs.longest() * self.tiling.sub_kernels()
     }
 
     /// Between the tiles of the transformed input.
@@ -102,7 +102,7 @@ impl TileGradient {
 
     fn task(&self, worker: &Worker, task: usize, terms: &[Term], shared: Dst, tensors: &Tensors) -> bool {
         let tiling = &self.tiling;
-        let phases = self.tiling.geometry.phases();
+        let sub_kernels = self.tiling.sub_kernels();
         let mut slot = worker.slot;
         let [segment, group, input_part, output_part] = unravel(task, self.grid());
         let inputs = self.inputs.get(input_part);
@@ -116,14 +116,14 @@ impl TileGradient {
         for batch in chunks(blocks.clone(), Segments::BLOCKS_PER_FLUSH) {
             for block in batch.clone() {
                 let select = |channels| Selection { group, channels, tiles: self.tiles.get(block) };
-                for (panel, channels) in panels(inputs.start * phases..inputs.end * phases) {
+                for (panel, channels) in panels(0..inputs.len() * sub_kernels) {
                     let to = Spectra {
                         data: patches.skip(panel * PANEL),
                         position: patch_position,
                         tile: self.input_stride(),
                     };
                     worker.timed(Phase::Input, || {
-                        tiling.transform_input(tensors.input, &select(channels), to, temporary)
+                        tiling.transform_input(tensors.input, &inputs, &select(channels), to, temporary)
                     });
                 }
                 for (panel, channels) in panels(outputs.clone()) {
@@ -142,7 +142,7 @@ impl TileGradient {
                     });
                 }
                 let sides = [
-                    inputs.len() * phases,
+                    inputs.len() * sub_kernels,
                     outputs.len().next_multiple_of(tiling.isa.lanes()),
                     self.tiles.get(block).len(),
                 ];
@@ -217,7 +217,7 @@ impl Method for TileGradient {
         let fetch = |floats: usize| {
             if self.slot_floats() > tiling.machine.l2_floats { costs.fetch * floats as f64 } else { 0.0 }
         };
-        let gapped = if tiling.geometry.each(|axis| axis.stride * axis.dilation) == [1, 1] {
+        let gapped = if !tiling.is_gapped(|axis| axis.stride * axis.dilation) {
             0.0
         } else {
             costs.gapped_input * (rows * tiling.outputs[0] * tiling.outputs[1]) as f64

@@ -2,10 +2,11 @@
 
 use super::Tiling;
 use crate::kernels::epilogue::Epilogue;
+use crate::kernels::interleaved::{interleaved_to_lanes, lanes_to_interleaved};
 use crate::kernels::lanes::{Finish, Pixels, lanes_to_planes, planes_to_lanes};
 use crate::kernels::transform::{Lines, Step, Strided, Values, transform};
 use crate::kernels::window::{Buffer, Planes, Window, copy_window, paste_window};
-use crate::layers::convolution::geometry::Axis;
+use crate::layers::convolution::places::Channels;
 use crate::layers::split::{Region, regions, unravel};
 use crate::simd::{Dst, PANEL, Src};
 use std::ops::Range;
@@ -70,7 +71,8 @@ impl Tiling {
 
     /// The real image of a region, and the first of its outputs.
     fn locate(&self, region: &Region) -> (usize, [usize; 2]) {
-        let [image, y, x] = unravel(region.image, [self.geometry.batch, self.lattices[0], self.lattices[1]]);
+        let [image, y, x] =
+            unravel(region.image, [self.geometry.images(), self.lattices[0], self.lattices[1]]);
         let first = |i: usize, lattice: usize| {
             lattice + region.start[i] * self.outputs[i] * self.geometry.axes[i].dilation
         };
@@ -82,69 +84,69 @@ impl Tiling {
     fn regions(&self, selection: &Selection, tensor: Tensor) -> impl Iterator<Item = (Region, usize)> {
         let geometry = &self.geometry;
         let tiles = self.strip().tiles;
-        let (channels, size, step) = match tensor {
-            Tensor::Input => (
-                geometry.inputs,
-                geometry.each(|axis| axis.input),
-                geometry.each(|axis| axis.stride * self.spread),
-            ),
-            Tensor::Output => {
-                (geometry.outputs, geometry.each(|axis| axis.target), geometry.each(|axis| axis.target_step))
-            }
+        let (strides, step) = match tensor {
+            Tensor::Input => (geometry.input_strides(), geometry.all_axes().map(|axis| axis.stride)),
+            Tensor::Output => (geometry.output_strides(), geometry.all_axes().map(|axis| axis.target_step)),
         };
+        let spread = if let Tensor::Input = tensor { self.spread } else { 1 };
         let corner = move |region: &Region| {
-            let (image, [y, x]) = self.locate(region);
-            ((image * geometry.groups * channels * size[0]).wrapping_add(y.wrapping_mul(step[0])))
-                .wrapping_mul(size[1])
-                .wrapping_add(x.wrapping_mul(step[1]))
+            let (image, first) = self.locate(region);
+            let [sample, z, y, x] = geometry.outputs_at(image, first, [1, 1]).start;
+            let along = |i: usize, index: usize| index.wrapping_mul(step[i]).wrapping_mul(strides[1 + i]);
+            let in_plane = along(1, y).wrapping_add(along(2, x)).wrapping_mul(spread);
+            (sample * strides[0]).wrapping_add(along(0, z)).wrapping_add(in_plane)
         };
         let mut all = regions(selection.tiles.clone(), self.grid, tiles).peekable();
-        let next_panel = all
-            .peek()
-            .map_or(0, corner)
-            .wrapping_add((size[0] * size[1]).wrapping_mul(selection.channels.len()));
+        let next_panel =
+            all.peek().map_or(0, corner).wrapping_add(strides[5].wrapping_mul(selection.channels.len()));
         std::iter::from_fn(move || {
             let region = all.next()?;
             Some((region, all.peek().map_or(next_panel, corner).wrapping_sub(corner(&region))))
         })
     }
 
-    /// Transforms input patches. The selected channels count each phase of a stride.
+    /// Transforms input patches. The selected channels count through these `inputs` for one sub-kernel after another.
     pub(super) fn transform_input(
         &self,
         input: Src,
+        inputs: &Range<usize>,
         selection: &Selection,
         to: Spectra<Dst>,
         temporary: Dst,
     ) {
         let geometry = &self.geometry;
         let channels = &selection.channels;
-        let phases = geometry.phases();
         let step = geometry.each(|axis| axis.stride * axis.dilation);
+        let sub_kernels = channels.start / inputs.len()..channels.end.div_ceil(inputs.len());
         self.transform_regions(selection, [Step::Patch; 2], to, temporary, |region, pixels, compacted| {
             let (image, first) = self.locate(region);
-            if step == [1, 1] {
-                let planes = geometry.input_planes(input, image, selection.group, channels.clone());
-                return planes_to_lanes(
-                    self.isa,
-                    &planes,
-                    geometry.input_window([0, 0], first.map(|first| first * self.spread), pixels.size).start,
-                    pixels,
-                );
+            let mut is_compacted = false;
+            for index in sub_kernels.clone() {
+                let base = index * inputs.len();
+                let own = channels.start.max(base)..channels.end.min(base + inputs.len());
+                let lane = own.start - channels.start;
+                let [z, y, x] = self.sub_kernel(index).first_tap;
+                let real = inputs.start + own.start - base..inputs.start + own.end - base;
+                let planes = geometry.input_planes(input, [image, z], selection.group, real);
+                let window = Window {
+                    step,
+                    ..geometry.input_window([y, x], first.map(|first| first * self.spread), pixels.size)
+                };
+                if planes.column != 1 {
+                    let to = Pixels { data: pixels.data.skip(lane), ..*pixels };
+                    interleaved_to_lanes(self.isa, &planes, &window, &to, lane > 0);
+                } else if step == [1, 1] && sub_kernels.len() == 1 {
+                    planes_to_lanes(self.isa, &planes, window.start, pixels);
+                } else {
+                    let to =
+                        Buffer { data: compacted.data.skip(lane * compacted.stride), ..compacted.buffer() };
+                    copy_window(self.isa, &planes, &window, &to);
+                    is_compacted = true;
+                }
             }
-            for channel in channels.clone().take(phases) {
-                let (real, count) = (channel / phases, (channels.end - channel).div_ceil(phases));
-                let planes = geometry.input_planes(input, image, selection.group, real..real + count);
-                let window = geometry.input_window(
-                    unravel(channel % phases, geometry.each(Axis::phases)),
-                    first,
-                    pixels.size,
-                );
-                let data = compacted.data.skip((channel - channels.start) * compacted.stride);
-                let to = Buffer { data, plane: phases * compacted.stride, row: compacted.row };
-                copy_window(self.isa, &planes, &Window { step, ..window }, &to);
+            if is_compacted {
+                planes_to_lanes(self.isa, &compacted.src(), [0, 0], pixels);
             }
-            planes_to_lanes(self.isa, &compacted.src(), [0, 0], pixels);
         });
     }
 
@@ -163,6 +165,9 @@ impl Tiling {
             let planes =
                 self.geometry.output_planes(gradient, image, selection.group, selection.channels.clone());
             let window = self.geometry.output_window(first, step, pixels.size);
+            if planes.column != 1 {
+                return interleaved_to_lanes(self.isa, &planes, &window, pixels, false);
+            }
             if step == [1, 1] {
                 return planes_to_lanes(self.isa, &planes, window.start, pixels);
             }
@@ -195,19 +200,23 @@ impl Tiling {
                 Planes::dense(compacted, channels, [size[0], size[1].next_multiple_of(self.isa.lanes())]);
             fetch(&region, &Pixels { data: pixels, size, row, column: PANEL, ahead }, &compacted);
             for tile_row in 0..region.size[0] {
-                let vertical = Lines {
-                    counts: [1, size[1]],
-                    channels,
-                    from: Strided::forwards(pixels.src().skip(tile_row * advance[0] * row), [0, PANEL, row]),
-                    to: Strided::forwards(halfway, [0, PANEL, row]),
-                    across_points: false,
-                };
-                transform(self.isa, self.bases[0], steps[0], &vertical);
+                let mut rows = pixels.src().skip(tile_row * advance[0] * row);
+                if self.points[0] > 1 {
+                    let vertical = Lines {
+                        counts: [1, size[1]],
+                        channels,
+                        from: Strided::forwards(rows, [0, PANEL, row]),
+                        to: Strided::forwards(halfway, [0, PANEL, row]),
+                        across_points: false,
+                    };
+                    transform(self.isa, self.bases[0], steps[0], &vertical);
+                    rows = halfway.src();
+                }
                 let first = to.data.skip((region.offset + tile_row * region.size[1]) * to.tile);
                 let horizontal = Lines {
                     counts: [self.points[0], region.size[1]],
                     channels,
-                    from: Strided::forwards(halfway.src(), [row, advance[1] * PANEL, PANEL]),
+                    from: Strided::forwards(rows, [row, advance[1] * PANEL, PANEL]),
                     to: Strided::forwards(first, [self.points[1] * to.position, to.tile, to.position]),
                     across_points: true,
                 };
@@ -222,7 +231,7 @@ impl Tiling {
         from: Spectra<Src>,
         selection: &Selection,
         output: Dst,
-        epilogue: Epilogue,
+        epilogue: &Epilogue,
         mut temporary: Dst,
     ) -> bool {
         let geometry = &self.geometry;
@@ -232,7 +241,8 @@ impl Tiling {
         let row = strip.pitch * PANEL;
         let steps = self.outputs.map(|len| Step::Collapse(Values { len, padded: false }));
         let dilation = geometry.each(|axis| axis.dilation);
-        let finish = Finish { epilogue, accumulate: false };
+        let first_channel = selection.group * geometry.outputs + selection.channels.start;
+        let finish = Finish { epilogue: epilogue.in_registers(first_channel), accumulate: false };
         let mut finite = true;
         for (region, ahead) in self.regions(selection, Tensor::Output) {
             let (image, first) = self.locate(&region);
@@ -243,6 +253,7 @@ impl Tiling {
             }
             for tile_row in 0..region.size[0] {
                 let first = from.data.skip((region.offset + tile_row * region.size[1]) * from.tile);
+                let rows = pixels.skip(tile_row * self.outputs[0] * row);
                 let horizontal = Lines {
                     counts: [self.points[0], region.size[1]],
                     channels,
@@ -250,7 +261,10 @@ impl Tiling {
                         first,
                         [self.points[1] * from.position, from.tile, from.position],
                     ),
-                    to: Strided::forwards(halfway, [row, self.outputs[1] * PANEL, PANEL]),
+                    to: Strided::forwards(
+                        if self.points[0] > 1 { halfway } else { rows },
+                        [row, self.outputs[1] * PANEL, PANEL],
+                    ),
                     across_points: true,
                 };
                 transform(self.isa, self.bases[1], steps[1], &horizontal);
@@ -258,10 +272,12 @@ impl Tiling {
                     counts: [1, size[1]],
                     channels,
                     from: Strided::forwards(halfway.src(), [0, PANEL, row]),
-                    to: Strided::forwards(pixels.skip(tile_row * self.outputs[0] * row), [0, PANEL, row]),
+                    to: Strided::forwards(rows, [0, PANEL, row]),
                     across_points: false,
                 };
-                transform(self.isa, self.bases[0], steps[0], &vertical);
+                if self.points[0] > 1 {
+                    transform(self.isa, self.bases[0], steps[0], &vertical);
+                }
             }
             let size = [0, 1].map(|i| size[i].div_ceil(self.keep[i]));
             let first = [0, 1].map(|i| first[i] / self.keep[i]);
@@ -274,7 +290,9 @@ impl Tiling {
             };
             let planes = geometry.output_planes(output, image, selection.group, selection.channels.clone());
             let window = geometry.output_window(first, dilation, size);
-            if window.step == [1, 1] {
+            if planes.column != 1 {
+                finite &= lanes_to_interleaved(self.isa, &kept, &window, &planes, &finish.epilogue);
+            } else if window.step == [1, 1] {
                 finite &= lanes_to_planes(
                     self.isa,
                     &kept,
@@ -286,6 +304,12 @@ impl Tiling {
                 let compacted = Planes::dense(compacted, channels, [size[0], size[1]]);
                 finite &= lanes_to_planes(self.isa, &kept, [0, 0], &compacted, &finish);
                 paste_window(self.isa, &compacted.src().buffer(), &window, &planes);
+            }
+            if !epilogue.remainder().is_nothing() {
+                let channels = Channels::of_group(selection.group, selection.channels.clone());
+                let mut place = geometry.output_place(&geometry.outputs_at(image, first, size), &channels);
+                (0..2).for_each(|i| place.strides[2 + i] = place.strides[2 + i].saturating_mul(dilation[i]));
+                place.finish(self.isa, &epilogue.remainder(), output);
             }
         }
         finite

@@ -1,12 +1,15 @@
 //! Moves kernels to the transformed domain, and their gradients back, with output channels in the lanes.
 
-use super::Tiling;
+use super::{SubKernel, Tiling};
 use crate::kernels::lanes::{Finish, Pixels, lanes_to_planes, planes_to_lanes};
+use crate::kernels::loops::View;
+use crate::kernels::rearrange::{Mode, rearrange};
+use crate::kernels::sum::sum_runs;
 use crate::kernels::transform::{Lines, Step, Strided, Values, transform};
 use crate::kernels::window::{Buffer, Planes, Window, paste_window};
 use crate::layers::convolution::form::{Scheme, TileLayout};
-use crate::layers::convolution::geometry::{Axis, Geometry};
-use crate::layers::split::{Parts, chunks, unravel};
+use crate::layers::convolution::geometry::{Geometry, Layout};
+use crate::layers::split::{Parts, chunks};
 use crate::runtime::{Crew, Phase};
 use crate::simd::{Dst, Isa, PANEL, Src};
 use std::ops::Range;
@@ -25,7 +28,8 @@ impl TileLayout {
     }
 }
 
-/// Part of a kernel: at most one panel of output channels, and input channels with all their phases.
+/// Part of a kernel: at most one panel of output channels, and input channels with all their sub-kernels.
+/// Its depth is `[sub-kernel][input channel]`.
 #[derive(Clone)]
 pub struct KernelBlock {
     pub group: usize,
@@ -34,8 +38,8 @@ pub struct KernelBlock {
 }
 
 /// The pixels that a batch of input channels may take, before and after its first pass. One kernel of 16×16
-/// just fits.
-const BATCH_PIXELS: usize = 2 * 256;
+/// fits, and a panel of 3×3 ones.
+const BATCH_PIXELS: usize = 528;
 
 impl Tiling {
     pub(super) fn kernel_floats(&self, layout: TileLayout) -> usize {
@@ -45,14 +49,15 @@ impl Tiling {
 
     /// Slices of the input channels whose depth is at most `depth`.
     pub(super) fn slices(&self, depth: usize) -> Parts {
-        Parts::at_most(self.geometry.inputs, 1, depth / self.geometry.phases())
+        let inputs = (depth / self.sub_kernels()).max(1);
+        Parts::at_most(self.geometry.inputs, PANEL.min(1 << inputs.ilog2()), inputs)
     }
 
     /// Where a block that spans one slice starts in a whole transformed kernel.
     pub(super) fn kernel_offset(&self, layout: TileLayout, block: &KernelBlock) -> usize {
         let panels_before =
             (block.group * layout.lanes(self.geometry.outputs) + block.outputs.start) * self.depth();
-        let slices_before = block.inputs.start * self.geometry.phases() * layout.lanes(block.outputs.len());
+        let slices_before = block.inputs.start * self.sub_kernels() * layout.lanes(block.outputs.len());
         (panels_before + slices_before) * self.kernel_positions()
     }
 
@@ -68,17 +73,28 @@ impl Tiling {
         self.kernel_batch().1.iter().sum()
     }
 
-    /// Where the taps of one phase lie among a batch's pixels, and how many there are.
-    fn phase_taps<Data>(&self, phase: usize, data: Data) -> (Strided<Data>, [Values; 2]) {
-        let [vertical, horizontal] = self.geometry.axes;
-        let phase = unravel(phase, self.geometry.each(Axis::phases));
-        let origin =
-            (vertical.tap_index(phase[0]) * horizontal.kernel + horizontal.tap_index(phase[1])) * PANEL;
+    /// A batch of a channels-last kernel: its sides, where it lies in the kernel, and its strides among the pixels.
+    fn interleaved_batch(
+        &self,
+        block: &KernelBlock,
+        inputs: &Range<usize>,
+    ) -> ([usize; 3], usize, [[usize; 3]; 2]) {
+        let [group, input, output] = self.geometry.kernel_strides();
+        let area = self.geometry.kernel_area();
+        let offset = block.group * group + inputs.start * input + block.outputs.start * output;
+        let strides = [[input, self.geometry.tap_stride(), output], [area * PANEL, PANEL, 1]];
+        ([inputs.len(), area, block.outputs.len()], offset, strides)
+    }
+
+    /// Where the taps of one sub-kernel lie among a batch's pixels, and how many there are.
+    fn taps_of<Data>(&self, sub_kernel: usize, data: Data) -> (Strided<Data>, [Values; 2]) {
+        let horizontal = &self.geometry.axes[1];
+        let SubKernel { first_tap, size: lens } = self.sub_kernel(sub_kernel);
+        let origin = self.geometry.stored_tap(first_tap) * PANEL;
         let step = self
             .geometry
             .each(|axis| if axis.stride < axis.taps { axis.stride as isize * axis.tap_step } else { 0 });
         let strides = [self.geometry.kernel_area() as isize, step[1], step[0] * horizontal.kernel as isize];
-        let lens = [vertical.taps_in_phase(phase[0]), horizontal.taps_in_phase(phase[1])];
         let values = [0, 1].map(|i| Values { len: lens[i], padded: lens[i] < self.taps[i] });
         (Strided { data, origin, strides: strides.map(|stride| stride * PANEL as isize) }, values)
     }
@@ -98,21 +114,39 @@ impl Tiling {
         let [pixels, halfway] = buffers.map(|len| temporary.take(len));
         let [group_stride, input_stride, output_stride] = geometry.kernel_strides();
         let area = geometry.kernel_area();
-        let phases = geometry.phases();
-        let kernel = kernel.skip(block.group * group_stride + block.outputs.start * output_stride);
+        let sub_kernels = self.sub_kernels();
+        let first = block.group * group_stride + block.outputs.start * output_stride;
         for inputs in chunks(block.inputs.clone(), batch) {
-            let data = kernel.skip(inputs.start * input_stride);
             let count = inputs.len();
-            let size = if geometry.transposed { [count, area] } else { [1, count * area] };
-            let planes = Planes { data, count: channels, stride: output_stride, size, row: input_stride };
-            planes_to_lanes(
-                self.isa,
-                &planes,
-                [0, 0],
-                &Pixels { data: pixels, size, row: area * PANEL, column: PANEL, ahead: count * input_stride },
-            );
-            for phase in 0..phases {
-                let (from, values) = self.phase_taps(phase, pixels.src());
+            if geometry.kernel_layout == Layout::ChannelsFirst {
+                let data = kernel.skip(first + inputs.start * input_stride);
+                let size = if geometry.transposed { [count, area] } else { [1, count * area] };
+                let planes = Planes {
+                    data,
+                    count: channels,
+                    stride: output_stride,
+                    size,
+                    row: input_stride,
+                    column: 1,
+                };
+                let to = Pixels {
+                    data: pixels,
+                    size,
+                    row: area * PANEL,
+                    column: PANEL,
+                    ahead: count * input_stride,
+                };
+                planes_to_lanes(self.isa, &planes, [0, 0], &to);
+            } else {
+                if channels < PANEL {
+                    pixels.fill(0.0);
+                }
+                let (sides, offset, [from, to]) = self.interleaved_batch(block, &inputs);
+                let source = View { data: kernel.skip(offset), strides: from };
+                rearrange(self.isa, sides, &source, &View { data: pixels, strides: to }, Mode::Overwrite);
+            }
+            for sub_kernel in 0..sub_kernels {
+                let (from, values) = self.taps_of(sub_kernel, pixels.src());
                 let line = values[1].len * PANEL;
                 let to_halfway = Strided::forwards(halfway, [line, PANEL, count * line]);
                 let vertical = Lines {
@@ -123,15 +157,13 @@ impl Tiling {
                     across_points: false,
                 };
                 transform(self.isa, self.bases[0].of_kernel(), Step::Expand(values[0]), &vertical);
-                let first = to.skip(((inputs.start - block.inputs.start) * phases + phase) * PANEL);
+                let first =
+                    to.skip((sub_kernel * block.inputs.len() + inputs.start - block.inputs.start) * PANEL);
                 let horizontal = Lines {
                     counts: [self.kernel_points()[0], count],
                     channels,
                     from: Strided::forwards(halfway.src(), [count * line, line, PANEL]),
-                    to: Strided::forwards(
-                        first,
-                        [self.kernel_points()[1] * position, phases * PANEL, position],
-                    ),
+                    to: Strided::forwards(first, [self.kernel_points()[1] * position, PANEL, position]),
                     across_points: true,
                 };
                 transform(self.isa, self.bases[1].of_kernel(), Step::Expand(values[1]), &horizontal);
@@ -153,27 +185,29 @@ impl Tiling {
         let channels = block.outputs.len();
         let (batch, buffers) = self.kernel_batch();
         let [pixels, halfway] = buffers.map(|len| temporary.take(len));
-        let [group_stride, area, output_stride] = geometry.kernel_strides();
-        let phases = geometry.phases();
+        let [group_stride, _, output_stride] = geometry.kernel_strides();
+        let area = geometry.kernel_area();
+        let sub_kernels = self.sub_kernels();
         let planes = Planes::lines(
             gradient.skip(block.group * group_stride + block.outputs.start * output_stride),
             channels,
             output_stride,
         );
+        if channels < PANEL {
+            pixels.fill(0.0);
+        }
         let mut finite = true;
         for inputs in chunks(block.inputs.clone(), batch) {
             let count = inputs.len();
-            for phase in 0..phases {
-                let (to, values) = self.phase_taps(phase, pixels);
+            for sub_kernel in 0..sub_kernels {
+                let (to, values) = self.taps_of(sub_kernel, pixels);
                 let line = values[1].len * PANEL;
-                let first = from.skip(((inputs.start - block.inputs.start) * phases + phase) * PANEL);
+                let first =
+                    from.skip((sub_kernel * block.inputs.len() + inputs.start - block.inputs.start) * PANEL);
                 let horizontal = Lines {
                     counts: [self.kernel_points()[0], count],
                     channels,
-                    from: Strided::forwards(
-                        first,
-                        [self.kernel_points()[1] * position, phases * PANEL, position],
-                    ),
+                    from: Strided::forwards(first, [self.kernel_points()[1] * position, PANEL, position]),
                     to: Strided::forwards(halfway, [count * line, line, PANEL]),
                     across_points: true,
                 };
@@ -182,6 +216,14 @@ impl Tiling {
                 let vertical =
                     Lines { counts: [count, values[1].len], channels, from, to, across_points: false };
                 transform(self.isa, self.bases[0].of_kernel(), Step::Collapse(values[0]), &vertical);
+            }
+            if geometry.kernel_layout == Layout::ChannelsLast {
+                finite &= sum_runs(self.isa, pixels.src(), 1, 0, count * area * PANEL).is_finite();
+                let (sides, offset, [to, from]) = self.interleaved_batch(block, &inputs);
+                let target = View { data: gradient.skip(offset), strides: to };
+                let mode = if accumulate { Mode::Add } else { Mode::Overwrite };
+                rearrange(self.isa, sides, &View { data: pixels.src(), strides: from }, &target, mode);
+                continue;
             }
             let taps = Pixels::line(pixels.src(), count * area, PANEL);
             finite &= lanes_to_planes(
@@ -246,7 +288,7 @@ pub fn transform_whole_kernel(
                         kernel,
                         &block,
                         to,
-                        block.inputs.len() * tiling.geometry.phases() * PANEL,
+                        block.inputs.len() * tiling.sub_kernels() * PANEL,
                         temporary,
                     );
                 }

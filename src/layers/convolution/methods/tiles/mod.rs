@@ -1,8 +1,9 @@
 //! The pipeline that Winograd and Fourier convolutions share: transform tiles with channels in the lanes,
 //! multiply position by position, and transform back.
 //!
-//! A stride becomes more input channels, one for each phase, with a smaller kernel, unless the basis
-//! itself has that stride. A dilation becomes more images, one for each phase, with a dense kernel.
+//! A kernel is cut into small dense ones, each of which counts as more input channels: one for each tap of the
+//! stack, each phase of a stride that the basis does not have, and each piece of a long signal's kernel. A
+//! dilation becomes more images, one for each phase.
 
 mod gradient;
 mod image;
@@ -15,9 +16,11 @@ pub use output::TileOutput;
 
 use crate::kernels::gemm::Term;
 use crate::kernels::transform::Basis;
+use crate::layers::convolution::axis::Axis;
 use crate::layers::convolution::form::{Form, Scheme};
-use crate::layers::convolution::geometry::{Axis, Geometry};
+use crate::layers::convolution::geometry::Geometry;
 use crate::layers::convolution::job::{Choice, Job, Label};
+use crate::layers::split::unravel;
 use crate::runtime::{Costs, Machine};
 use crate::simd::{Isa, PANEL};
 
@@ -52,6 +55,11 @@ fn label(scheme: Scheme, suffix: &'static str) -> Label {
     Label { method, size, suffix }
 }
 
+struct SubKernel {
+    first_tap: [usize; 3],
+    size: [usize; 2],
+}
+
 /// A scheme laid over a geometry.
 #[derive(Clone, Copy)]
 struct Tiling {
@@ -67,7 +75,9 @@ struct Tiling {
     spread: usize,
     bases: [Basis; 2],
     points: [usize; 2],
-    /// Taps in the longest phase.
+    /// Of each phase.
+    pieces: [usize; 2],
+    /// Taps in the longest sub-kernel.
     taps: [usize; 2],
     /// Outputs of one tile.
     outputs: [usize; 2],
@@ -87,7 +97,8 @@ impl Tiling {
             ..axis
         };
         let geometry = Geometry { axes: [undo(0, geometry.axes[0]), undo(1, geometry.axes[1])], ..*geometry };
-        let taps = geometry.each(|axis| axis.taps_in_phase(0));
+        let pieces = scheme.pieces(&geometry);
+        let taps = [0, 1].map(|i| geometry.axes[i].taps_in_phase(0).div_ceil(pieces[i]));
         let bases = taps.map(|taps| {
             if let (1, Basis::Winograd(_)) = (taps, scheme.basis) { Basis::Winograd(1) } else { scheme.basis }
         });
@@ -97,7 +108,44 @@ impl Tiling {
         let grid = [0, 1].map(|i| geometry.axes[i].outputs.div_ceil(geometry.axes[i].dilation * outputs[i]));
         let machine = Machine::new(isa);
         let isa = isa.fitting(geometry.outputs.max(geometry.inputs * geometry.phases()));
-        Self { geometry, scheme, machine, isa, keep, spread, bases, points, taps, outputs, lattices, grid }
+        Self {
+            geometry,
+            scheme,
+            machine,
+            isa,
+            keep,
+            spread,
+            bases,
+            points,
+            pieces,
+            taps,
+            outputs,
+            lattices,
+            grid,
+        }
+    }
+
+    fn sub_kernels(&self) -> usize {
+        self.geometry.phases() * self.pieces[0] * self.pieces[1]
+    }
+
+    fn sub_kernel(&self, index: usize) -> SubKernel {
+        let [slices, phases @ ..] = self.geometry.phase_grid();
+        let [z, y, piece_y, x, piece_x] =
+            unravel(index, [slices, phases[0], self.pieces[0], phases[1], self.pieces[1]]);
+        let along = |i: usize, phase: usize, piece: usize| {
+            let axis = &self.geometry.axes[i];
+            let [start, end] =
+                [piece, piece + 1].map(|piece| piece * axis.taps_in_phase(phase) / self.pieces[i]);
+            (phase + start * axis.stride, end - start)
+        };
+        let ((y, height), (x, width)) = (along(0, y, piece_y), along(1, x, piece_x));
+        SubKernel { first_tap: [z, y, x], size: [height, width] }
+    }
+
+    /// Whether an image's pixels must be compacted on their way, if they lie this far apart.
+    fn is_gapped(&self, step: impl Fn(&Axis) -> usize) -> bool {
+        self.geometry.is_planar() && self.geometry.each(step) != [1, 1]
     }
 
     /// Values in a transformed tile.
@@ -125,12 +173,12 @@ impl Tiling {
 
     /// In one group of the whole batch.
     fn tiles(&self) -> usize {
-        self.geometry.batch * self.lattices[0] * self.lattices[1] * self.grid[0] * self.grid[1]
+        self.geometry.images() * self.lattices[0] * self.lattices[1] * self.grid[0] * self.grid[1]
     }
 
-    /// Input channels of a group, counting each phase of a stride.
+    /// Input channels of a group, counting each sub-kernel.
     fn depth(&self) -> usize {
-        self.geometry.inputs * self.geometry.phases()
+        self.geometry.inputs * self.sub_kernels()
     }
 
     /// Cycles to transform this many channels between a rectangle of `size` and one of `points`.
@@ -140,7 +188,7 @@ impl Tiling {
         } else {
             costs.winograd_value
         };
-        let values = points[0] * (points[1] + size[1]);
+        let values = points[0] * (points[1] + if points[0] > 1 { size[1] } else { 0 });
         let transpose = (size[0] * size[1]) as f64
             * (costs.transpose_in_strip + self.isa.lanes() as f64 * costs.transpose_lane);
         channels.div_ceil(self.isa.lanes()) as f64 * (values as f64 * per_value + transpose)
@@ -165,7 +213,10 @@ impl Tiling {
     /// The planes of an image are far apart in memory, and each tile brings `pixels` new ones.
     fn image_cycles(&self, costs: &Costs, channels: usize, size: [usize; 2], pixels: usize) -> f64 {
         let is_cached = (channels * pixels).saturating_mul(self.tiles()) < 4 * self.machine.l2_floats;
+        let saved =
+            if self.geometry.is_planar() { 0.0 } else { self.isa.lanes() as f64 * costs.transpose_lane };
         self.transform_cycles(costs, channels, size, self.points)
+            - (channels.div_ceil(self.isa.lanes()) * size[0] * size[1]) as f64 * saved
             + (channels * pixels) as f64 * if is_cached { costs.fetch } else { costs.fetch_from_memory }
     }
 

@@ -45,7 +45,7 @@ impl TileOutput {
             (cache * 4 / 5 / (tiling.kernel_positions() * chunk) / PANEL * PANEL).clamp(32, MAX_DEPTH);
         let slices = tiling.slices(if fresh { fresh_depth } else { MAX_DEPTH });
         let per_tile = positions
-            * (slices.count * (slices.longest() * tiling.geometry.phases()).next_multiple_of(PANEL) + chunk)
+            * (slices.count * (slices.longest() * tiling.sub_kernels()).next_multiple_of(PANEL) + chunk)
             + chunk;
         let fixed =
             tiling.kernel_positions() * (MAX_DEPTH + 1 + slices.count) * chunk + tiling.temporary_floats();
@@ -86,7 +86,7 @@ impl TileOutput {
     }
 
     fn slice_depth(&self) -> usize {
-        self.slices.longest() * self.tiling.geometry.phases()
+        self.slices.longest() * self.tiling.sub_kernels()
     }
 
     /// The strides between tiles and between positions of the transformed input, in one slice.
@@ -141,21 +141,21 @@ impl TileOutput {
     /// Transforms one panel of a block's input. Blocks are counted through the groups.
     fn transform_input(&self, input: Src, block: usize, panel: usize, to: Dst, temporary: Dst) {
         let tiling = &self.tiling;
-        let phases = self.tiling.geometry.phases();
+        let sub_kernels = self.tiling.sub_kernels();
         let (tile, position) = self.input_strides();
         let [group, block] = unravel(block, [tiling.geometry.groups, self.tiles.count]);
         let [slice, panel] = unravel(panel, [self.slices.count, self.slice_depth().div_ceil(PANEL)]);
         let real = self.slices.get(slice);
-        if let Some(channels) = chunks(real.start * phases..real.end * phases, PANEL).nth(panel) {
+        if let Some(channels) = chunks(0..real.len() * sub_kernels, PANEL).nth(panel) {
             let data = to.skip(slice * tiling.positions() * position + panel * PANEL);
             let selection = Selection { group, channels, tiles: self.tiles.get(block) };
-            tiling.transform_input(input, &selection, Spectra { data, position, tile }, temporary);
+            tiling.transform_input(input, &real, &selection, Spectra { data, position, tile }, temporary);
         }
     }
 
     fn task(&self, worker: &Worker, task: usize, shared_inputs: Option<Dst>, tensors: &Tensors) -> bool {
         let tiling = &self.tiling;
-        let phases = self.tiling.geometry.phases();
+        let sub_kernels = self.tiling.sub_kernels();
         let mut slot = worker.slot;
         let [group, block, part] = unravel(task, self.grid());
         let [inputs, products, kernel_block, temporary] = self.buffers().map(|len| slot.take(len));
@@ -181,7 +181,7 @@ impl TileOutput {
                 let sides = [
                     tiles.len(),
                     outputs.len().next_multiple_of(tiling.isa.lanes()),
-                    block.inputs.len() * phases,
+                    block.inputs.len() * sub_kernels,
                 ];
                 let a = Operand { data: slice_inputs(slice).src(), row: tile, across: 1, matrix: position };
                 let c = Operand {
@@ -204,10 +204,9 @@ impl TileOutput {
                     position: PANEL,
                     tile: self.product_stride(),
                 };
-                let epilogue = tensors.epilogue.skip(group * tiling.geometry.outputs + channels.start);
                 let selection = Selection { group, channels, tiles: tiles.clone() };
                 finite &= worker.timed(Phase::Output, || {
-                    tiling.store_output(from, &selection, tensors.result, epilogue, temporary)
+                    tiling.store_output(from, &selection, tensors.result, &tensors.epilogue, temporary)
                 });
             }
         }
@@ -221,6 +220,10 @@ impl TileOutput {
 
 impl Method for TileOutput {
     const KIND: Kind = Kind::Tiles;
+
+    fn reads(form: Form) -> bool {
+        matches!(form, Form::Raw | Form::Tiles(..))
+    }
 
     fn plan(job: &Job, workers: usize, mut offer: impl FnMut(Self)) {
         for scheme in schemes(job).take_while(|_| job.goal == Goal::Output) {
@@ -267,17 +270,18 @@ impl Method for TileOutput {
         let gapped = |channels: usize, dense: bool| {
             if dense { 0.0 } else { (channels * tiling.outputs[0] * tiling.outputs[1]) as f64 }
         };
-        let dilated = geometry.each(|axis| axis.dilation) != [1, 1];
         let spills = if self.input_floats() > cache {
             costs.fetch * (tiling.depth() * tiling.positions()) as f64
         } else {
             0.0
         };
         let input = tiling.input_cycles(costs, tiling.depth())
-            + costs.gapped_input * gapped(tiling.depth(), geometry.phases() == 1 && !dilated)
+            + costs.gapped_input
+                * gapped(tiling.depth(), !tiling.is_gapped(|axis| axis.stride * axis.dilation))
             + spills;
         let output = tiling.output_cycles(costs, geometry.outputs)
-            + costs.gapped_output * gapped(geometry.outputs, geometry.is_dense() && !dilated);
+            + costs.gapped_output
+                * gapped(geometry.outputs, !tiling.is_gapped(|axis| axis.target_step * axis.dilation));
         let calls = costs.tile_call
             * (tiling.depth().div_ceil(PANEL) + geometry.outputs.div_ceil(PANEL)) as f64
             * (blocks + tiles / tiling.grid[1] as f64);

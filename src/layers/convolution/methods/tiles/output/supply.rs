@@ -4,6 +4,7 @@ use super::TileOutput;
 use crate::kernels::gemm::{Operand, Prefetch};
 use crate::kernels::window::{Buffer, Planes, Window, copy_window};
 use crate::layers::convolution::form::TileLayout;
+use crate::layers::convolution::geometry::Layout;
 use crate::layers::convolution::methods::tiles::kernel::KernelBlock;
 use crate::layers::split::chunks;
 use crate::simd::{Dst, PANEL, Src};
@@ -31,7 +32,7 @@ impl TileOutput {
         let (tiling, positions) = (&self.tiling, self.tiling.kernel_positions());
         let panel = |outputs: Range<usize>| KernelBlock { outputs, ..block.clone() };
         let mut panels = chunks(block.outputs.clone(), PANEL).map(panel).peekable();
-        let depth = block.inputs.len() * tiling.geometry.phases();
+        let depth = block.inputs.len() * tiling.sub_kernels();
         let layout = match self.supply {
             KernelSupply::JustInTime => None,
             KernelSupply::UpFront => Some(TileLayout::Padded),
@@ -90,7 +91,9 @@ impl TileOutput {
         } else {
             (0, block.outputs.end)
         };
-        if output == geometry.outputs {
+        if output == geometry.outputs
+            || (geometry.transposed && geometry.kernel_layout == Layout::ChannelsLast)
+        {
             return Prefetch::Nothing;
         }
         let [group_stride, input_stride, output_stride] = geometry.kernel_strides();
@@ -98,7 +101,18 @@ impl TileOutput {
         let inputs = block.inputs.len();
         let outputs = block.outputs.len();
         let area = geometry.kernel_area();
-        if geometry.transposed {
+        if geometry.kernel_layout == Layout::ChannelsLast {
+            // A block is many short runs here. Fetching a share of the next chunk's rows covers them in time.
+            let count = outputs.min(geometry.outputs - block.outputs.end);
+            let start =
+                block.group * group_stride + block.outputs.end * output_stride + block.inputs.start * area;
+            Prefetch::Runs {
+                data: kernel.skip(start.min(kernel.len())),
+                count,
+                stride: output_stride,
+                len: inputs * area,
+            }
+        } else if geometry.transposed {
             Prefetch::Runs { data, count: inputs, stride: input_stride, len: outputs * area }
         } else {
             Prefetch::Runs { data, count: outputs, stride: output_stride, len: inputs * area }

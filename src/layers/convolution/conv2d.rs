@@ -1,12 +1,12 @@
-//! How a caller describes a 2-D layer, and the checks that turn that into a geometry and a choice.
+//! How a caller describes a planar 2-D layer, and names its algorithm.
 
+use super::conv::Conv;
 use super::form::Scheme;
-use super::geometry::{Axis, Geometry};
 use super::job::Choice;
 use crate::error::{Error, require};
 use crate::kernels::epilogue::Rectifier;
 use crate::kernels::transform::Basis;
-use crate::layers::shape::{Padding, Size, planned_len, require_addressable};
+use crate::layers::shape::{Padding, Size};
 use crate::runtime::settings;
 
 /// The shape of a convolution layer. Images are `[batch][channel][y][x]`, and kernels are
@@ -64,44 +64,20 @@ impl Conv2d {
         require(!self.input_size.is_empty(), Error::InputSize)
     }
 
-    pub(crate) fn check(&self) -> Result<(), Error> {
-        self.check_counts()?;
-        require(!self.kernel_size.is_empty(), Error::KernelSize)?;
-        require(!self.stride.is_empty(), Error::Stride)?;
-        require(!self.dilation.is_empty(), Error::Argument("a dilation is zero"))?;
-        let divides = self.input_channels.is_multiple_of(self.groups)
-            && self.output_channels.is_multiple_of(self.groups);
-        require(divides, Error::Argument("the groups do not divide both channel counts"))
-    }
-
-    /// It has passed [`Conv2d::check`].
-    pub(super) fn geometry(&self) -> Result<Geometry, Error> {
-        let padded = self.input_padding.around(self.input_size);
-        let (taps, dilation) = (self.kernel_size.pair(), self.dilation.pair());
-        let reach = [0, 1].map(|axis| (taps[axis] as u128 - 1) * dilation[axis] as u128 + 1);
-        require(reach[0] <= padded[0] && reach[1] <= padded[1], Error::KernelSize)?;
-        let axis = |axis: usize| {
-            let stride = (self.stride.pair()[axis] as u128).min(padded[axis]) as usize;
-            let dilation = if taps[axis] == 1 { 1 } else { dilation[axis] };
-            require_addressable(padded[axis], stride.max(dilation))?;
-            Ok(Axis {
-                input: self.input_size.pair()[axis],
-                taps: taps[axis],
-                kernel: taps[axis],
-                stride,
-                dilation,
-                start: -(self.input_padding.before()[axis] as isize),
-                ..Axis::identity((padded[axis] - reach[axis]) as usize / stride + 1)
-            })
-        };
-        let batch = self.batch_size;
-        let groups = self.groups;
-        let axes = [axis(0)?, axis(1)?];
-        let (inputs, outputs) = (self.input_channels / groups, self.output_channels / groups);
-        planned_len(&[batch, self.input_channels, axes[0].input, axes[1].input])?;
-        planned_len(&[batch, self.output_channels, axes[0].outputs, axes[1].outputs])?;
-        planned_len(&[self.output_channels, inputs, taps[0], taps[1]])?;
-        Ok(Geometry { batch, groups, inputs, outputs, axes, transposed: false })
+    pub(crate) fn as_conv(&self) -> Conv {
+        let Padding { bottom, right, .. } = self.input_padding;
+        Conv::new(
+            self.input_channels,
+            self.output_channels,
+            &self.input_size.pair(),
+            &self.kernel_size.pair(),
+        )
+        .batch_size(self.batch_size)
+        .groups(self.groups)
+        .padding(&self.input_padding.before())
+        .padding_after(&[bottom, right])
+        .stride(&self.stride.pair())
+        .dilation(&self.dilation.pair())
     }
 
     /// The same kernel on an image that suits it.

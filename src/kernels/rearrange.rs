@@ -1,0 +1,212 @@
+//! Moves a block between two tensors with any strides: by runs, by transposed squares, or float by float.
+
+use super::loops::{Loop, Loops, View};
+use crate::simd::{Dst, GridShape, Isa, Simd, Src, dispatch};
+
+// Rough cycles, to choose a route by.
+const CALL: f64 = 120.0;
+const BLOCK: f64 = 25.0;
+const RUN: f64 = 1.5;
+const VECTOR: f64 = 2.0;
+const SQUARE_FOR_EACH_LANE_PAIR: f64 = 0.33;
+const FLOAT: f64 = 1.2;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    Overwrite,
+    /// The target's axes may overlap. Each float then gets its terms in an order that the shapes decide.
+    Add,
+}
+
+/// What the three innermost loops do.
+#[derive(Clone, Copy, PartialEq)]
+enum Way {
+    /// The first is contiguous on both sides.
+    Runs,
+    /// The first is contiguous in the source, and the second in the target.
+    Squares,
+    Floats,
+}
+
+#[derive(Clone, Copy)]
+struct Route {
+    way: Way,
+    isa: Isa,
+    inner: [Loop; 3],
+    outer: Loops,
+}
+
+impl Route {
+    fn new<const AXES: usize>(
+        isa: Isa,
+        sides: [usize; AXES],
+        strides: [[usize; AXES]; 2],
+        mode: Mode,
+    ) -> Self {
+        // Following the source keeps additions to the same floats apart.
+        let loops = Loops::new(sides, strides, |each| if mode == Mode::Add { each.from } else { each.to });
+        let route = |way: Way| {
+            let mut outer = loops;
+            let longest = loops.iter().take(2).map(|each| each.len).max();
+            let first = match way {
+                Way::Runs => outer.take(|each| each.from == 1 && each.to == 1)?,
+                Way::Squares => outer.take(|each| each.from == 1 && mode == Mode::Overwrite)?,
+                Way::Floats => outer.take(|each| Some(each.len) == longest).unwrap_or(Loop::ONCE),
+            };
+            let second =
+                if way == Way::Squares { outer.take(|each| each.to == 1)? } else { outer.take_innermost() };
+            let isa = if way == Way::Squares { isa.fitting(first.len.min(second.len)) } else { isa };
+            Some(Self { way, isa, inner: [first, second, outer.take_innermost()], outer })
+        };
+        let routes = [Way::Floats, Way::Runs, Way::Squares].into_iter().filter_map(route);
+        routes.min_by(|a, b| a.cycles().total_cmp(&b.cycles())).expect("floats can always be moved")
+    }
+
+    fn cycles(&self) -> f64 {
+        let lanes = self.isa.lanes();
+        let [first, second, third] = self.inner.map(|each| each.len);
+        let plane = match self.way {
+            Way::Runs => second as f64 * (RUN + VECTOR * first.div_ceil(lanes) as f64),
+            Way::Squares => {
+                let square = VECTOR * 4.0 + SQUARE_FOR_EACH_LANE_PAIR * (lanes * lanes) as f64;
+                first.div_ceil(lanes) as f64 * second.div_ceil(lanes) as f64 * square
+            }
+            Way::Floats => second as f64 * (2.0 * RUN + FLOAT * first as f64),
+        };
+        CALL + self.outer.turns() * (BLOCK + third as f64 * (plane + RUN))
+    }
+}
+
+/// An estimate for [`rearrange`], with both tensors in cache.
+pub fn rearrange_cycles<const AXES: usize>(
+    isa: Isa,
+    sides: [usize; AXES],
+    strides: [[usize; AXES]; 2],
+) -> f64 {
+    Route::new(isa, sides, strides, Mode::Overwrite).cycles()
+}
+
+/// Touches no float outside the block.
+pub fn rearrange<const AXES: usize>(
+    isa: Isa,
+    sides: [usize; AXES],
+    from: &View<Src, AXES>,
+    to: &View<Dst, AXES>,
+    mode: Mode,
+) {
+    if !sides.contains(&0) {
+        follow(&Route::new(isa, sides, [from.strides, to.strides], mode), from.data, to.data, mode);
+    }
+}
+
+/// Fills a block with zeros.
+pub fn clear<const AXES: usize>(sides: [usize; AXES], to: &View<Dst, AXES>) {
+    let mut loops = Loops::new(sides, [to.strides; 2], |each| each.to);
+    let len = loops.take(|each| each.to == 1).map_or(1, |line| line.len);
+    loops.for_each(|_, start| to.data.part(start, len).fill(0.0));
+}
+
+fn follow(route: &Route, from: Src, to: Dst, mode: Mode) {
+    macro_rules! each_block {
+        ($($kernel:tt)+) => {
+            dispatch!(route.isa, simd => route.outer.for_each(#[inline(always)] |source, target| {
+                $($kernel)+(simd, route.inner, from.skip(source), to.skip(target))
+            }))
+        };
+    }
+    match (route.way, mode) {
+        (Way::Runs, Mode::Overwrite) => each_block!(runs::<_, false>),
+        (Way::Runs, Mode::Add) => each_block!(runs::<_, true>),
+        (Way::Squares, _) => each_block!(squares),
+        (Way::Floats, _) => route.outer.for_each(|source, target| {
+            let floats = if mode == Mode::Add { floats::<true> } else { floats::<false> };
+            floats(route.inner, from.skip(source), to.skip(target));
+        }),
+    }
+}
+
+#[inline(always)]
+fn runs<S: Simd, const ADDS: bool>(simd: S, [run, rows, planes]: [Loop; 3], from: Src, to: Dst) {
+    let source = from.rows([(planes.len, planes.from), (rows.len, rows.from)], run.len);
+    let target = to.rows([(planes.len, planes.to), (rows.len, rows.to)], run.len);
+    let whole = run.len / S::LANES;
+    let vectors = GridShape::new([(whole, S::LANES)], S::LANES);
+    for plane in 0..planes.len {
+        let (mut sources, mut targets) = (source.walk([plane, 0]), target.walk([plane, 0]));
+        for _ in 0..rows.len {
+            let (from, to) = (sources.step(), targets.step());
+            let (mut reads, mut writes) = (from.walk(0, &vectors), to.walk(0, &vectors));
+            for _ in 0..whole {
+                let (value, to) = (reads.step().load(simd, 0), writes.step());
+                to.store(simd, 0, if ADDS { simd.add(value, to.load(simd, 0)) } else { value });
+            }
+            let at = whole * S::LANES;
+            if at < run.len {
+                let mut value = from.load_clipped(simd, at as isize, simd.zero());
+                if ADDS {
+                    value = simd.add(value, to.load_clipped(simd, at as isize, simd.zero()));
+                }
+                to.store_clipped(simd, at, value);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn squares<S: Simd>(simd: S, [read, written, planes]: [Loop; 3], from: Src, to: Dst) {
+    let sides = [read.len.min(S::LANES), written.len.min(S::LANES)];
+    let source = GridShape::new([(sides[1], written.from)], sides[0]);
+    let target = GridShape::new([(sides[0], read.to)], sides[1]);
+    // The inner loop streams through the tensor whose lines are further apart.
+    let streams_target = written.from < read.to;
+    let [outer_len, inner_len] =
+        if streams_target { [read.len, written.len] } else { [written.len, read.len] };
+    for plane in 0..planes.len {
+        for outer in (0..outer_len).step_by(S::LANES) {
+            for inner in (0..inner_len).step_by(S::LANES) {
+                let [x, y] = if streams_target { [outer, inner] } else { [inner, outer] };
+                // The last square overlaps its neighbour.
+                let [x, y] = [x.min(read.len - sides[0]), y.min(written.len - sides[1])];
+                let mut reads = from.walk(plane * planes.from + y * written.from + x, &source);
+                let mut writes = to.walk(plane * planes.to + x * read.to + y, &target);
+                let mut square = simd.square(simd.zero());
+                if sides == [S::LANES; 2] {
+                    for lane in 0..S::LANES {
+                        let line = reads.step();
+                        line.prefetch(2 * S::LANES);
+                        square[lane] = line.load(simd, 0);
+                    }
+                    let square = simd.transpose(square);
+                    for lane in 0..S::LANES {
+                        writes.step().store(simd, 0, square[lane]);
+                    }
+                    continue;
+                }
+                for lane in 0..S::LANES {
+                    if lane < sides[1] {
+                        square[lane] = reads.step().load_clipped(simd, 0, simd.zero());
+                    }
+                }
+                let square = simd.transpose(square);
+                for lane in 0..S::LANES {
+                    if lane < sides[0] {
+                        writes.step().store_clipped(simd, 0, square[lane]);
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn floats<const ADDS: bool>([line, rows, planes]: [Loop; 3], from: Src, to: Dst) {
+    let source = from.rows([(planes.len, planes.from), (rows.len, rows.from), (line.len, line.from)], 1);
+    let target = to.rows([(planes.len, planes.to), (rows.len, rows.to), (line.len, line.to)], 1);
+    for plane in 0..planes.len {
+        for row in 0..rows.len {
+            for index in 0..line.len {
+                let (value, to) = (source.at([plane, row, index]).get(0), target.at([plane, row, index]));
+                to.set(0, if ADDS { value + to.get(0) } else { value });
+            }
+        }
+    }
+}

@@ -1,0 +1,322 @@
+//! The output. A task takes one cuboid of outputs through each chunk of the kernel.
+
+use super::{Lanes, MAX_CHUNK, MAX_PIXELS, Scheme, list_pixels};
+use crate::kernels::epilogue::Epilogue;
+use crate::kernels::listed::{Product, multiply};
+use crate::kernels::loops::{View, offset_of};
+use crate::kernels::rearrange::{Mode, clear, rearrange, rearrange_cycles};
+use crate::layers::convolution::blocks::staging::{is_listable, spread};
+use crate::layers::convolution::form::Form;
+use crate::layers::convolution::job::{Goal, Job, Tensors};
+use crate::layers::convolution::methods::method::{Kind, Label, Method, Outcome};
+use crate::layers::convolution::places::{CHANNEL, Channels, GROUP, Place};
+use crate::layers::cuboid::{Cuboid, Cuboids};
+use crate::layers::split::{Cut, Parts, balance, unravel};
+use crate::runtime::{Costs, Crew, Phase, Worker};
+use crate::simd::{Dst, Offsets, PANEL, Src};
+
+/// The sides of the sums that wait in scratch memory.
+const BUFFERED_PIXELS: usize = 400;
+const BUFFERED_COLUMNS: usize = 256;
+
+#[derive(Clone, Copy)]
+pub struct ListedOutput {
+    scheme: Scheme,
+    pixels: Cuboids,
+    columns: Parts,
+    /// The columns of one multiplication, whose weights stay in the level-2 cache.
+    block_columns: usize,
+    /// The output has the columns side by side, so the sums go straight there.
+    is_direct: bool,
+    /// The kernel is `[group][chunk][tile][weight][column]`, as the multiplication reads it.
+    is_packed: bool,
+}
+
+impl ListedOutput {
+    fn new(job: &Job, scheme: Scheme, workers: usize) -> Self {
+        let geometry = &scheme.geometry;
+        let tile = scheme.isa.tile_columns();
+        let [columns, copies] = scheme.columns_and_copies();
+        let all = scheme.all_outputs();
+        let place = geometry.output_place(&all, &scheme.channels(0, 0..columns));
+        let is_direct = (place.strides[scheme.column_axis()] == 1 || columns == 1)
+            && is_listable(Cuboids::at_most(all, MAX_PIXELS).largest().size, &place.strides);
+        let (most_pixels, most_columns) = match scheme.lanes {
+            // Planes are transposed a vector of them at a time, while interleaved groups come in longer runs.
+            Lanes::Groups => {
+                let groups = if geometry.is_planar() { scheme.isa.lanes() } else { tile };
+                (scheme.pixels_for_groups(groups), groups)
+            }
+            _ if is_direct => (MAX_PIXELS, usize::MAX),
+            _ => (BUFFERED_PIXELS, BUFFERED_COLUMNS),
+        };
+        // Threads share out the outermost axis that a cuboid does not have just one of.
+        let mut pixels = scheme.cuboids(most_pixels, most_columns);
+        let largest = pixels.largest().size;
+        let axis = largest.iter().position(|&side| side > 1).unwrap_or(3);
+        let inner: usize = largest[axis + 1..].iter().product();
+        let cuts = [
+            Cut { len: all.size[axis], unit: 1, limit: largest[axis], overhead: 24usize.div_ceil(inner) },
+            Cut { len: columns, unit: tile.min(most_columns), limit: most_columns, overhead: 8 },
+        ];
+        let [along_axis, columns] =
+            balance(copies * pixels.count() / pixels.parts[axis].count, cuts, workers);
+        pixels.parts[axis] = along_axis;
+        let fitting = job.machine.resident_floats() / 3 / scheme.chunks.largest().volume();
+        let block_columns = (fitting / tile).max(1) * tile;
+        Self { scheme, pixels, columns, block_columns, is_direct, is_packed: !job.form.is_raw() }
+    }
+
+    fn grid(&self) -> [usize; 3] {
+        [self.pixels.count(), self.scheme.columns_and_copies()[1], self.columns.count]
+    }
+
+    fn largest_channels(&self) -> Channels {
+        self.scheme.channels(0, 0..self.columns.longest())
+    }
+
+    /// Of the sums of a block in scratch memory.
+    fn buffered_strides(&self, place: &Place) -> [usize; 6] {
+        let [images, z, y, x, ..] = place.sides;
+        let width = place.sides[self.scheme.column_axis()].next_multiple_of(self.scheme.isa.lanes());
+        let (member, members) =
+            if self.scheme.lanes == Lanes::Groups { (width, place.sides[CHANNEL]) } else { (1, 1) };
+        let mut strides =
+            self.scheme.matrix_strides([images, z, y, x], [0, 1, 2, 3], spread(width * members));
+        strides[CHANNEL] = member;
+        strides
+    }
+
+    /// Floats for the input, the weights and the sums.
+    fn buffers(&self) -> [usize; 3] {
+        let (pixels, chunk, channels) =
+            (self.pixels.largest(), self.scheme.chunks.largest(), self.largest_channels());
+        let columns = self.columns.longest().next_multiple_of(self.scheme.isa.lanes());
+        let members = if self.scheme.lanes == Lanes::Groups { channels.members.len() } else { 1 };
+        [
+            self.scheme.staging(pixels, chunk, channels.groups).room(),
+            if self.is_packed { 0 } else { chunk.volume() * columns.min(self.block_columns) },
+            if self.is_direct { 0 } else { pixels.volume() * (columns * members + PANEL) },
+        ]
+        .map(|floats| floats.next_multiple_of(PANEL))
+    }
+
+    /// A window of one pixel has its channels side by side already.
+    fn reads_in_place(&self, chunk: &Cuboid) -> bool {
+        self.scheme.lanes == Lanes::Outputs && !self.scheme.geometry.is_planar() && chunk.size[1..] == [1; 3]
+    }
+
+    /// Whether the multiplication with the last chunk applies the epilogue, or the part that it can.
+    fn fuses_epilogue(&self) -> bool {
+        !self.scheme.is_by_tap && (self.scheme.lanes == Lanes::Outputs || self.scheme.geometry.outputs == 1)
+    }
+
+    fn task(&self, worker: &Worker, task: usize, tensors: &Tensors) {
+        let Self { scheme, .. } = self;
+        let [cuboid, copy, part] = unravel(task, self.grid());
+        let pixels = self.pixels.get(cuboid);
+        let channels = scheme.channels(copy, self.columns.get(part));
+        let place = scheme.geometry.output_place(&pixels, &channels);
+        let mut slot = worker.slot;
+        let [block, weights, buffered] = self.buffers().map(|len| slot.take(len));
+        let output = place.view(tensors.result);
+        let sums = if self.is_direct {
+            output
+        } else {
+            View { data: buffered, strides: self.buffered_strides(&place) }
+        };
+        if scheme.is_by_tap {
+            clear(place.sides, &sums);
+        }
+        // A residual has the output's strides, so it can only join sums that have them too.
+        let (fused, rest) = match tensors.epilogue {
+            all if !self.fuses_epilogue() => (Epilogue::default(), all),
+            all if self.is_direct || all.residual.is_none() => (place.own(&all), Epilogue::default()),
+            all => (place.own(&Epilogue { bias: all.bias, ..Epilogue::default() }), all.remainder()),
+        };
+        let [mut a_rows, mut c_rows] = [[0; MAX_PIXELS]; 2];
+        let mut depth = [0; MAX_CHUNK];
+        let mut weights_before = 0;
+        for (number, chunk) in scheme.chunks.iter().enumerate() {
+            let Some(live) = scheme.live_pixels(&pixels, &chunk) else { continue };
+            let staging = scheme.staging(live, chunk, channels.groups.clone());
+            let in_place = if self.reads_in_place(&chunk) { staging.in_place(tensors.input) } else { None };
+            let staged =
+                in_place.unwrap_or_else(|| worker.timed(Phase::Input, || staging.copy(tensors.input, block)));
+            let rows = list_pixels(&mut a_rows, live.size, &staged.pixel_strides);
+            let c_rows = list_pixels(&mut c_rows, live.size, &sums.strides);
+            let depth = Offsets::new(scheme.list_weights(&mut depth, &chunk, &staged));
+            let is_last = number + 1 == scheme.chunks.count();
+            for block in scheme.blocks(&channels, self.block_columns) {
+                let kernel = scheme.geometry.kernel_place(&chunk, &block);
+                let (b, upcoming) = if self.is_packed {
+                    self.packed_block(tensors.kernel, weights_before, number, &block, &channels)
+                } else {
+                    worker.timed(Phase::Kernel, || {
+                        scheme.pack(tensors.kernel, &kernel, scheme.chunk_order(), weights)
+                    });
+                    (weights.src(), Src::new(&[]))
+                };
+                let member = block.members.start - channels.members.start;
+                let start =
+                    offset_of(&live.start_in(&pixels), &sums.strides) + member * sums.strides[CHANNEL];
+                let product = Product {
+                    a: staged.data,
+                    rows,
+                    depth,
+                    is_lanewise: scheme.lanes == Lanes::Groups,
+                    b,
+                    columns: kernel.sides[scheme.column_axis()],
+                    c: sums.data.skip(start),
+                    c_rows,
+                    accumulate: number > 0 || scheme.is_by_tap,
+                    epilogue: if is_last { fused.skip(member, start) } else { Epilogue::default() },
+                    fetches_a: in_place.is_some(),
+                    upcoming,
+                };
+                worker.timed(Phase::Multiply, || multiply(scheme.isa, &product));
+            }
+            weights_before += chunk.volume();
+        }
+        worker.timed(Phase::Output, || {
+            if !self.is_direct {
+                rearrange(scheme.isa, place.sides, &sums.src(), &output, Mode::Overwrite);
+            }
+            place.finish(scheme.isa, &rest, tensors.result);
+        });
+    }
+
+    /// Where a block starts in a packed kernel, given the weights of one channel in the chunks before and in its own.
+    fn packed_offset(scheme: &Scheme, [before, own]: [usize; 2], group: usize, output: usize) -> usize {
+        let columns = scheme.geometry.outputs.next_multiple_of(scheme.isa.lanes());
+        (group * scheme.chunks.whole.volume() + before) * columns + output * own
+    }
+
+    /// A block of a packed kernel, and the one that a task with these `channels` reads next.
+    fn packed_block<'a>(
+        &self,
+        kernel: Src<'a>,
+        before: usize,
+        chunk: usize,
+        block: &Channels,
+        channels: &Channels,
+    ) -> (Src<'a>, Src<'a>) {
+        let Self { scheme, .. } = self;
+        let (group, own) = (block.groups.start, scheme.chunks.get(chunk).volume());
+        let at = |weights, output| kernel.skip(Self::packed_offset(scheme, weights, group, output));
+        let (next, columns) = if block.members.end < channels.members.end {
+            (at([before, own], block.members.end), channels.members.end - block.members.end)
+        } else if chunk + 1 < scheme.chunks.count() {
+            (
+                at([before + own, scheme.chunks.get(chunk + 1).volume()], channels.members.start),
+                channels.members.len(),
+            )
+        } else {
+            (kernel, 0)
+        };
+        (
+            at([before, own], block.members.start),
+            next.part(0, next.len().min(own * columns.min(self.block_columns))),
+        )
+    }
+
+    /// Floats in the kernel of a job whose form is [`Form::Packed`].
+    pub fn packed_floats(job: &Job) -> usize {
+        Scheme::candidates(job, &[Lanes::Outputs])
+            .map(|scheme| Self::packed_offset(&scheme, [0, 0], job.geometry.groups, 0))
+            .sum()
+    }
+
+    pub fn pack_whole_kernel(crew: &Crew, job: &Job, kernel: Src, to: Dst) {
+        for scheme in Scheme::candidates(job, &[Lanes::Outputs]) {
+            let columns = Parts::at_most(job.geometry.outputs, scheme.isa.tile_columns(), 1);
+            crew.run(job.geometry.groups * columns.count, &|_, task| {
+                let channels = Channels::of_group(task / columns.count, columns.get(task % columns.count));
+                scheme.chunks.iter().fold(0, |before, chunk| {
+                    let start = Self::packed_offset(
+                        &scheme,
+                        [before, chunk.volume()],
+                        channels.groups.start,
+                        channels.members.start,
+                    );
+                    scheme.pack(
+                        kernel,
+                        &job.geometry.kernel_place(&chunk, &channels),
+                        scheme.chunk_order(),
+                        to.skip(start),
+                    );
+                    before + chunk.volume()
+                });
+            });
+        }
+    }
+}
+
+impl Method for ListedOutput {
+    const KIND: Kind = Kind::Gemm;
+
+    fn reads(form: Form) -> bool {
+        matches!(form, Form::Raw | Form::Packed)
+    }
+
+    fn plan(job: &Job, workers: usize, offer: impl FnMut(Self)) {
+        if job.goal == Goal::Output {
+            let lanes =
+                if job.form.is_raw() { &[Lanes::Outputs, Lanes::Groups][..] } else { &[Lanes::Outputs] };
+            Scheme::candidates(job, lanes).map(|scheme| Self::new(job, scheme, workers)).for_each(offer);
+        }
+    }
+
+    fn label(&self) -> Label {
+        self.scheme.label(self.is_packed)
+    }
+
+    fn slot_floats(&self) -> usize {
+        self.buffers().iter().sum()
+    }
+
+    fn tasks(&self) -> usize {
+        self.grid().iter().product()
+    }
+
+    fn cycles(&self, costs: &Costs) -> f64 {
+        let Self { scheme, .. } = self;
+        let (pixels, chunk, channels) =
+            (self.pixels.largest(), scheme.chunks.largest(), self.largest_channels());
+        let place = scheme.geometry.output_place(&pixels, &channels);
+        let [all_columns, copies] = scheme.columns_and_copies();
+        let columns = self.columns.longest();
+        let members = if scheme.lanes == Lanes::Groups { channels.members.len() } else { 1 };
+        let stage = if self.reads_in_place(&chunk) {
+            0.0
+        } else {
+            scheme.staging(pixels, chunk, channels.groups.clone()).cycles(costs)
+        };
+        let mut kernel = scheme.geometry.kernel_place(&chunk, &channels);
+        kernel.sides[CHANNEL] /= members;
+        let pack =
+            if self.is_packed { 0.0 } else { scheme.pack_cycles(costs, &kernel, scheme.chunk_order()) };
+        let fetch = costs.fetch / 2.0 * (chunk.volume() * columns) as f64;
+        let product =
+            members as f64 * scheme.multiply_cycles(costs, pixels.volume(), columns, chunk.volume());
+        let lists = costs.list_entry * (2 * pixels.volume() + chunk.volume()) as f64;
+        let mut store = costs.fetch * (pixels.volume() * place.sides[GROUP] * place.sides[CHANNEL]) as f64;
+        if !self.is_direct {
+            store += costs.rearrange
+                * rearrange_cycles(scheme.isa, place.sides, [self.buffered_strides(&place), place.strides]);
+        }
+        let for_pixels =
+            self.pixels.worth() * (scheme.chunks.worth() * scheme.share * (stage + product + lists) + store);
+        let for_cuboids = self.pixels.count() as f64
+            * (scheme.chunks.worth() * members as f64 * (pack + fetch)
+                + costs.listed_call * (scheme.chunks.count() + 1) as f64);
+        let parts = (all_columns.next_multiple_of(scheme.isa.lanes()) as f64 / columns as f64)
+            .min(self.columns.count as f64);
+        copies as f64 * parts * (for_pixels + for_cuboids)
+    }
+
+    fn run(&self, crew: &Crew, _shared: Dst, tensors: &Tensors) -> Outcome {
+        crew.run(self.tasks(), &|worker, task| self.task(worker, task, tensors));
+        Outcome::Done
+    }
+}
