@@ -64,3 +64,8 @@ pub use layers::source::Source;
 #[cfg(feature = "rayon")]
 pub use runtime::Rayon;
 pub use runtime::{Context, ThreadPool};
+
+/// The instruction set in use, as `NNPACK_ISA` spells it.
+pub fn isa() -> &'static str {
+    runtime::settings().isa_name.to_str().unwrap_or_default()
+}

@@ -1,0 +1,25 @@
+"""Runs an unchanged script with the PyTorch hook enabled."""
+
+import argparse
+import runpy
+import sys
+from pathlib import Path
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m nnpack", description=__doc__)
+    parser.add_argument("script", type=Path)
+    parser.add_argument("arguments", nargs=argparse.REMAINDER)
+    script = parser.parse_args(sys.argv[1:2]).script
+    if not script.exists():
+        parser.error(f"{script} does not exist")
+    sys.argv, sys.path[0] = sys.argv[1:], str(script.resolve().parent)
+
+    import nnpack.torch
+
+    nnpack.torch.enable()
+    runpy.run_path(sys.argv[0], run_name="__main__")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,73 @@
+"""The `torch.compile` backend.
+
+AOTAutograd turns Dynamo's graph into ATen operators without in-place writes, so a value's users are all that can
+see it. For inference the known operators become steps, the steps are fused, and each stretch of them becomes one
+native call.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from functorch.compile import make_boxed_func
+from torch._dynamo.backends.common import aot_autograd
+from torch.fx import GraphModule
+
+from nnpack.torch._backend import fusion
+from nnpack.torch._backend.interpolation import keep_interpolations_whole
+from nnpack.torch._backend.recognise import recognise_steps
+from nnpack.torch._backend.steps import is_plain_tensor
+from nnpack.torch._backend.stretches import join_stretches
+from nnpack.torch._hook import hook
+
+aten = torch.ops.aten
+
+
+def _convolution(*arguments: Any) -> Any:
+    return hook.convolution(*arguments)
+
+
+def _convolution_backward(*arguments: Any) -> Any:
+    return hook.convolution_backward(*arguments)
+
+
+def serve_convolutions(module: GraphModule) -> None:
+    """Gives the convolutions that are left to the hook's kernels, whether or not it is installed."""
+    kernels: dict[Any, Any] = {
+        aten.convolution.default: _convolution,
+        aten.convolution_backward.default: _convolution_backward,
+    }
+    for node in module.graph.nodes:
+        if node.target in kernels and not node.kwargs:
+            tensors = [input for input in node.all_input_nodes if isinstance(input.meta.get("val"), torch.Tensor)]
+            if all(map(is_plain_tensor, tensors)):
+                node.target = kernels[node.target]
+
+
+def _compile_for_gradients(module: GraphModule, _examples: Sequence[Any]) -> Callable[..., Any]:
+    serve_convolutions(module)
+    module.recompile()
+    return make_boxed_func(module.forward)  # type: ignore[no-any-return]
+
+
+def _compile_for_inference(module: GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
+    placeholders = module.graph.find_nodes(op="placeholder")
+    metadata = torch._guards.TracingContext.get().fw_metadata
+    # Parameters and buffers are the inputs that are expected to stay as they are.
+    weights = {placeholders[index] for index in (metadata.static_input_indices if metadata else ())}
+    recognise_steps(module.graph, weights)
+    for rewrite in fusion.PASSES:
+        rewrite(module.graph)
+    join_stretches(module)
+    return _compile_for_gradients(module, examples)
+
+
+def compile_graph(module: GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
+    """The entry point that `torch.compile(backend="nnpack")` finds."""
+    keep_interpolations_whole(module)
+    backend = aot_autograd(
+        fw_compiler=_compile_for_gradients,
+        bw_compiler=_compile_for_gradients,
+        inference_compiler=_compile_for_inference,
+    )
+    return backend(module, examples)

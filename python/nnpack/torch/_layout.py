@@ -1,0 +1,30 @@
+"""The two dense layouts of a tensor whose axes are `[batch, channels, sides...]`."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+
+def dense_strides(shape: Sequence[int], is_last: bool) -> tuple[int, ...]:
+    axes = range(len(shape))
+    strides, stride = [0] * len(shape), 1
+    for axis in reversed([0, *axes[2:], 1] if is_last and len(shape) > 1 else axes):
+        strides[axis] = stride
+        stride *= shape[axis]
+    return tuple(strides)
+
+
+def is_dense(tensor: Tensor, is_last: bool) -> bool:
+    """The stride of an axis with one element does not matter."""
+    wanted = dense_strides(tensor.shape, is_last)
+    return all(
+        side == 1 or has == wants for side, has, wants in zip(tensor.shape, tensor.stride(), wanted, strict=True)
+    )
+
+
+def dense_copy(tensor: Tensor, is_last: bool) -> Tensor:
+    return tensor.new_empty_strided(tensor.shape, dense_strides(tensor.shape, is_last)).copy_(tensor)
+
+
+def as_dense(tensor: Tensor, is_last: bool) -> Tensor:
+    return tensor if is_dense(tensor, is_last) else dense_copy(tensor, is_last)
