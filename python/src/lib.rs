@@ -13,8 +13,10 @@ macro_rules! vectorised {
 
 mod convolution;
 mod memory;
+mod norm;
 mod pooling;
 mod program;
+mod silu;
 mod threads;
 
 use pyo3::exceptions::{PyMemoryError, PyValueError};
@@ -37,8 +39,10 @@ mod _native {
     use crate::{
         convolution::{Convolution, count_pass, counts},
         memory::Sample,
+        norm::{normalise, normalise_backward},
         pooling::Pooling,
         program::{Placement, Program, ProgramBuilder},
+        silu::{silu, silu_backward},
         threads::use_threads,
     };
     use pyo3::prelude::*;

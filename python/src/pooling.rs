@@ -6,6 +6,10 @@ use crate::threads::{by_rows, rows_each, share_out};
 use pyo3::prelude::*;
 use std::ops::Range;
 
+/// For finding indices, which are worked out in 32 bits, and whose buffers grow with the window.
+const MAX_PLANE: usize = 1 << 30;
+const MAX_WINDOW: usize = 1 << 12;
+
 #[derive(Clone, Copy)]
 struct Axis {
     window: usize,
@@ -97,7 +101,8 @@ impl Pooling {
     ) -> PyResult<()> {
         let (sizes, outputs) = (three(&sides), three(&self.output_size(sides)?));
         let [volume, output_volume] = [sizes, outputs].map(|sides| sides.iter().product::<usize>());
-        require(volume <= i32::MAX as usize, "a plane is too large")?;
+        let Axis { window, stride, .. } = self.axes[2];
+        require(volume <= MAX_PLANE && window.max(stride) <= MAX_WINDOW, "a plane or a window is too large")?;
         // SAFETY: Python has checked the input against these sizes, and has just made the results.
         let (input, values, indices): (_, &mut [f32], &mut [i64]) = unsafe {
             let len = planes * output_volume;
@@ -130,22 +135,12 @@ vectorised! {
         for (row, output) in (first_row..).zip(output.chunks_mut(outputs[2] * channels)) {
             let image = row / outputs[1] / outputs[0];
             let (slices, lines) = (axes[0].inputs(row / outputs[1] % outputs[0], depth), axes[1].inputs(row % outputs[1], height));
-            let is_max = matches!(pooling.kind, Kind::Max);
-            output.fill(if is_max { f32::NEG_INFINITY } else { 0.0 });
             for (x, pixel) in output.chunks_exact_mut(channels).enumerate() {
                 let columns = axes[2].inputs(x, width);
-                for z in slices.clone() {
-                    for y in lines.clone() {
-                        let start = ((image * depth + z) * height + y) * width;
-                        for column in columns.clone() {
-                            let pairs = pixel.iter_mut().zip(&input[(start + column) * channels..][..channels]);
-                            if is_max {
-                                pairs.for_each(|(best, &value)| *best = if value > *best || value.is_nan() { value } else { *best });
-                            } else {
-                                pairs.for_each(|(sum, value)| *sum += value);
-                            }
-                        }
-                    }
+                let window = Window { input: &input[image * depth * height * width * channels..], sides: [height, width, channels], ranges: [slices.clone(), lines.clone(), columns.clone()] };
+                match pooling.kind {
+                    Kind::Max => window.reduce(pixel, f32::NEG_INFINITY, larger_or_nan),
+                    _ => window.reduce(pixel, 0.0, |sum, value| sum + value),
                 }
                 let count = match pooling.kind {
                     Kind::Max => continue,
@@ -157,64 +152,124 @@ vectorised! {
         }
     }
 
+
     fn find_maxima(axes: &[Axis; 3], sizes: [[usize; 3]; 2], input: &[f32], values: &mut [f32], indices: &mut [i64]) {
         let [[depth, height, width], outputs] = sizes;
         let Axis { window, stride, padding } = axes[2];
-        // For each tap of a row: the first output that it serves, how many, and the first one's input.
-        let taps: Vec<[usize; 3]> = (padding.saturating_sub((outputs[2] - 1) * stride)..window.min(width + padding))
-            .map(|tap| {
-                let first = padding.saturating_sub(tap).div_ceil(stride);
-                let end = (width + padding - tap).div_ceil(stride).min(outputs[2]);
-                [first, end.saturating_sub(first), first * stride + tap - padding]
-            })
-            .filter(|&[_, count, _]| count > 0)
-            .collect();
-        let mut places = vec![0i32; outputs[2]];
+        // A row is dealt out by the phases of the stride, so that each tap meets neighbouring floats. Padding is −∞,
+        // which never wins, and the spare floats let each tap end on a whole block.
+        let columns = outputs[2].next_multiple_of(BLOCK);
+        let pitch = columns + window.div_ceil(stride);
+        let mut phases = vec![f32::NEG_INFINITY; stride.min(window) * pitch];
+        let (mut best, mut places) = (vec![0.0; columns], vec![0; columns]);
+        let corners: Vec<i32> = (0..columns).map(|x| (x * stride) as i32 - padding as i32).collect();
         for (row, (values, indices)) in values.chunks_mut(outputs[2]).zip(indices.chunks_mut(outputs[2])).enumerate() {
             let plane = &input[row / outputs[1] / outputs[0] * depth * height * width..];
-            places.fill(-1);
-            for z in axes[0].inputs(row / outputs[1] % outputs[0], depth) {
-                for y in axes[1].inputs(row % outputs[1], height) {
-                    for &[first, count, column] in &taps {
-                        let start = (z * height + y) * width + column;
-                        let (values, places) = (&mut values[first..][..count], &mut places[first..][..count]);
-                        match stride {
-                            1 => challenge(plane, start, 1, values, places),
-                            2 => challenge(plane, start, 2, values, places),
-                            _ => challenge(plane, start, stride, values, places),
-                        }
+            let (slices, lines) = (axes[0].inputs(row / outputs[1] % outputs[0], depth), axes[1].inputs(row % outputs[1], height));
+            let first = ((slices.start * height + lines.start) * width) as i32;
+            best.fill(f32::NEG_INFINITY);
+            places.iter_mut().zip(&corners).for_each(|(place, &corner)| *place = first.wrapping_add(corner.max(0)));
+            for z in slices {
+                for y in lines.clone() {
+                    let start = (z * height + y) * width;
+                    for (phase, line) in phases.chunks_exact_mut(pitch).enumerate() {
+                        let skipped = padding.saturating_sub(phase).div_ceil(stride);
+                        let from = plane[start..start + width].get(skipped * stride + phase - padding..).unwrap_or_default();
+                        deal(from, stride, &mut line[skipped..]);
+                    }
+                    for (phase, column) in (0..).flat_map(|column| (0..stride).map(move |phase| (phase, column))).take(window) {
+                        let rivals = &phases[phase * pitch + column..][..columns];
+                        challenge(rivals, (start + column * stride + phase) as i32, &corners, &mut best, &mut places);
                     }
                 }
             }
+            values.copy_from_slice(&best[..values.len()]);
             indices.iter_mut().zip(&places).for_each(|(index, &place)| *index = place.into());
         }
     }
 }
 
-/// Sets one more input against the best of each window so far. A negative place has had none yet.
 #[inline(always)]
-fn challenge(plane: &[f32], start: usize, stride: usize, values: &mut [f32], places: &mut [i32]) {
-    const LANES: usize = 8;
-    let count = values.len();
-    let meet = |value: f32, index: usize, best: &mut f32, place: &mut i32| {
-        let wins = (value > *best) | value.is_nan() | (*place < 0);
-        (*best, *place) = if wins { (value, (start + index * stride) as i32) } else { (*best, *place) };
-    };
-    // Meeting an input twice changes nothing, so the last vector may overlap its neighbour.
-    if count >= LANES && start + count * stride <= plane.len() {
-        for first in (0..count).step_by(LANES).map(|first| first.min(count - LANES)) {
-            let inputs = &plane[start + first * stride..][..LANES * stride];
-            let mut best: [f32; LANES] = std::array::from_fn(|lane| values[first..][..LANES][lane]);
-            let mut place: [i32; LANES] = std::array::from_fn(|lane| places[first..][..LANES][lane]);
-            (0..LANES).for_each(|lane| {
-                meet(inputs[lane * stride], first + lane, &mut best[lane], &mut place[lane])
-            });
-            values[first..][..LANES].copy_from_slice(&best);
-            places[first..][..LANES].copy_from_slice(&place);
+fn larger_or_nan(best: f32, value: f32) -> f32 {
+    // A maximum instruction keeps a NaN in `best`, and the mask brings one in.
+    let larger = if value > best { value } else { best };
+    f32::from_bits(larger.to_bits() | u32::from(value.is_nan()).wrapping_neg())
+}
+
+/// The pixels of one window of a channels-last image.
+struct Window<'a> {
+    input: &'a [f32],
+    /// The image's height, width and channels.
+    sides: [usize; 3],
+    ranges: [Range<usize>; 3],
+}
+
+impl Window<'_> {
+    #[inline(always)]
+    fn reduce(&self, pixel: &mut [f32], nothing: f32, combine: impl Fn(f32, f32) -> f32 + Copy) {
+        let done = self.reduce_blocks::<32>(0, pixel, nothing, combine);
+        let done = self.reduce_blocks::<8>(done, pixel, nothing, combine);
+        self.reduce_blocks::<1>(done, pixel, nothing, combine);
+    }
+
+    /// Keeps blocks of channels in registers, from `first` on. Returns where the whole blocks end.
+    #[inline(always)]
+    fn reduce_blocks<const N: usize>(
+        &self,
+        mut first: usize,
+        pixel: &mut [f32],
+        nothing: f32,
+        combine: impl Fn(f32, f32) -> f32,
+    ) -> usize {
+        let ([height, width, channels], [slices, lines, columns]) = (self.sides, &self.ranges);
+        while first + N <= channels {
+            let mut totals = [nothing; N];
+            for z in slices.clone() {
+                for y in lines.clone() {
+                    for x in columns.clone() {
+                        let values = &self.input[((z * height + y) * width + x) * channels + first..][..N];
+                        (0..N).for_each(|lane| totals[lane] = combine(totals[lane], values[lane]));
+                    }
+                }
+            }
+            pixel[first..][..N].copy_from_slice(&totals);
+            first += N;
         }
+        first
+    }
+}
+
+/// Windows of a row that go together.
+const BLOCK: usize = 8;
+
+/// Copies every `stride`-th float.
+#[inline(always)]
+fn deal(from: &[f32], stride: usize, to: &mut [f32]) {
+    if stride == 2 {
+        let (pairs, rest) = from.as_chunks::<2>();
+        to.iter_mut().zip(pairs).for_each(|(slot, pair)| *slot = pair[0]);
+        to.iter_mut().skip(pairs.len()).zip(rest).for_each(|(slot, &value)| *slot = value);
     } else {
-        (0..count).for_each(|index| {
-            meet(plane[start + index * stride], index, &mut values[index], &mut places[index])
-        });
+        to.iter_mut().zip(from.iter().step_by(stride)).for_each(|(slot, &value)| *slot = value);
+    }
+}
+
+/// Sets one more input against the best of each window so far. It lies `offset` from the window's corner.
+#[inline(always)]
+fn challenge(rivals: &[f32], offset: i32, corners: &[i32], best: &mut [f32], places: &mut [i32]) {
+    let blocks = best.as_chunks_mut::<BLOCK>().0.iter_mut().zip(places.as_chunks_mut::<BLOCK>().0);
+    for ((best, places), (rivals, corners)) in
+        blocks.zip(rivals.as_chunks::<BLOCK>().0.iter().zip(corners.as_chunks::<BLOCK>().0))
+    {
+        let (rivals, corners, mut new_best, mut new_places) = (*rivals, *corners, *best, *places);
+        for lane in 0..BLOCK {
+            // As a mask, or the compiler branches on each float.
+            let wins = -i32::from((rivals[lane] > new_best[lane]) | rivals[lane].is_nan());
+            let choose = |new: i32, old: i32| (new & wins) | (old & !wins);
+            new_best[lane] =
+                f32::from_bits(choose(rivals[lane].to_bits() as i32, new_best[lane].to_bits() as i32) as u32);
+            new_places[lane] = choose(corners[lane].wrapping_add(offset), new_places[lane]);
+        }
+        (*best, *places) = (new_best, new_places);
     }
 }

@@ -9,11 +9,23 @@ import torch
 from torch import Tensor
 
 from nnpack import _native
-from nnpack.torch import _convolution, _pooling
+from nnpack.torch import _convolution, _norm, _pooling, _silu
 from nnpack.torch._host import IS_VERBOSE, log
 
 aten = torch.ops.aten
 CPU = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
+
+
+# Where PyTorch's own kernels are slow enough to matter to a convolutional network. `counts()` leaves them out.
+OTHER_KERNELS: dict[str, Callable[..., Any]] = {
+    "max_pool2d_with_indices": partial(_pooling.max_pool, 2),
+    "max_pool3d_with_indices": partial(_pooling.max_pool, 3),
+    "native_batch_norm": _norm.forward,
+    "native_batch_norm_backward": _norm.backward,
+    "silu": _silu.forward,
+    "silu_": _silu.in_place,
+    "silu_backward": _silu.backward,
+}
 
 
 def report(name: str, x: Tensor, weight: Tensor, arguments: Sequence[Any], outcome: object) -> None:
@@ -31,8 +43,7 @@ class Hook:
         self._kernels: dict[str, Callable[..., Any]] = {
             "_convolution": self.convolution,
             "convolution_backward": self.convolution_backward,
-            "max_pool2d_with_indices": partial(self._max_pool, 2),
-            "max_pool3d_with_indices": partial(self._max_pool, 3),
+            **{name: partial(self._serve_if_possible, name, kernel) for name, kernel in OTHER_KERNELS.items()},
         }
         self._originals = {name: torch.library.get_kernel(getattr(aten, name).default, "CPU") for name in self._kernels}
 
@@ -74,8 +85,12 @@ class Hook:
             return self._original("convolution_backward", grad_output, x, weight, bias_sizes, *rest)
         return outcome
 
-    def _max_pool(self, rank: int, x: Tensor, *arguments: Any) -> Any:
-        return _pooling.max_pool(rank, x, *arguments) or self._original(f"max_pool{rank}d_with_indices", x, *arguments)
+    def _serve_if_possible(self, name: str, kernel: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            outcome = kernel(*arguments)
+        except ValueError:
+            outcome = None
+        return self._original(name, *arguments) if outcome is None else outcome
 
 
 hook = Hook()

@@ -1,8 +1,22 @@
 """The two dense layouts of a tensor whose axes are `[batch, channels, sides...]`."""
 
 from collections.abc import Sequence
+from typing import Literal
 
+import torch
 from torch import Tensor
+
+CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+
+
+def dense_layout(tensor: Tensor) -> Literal["first", "last"] | None:
+    """Of a `float32` tensor that has elements and no gaps, by PyTorch's quick tests."""
+    if tensor.dtype is not torch.float32 or tensor.numel() == 0:
+        return None
+    if tensor.is_contiguous():
+        return "first"
+    layout = CHANNELS_LAST.get(tensor.dim())
+    return "last" if layout and tensor.is_contiguous(memory_format=layout) else None
 
 
 def dense_strides(shape: Sequence[int], is_last: bool) -> tuple[int, ...]:

@@ -27,15 +27,12 @@ def windows(
 
 
 def max_pool(rank: int, x: Tensor, *arguments: Sequence[int]) -> tuple[Tensor, Tensor] | None:
-    """The values and the indices, or `None` if PyTorch's own kernel should run."""
+    """The values and the indices, or `None` or a `ValueError` if PyTorch's own kernel should run."""
     # With a single channel or pixel, a tensor may also count as channels-last, and its results with it.
     if x.dtype != torch.float32 or x.dim() != rank + 2 or not x.is_contiguous() or x.numel() == 0 or x.stride(1) == 1:
         return None
-    try:
-        pooling = windows(rank, *arguments)  # type: ignore[arg-type]
-        shape = (*x.shape[:2], *pooling.output_size(x.shape[2:]))
-        values, indices = x.new_empty(shape), x.new_empty(shape, dtype=torch.int64)
-        pooling.maxima(shape[0] * shape[1], x.shape[2:], (x.data_ptr(), values.data_ptr(), indices.data_ptr()))
-    except ValueError:
-        return None
+    pooling = windows(rank, *arguments)  # type: ignore[arg-type]
+    shape = (*x.shape[:2], *pooling.output_size(x.shape[2:]))
+    values, indices = x.new_empty(shape), x.new_empty(shape, dtype=torch.int64)
+    pooling.maxima(shape[0] * shape[1], x.shape[2:], (x.data_ptr(), values.data_ptr(), indices.data_ptr()))
     return values, indices
