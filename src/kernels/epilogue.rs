@@ -63,6 +63,11 @@ impl<'a> Epilogue<'a> {
     /// Applies it to a block of `sums`. The `from` strides of `loops` are those of the bias.
     pub fn apply(&self, isa: Isa, mut loops: Loops, sums: Src, output: Dst) {
         let line = loops.take_innermost();
+        if line.to == 1 && self.bias.is_none() && self.residual.is_none() && sums.starts_at(output) {
+            return dispatch!(isa, simd => loops.for_each(#[inline(always)] |_, start| {
+                self.curve.apply_in_place(simd, output.part(start, line.len))
+            }));
+        }
         let pass = &Pass { epilogue: self, line, outer: loops, sums, output };
         macro_rules! sweep {
             ($function:expr) => {
@@ -103,13 +108,20 @@ impl Pass<'_> {
             #[inline(always)]
             |channel, start| {
                 let mut done = 0;
-                if step == 1 && bias.is_none() {
+                if step == 1 && (bias.is_none() || bias_step <= 1) {
                     let vectors = [(len / S::LANES, S::LANES)];
                     let sums = self.sums.skip(start).rows(vectors, S::LANES);
                     let terms = residual.unwrap_or(self.sums).skip(start).rows(vectors, S::LANES);
                     let outputs = self.output.skip(start).rows(vectors, S::LANES);
+                    let one_bias = simd.splat(bias.map_or(-0.0, |bias| bias.get(channel)));
+                    let biases = bias.filter(|_| bias_step == 1);
                     for index in 0..len / S::LANES {
-                        let mut sum = sums.at([index]).load(simd, 0);
+                        let bias = if let Some(biases) = biases {
+                            biases.load(simd, channel + index * S::LANES)
+                        } else {
+                            one_bias
+                        };
+                        let mut sum = simd.add(sums.at([index]).load(simd, 0), bias);
                         if residual.is_some() {
                             sum = simd.add(sum, terms.at([index]).load(simd, 0));
                         }

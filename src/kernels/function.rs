@@ -2,7 +2,7 @@
 
 use super::exp::exp;
 use super::relu::leaky;
-use crate::simd::Simd;
+use crate::simd::{Dst, Simd};
 
 /// A function that is cheap enough to apply while the sums are in registers.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -52,6 +52,56 @@ pub enum Curve {
 impl Default for Curve {
     fn default() -> Self {
         Curve::Rectifier(Rectifier::Identity)
+    }
+}
+
+impl Curve {
+    /// For a kernel that has just written `line`.
+    #[inline(always)]
+    pub fn apply_in_place<S: Simd>(self, simd: S, line: Dst) {
+        macro_rules! sweep {
+            ($($function:ident).+) => {
+                simd.enter(
+                    #[inline(always)]
+                    move || {
+                        map_in_place(
+                            simd,
+                            line,
+                            #[inline(always)]
+                            |x| $($function).+(simd, x),
+                        )
+                    },
+                )
+            };
+        }
+        match self {
+            Curve::Rectifier(rectifier) => sweep!(rectifier.of_vector),
+            Curve::Sigmoid => sweep!(sigmoid),
+            Curve::Silu => sweep!(silu),
+            Curve::Hardswish => sweep!(hardswish),
+            Curve::Gelu => sweep!(gelu),
+        }
+    }
+}
+
+/// Several vectors at a time, because each is a long chain of dependent operations.
+#[inline(always)]
+fn map_in_place<S: Simd>(simd: S, line: Dst, function: impl Fn(S::Vector) -> S::Vector) {
+    const VECTORS: usize = 4;
+    let block = VECTORS * S::LANES;
+    let blocks = line.rows([(line.len() / block, block)], block);
+    for index in 0..line.len() / block {
+        let block = blocks.at([index]);
+        let mut values = [simd.zero(); VECTORS];
+        for vector in 0..VECTORS {
+            values[vector] = function(block.load(simd, vector * S::LANES));
+        }
+        for vector in 0..VECTORS {
+            block.store(simd, vector * S::LANES, values[vector]);
+        }
+    }
+    for at in (line.len() - line.len() % block..line.len()).step_by(S::LANES) {
+        line.store_clipped(simd, at, function(line.load_or(simd, at as isize, simd.zero())));
     }
 }
 

@@ -4,21 +4,36 @@
 //! Two lists of offsets describe any rank, stride, dilation and layout, and no window is ever copied.
 
 use super::epilogue::{Curve, Epilogue, Rectifier};
-use crate::simd::{Dst, Grid, Isa, Listed, Offsets, PANEL, Simd, Src, TILE_ROWS, dispatch};
+use crate::simd::{Dst, Isa, ListedTogether, Offsets, PANEL, Simd, Src, TILE_ROWS, Walk, dispatch};
 use std::ops::Range;
 
 /// Tiles of this height and of [`TILE_ROWS`] add up to any even number of rows.
 const SHORT_ROWS: usize = 4;
 /// Steps in depth for each turn of the innermost loop.
-const UNROLL: usize = 4;
+pub const RUN: usize = 4;
+/// A tile of this depth takes as long as a line from memory.
+const MIN_STEPS_TO_FETCH: usize = 64;
+
+/// What an entry of the depth's list leads to in A.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Entry {
+    Float,
+    /// The floats of [`RUN`] steps, side by side.
+    Run,
+    /// A row like those of B, in whole vectors, which multiplies lane by lane.
+    Row,
+}
+
+// A constant parameter cannot be an enum.
+const FLOAT: u8 = Entry::Float as u8;
+const RUNS: u8 = Entry::Run as u8;
+const ROW: u8 = Entry::Row as u8;
 
 pub struct Product<'a> {
     pub a: Src<'a>,
     pub rows: &'a [u32],
     pub depth: Offsets<'a>,
-    /// An element of A is a row like those of B, in whole vectors, which multiplies lane by lane. Otherwise it
-    /// is one float.
-    pub is_lanewise: bool,
+    pub entry: Entry,
     /// `[tile][step][column]`: see [`column_tiles`].
     pub b: Src<'a>,
     pub columns: usize,
@@ -29,7 +44,7 @@ pub struct Product<'a> {
     pub epilogue: Epilogue<'a>,
     /// Whether A comes from beyond the level-2 cache.
     pub fetches_a: bool,
-    /// What to bring into cache meanwhile.
+    /// What to bring into cache meanwhile. Even if it is empty its address is fetched, so that should be mapped.
     pub upcoming: Src<'a>,
 }
 
@@ -49,77 +64,77 @@ pub fn row_tiles(rows: usize) -> [usize; 2] {
     [(2 * pairs - short * SHORT_ROWS) / TILE_ROWS, short]
 }
 
-pub fn multiply(isa: Isa, product: &Product) {
-    if product.is_lanewise {
-        dispatch!(isa, simd => all_tiles::<_, true>(simd, isa, product))
-    } else {
-        dispatch!(isa, simd => all_tiles::<_, false>(simd, isa, product))
+impl Product<'_> {
+    fn steps(&self) -> usize {
+        self.depth.len() * if self.entry == Entry::Run { RUN } else { 1 }
     }
 }
 
-/// Where a register tile lies, and its share of the fetching.
-struct Tile {
+pub fn multiply(isa: Isa, product: &Product) {
+    match product.entry {
+        Entry::Float => dispatch!(isa, simd => all_tiles::<_, FLOAT>(simd, product)),
+        Entry::Run => dispatch!(isa, simd => all_tiles::<_, RUNS>(simd, product)),
+        Entry::Row => dispatch!(isa, simd => all_tiles::<_, ROW>(simd, product)),
+    }
+}
+
+/// Register tiles of one shape, side by side, and their share of the fetching.
+struct Strip {
     row: usize,
-    column: usize,
-    /// The wrapping distance to the rows of A that the next tile reads, or 0.
-    a_ahead: usize,
+    columns: Range<usize>,
+
     upcoming: usize,
     /// How far that moves on in each step.
     pace: usize,
 }
 
 #[inline(always)]
-fn all_tiles<S: Simd, const LANEWISE: bool>(simd: S, isa: Isa, product: &Product) {
-    let Product { rows, columns, depth, epilogue, .. } = *product;
+fn all_tiles<S: Simd, const ENTRY: u8>(simd: S, product: &Product) {
+    let Product { rows, columns, epilogue, .. } = *product;
     let [tall, short] = row_tiles(rows.len());
     let width = S::TILE_VECTORS * S::LANES;
-    let steps = (tall + short) * columns.div_ceil(width) * depth.len();
-    let pace = product.upcoming.len().div_ceil(steps).min(width.div_ceil(PANEL) * PANEL / UNROLL);
-    let mut tile = Tile { row: 0, column: 0, a_ahead: 0, upcoming: 0, pace };
+    let steps = (tall + short) * columns.div_ceil(width) * product.steps();
+    let pace = product.upcoming.len().div_ceil(steps).min(width.div_ceil(PANEL) * PANEL / RUN);
+    let whole = columns - columns % width;
+    let mut strip = Strip { row: 0, columns: 0..0, upcoming: 0, pace };
     for number in 0..tall + short {
         let height = if number < tall { TILE_ROWS } else { SHORT_ROWS };
-        let next = rows.get(tile.row + height).filter(|_| product.fetches_a);
-        tile.a_ahead = next.map_or(0, |&next| (next as usize).wrapping_sub(rows[tile.row] as usize));
-        for column in (0..columns).step_by(width) {
-            tile.column = column;
-            if number < tall {
-                of_height::<S, TILE_ROWS, LANEWISE>(simd, product, &tile);
-            } else {
-                of_height::<S, SHORT_ROWS, LANEWISE>(simd, product, &tile);
-            }
-            tile.upcoming += pace * depth.len();
-            tile.a_ahead = if LANEWISE { tile.a_ahead } else { 0 };
-        }
-        let end = rows.len().min(tile.row + height);
-        if !matches!(epilogue.curve, Curve::Rectifier(_)) {
-            apply_curve(isa, product, &product.c_rows[tile.row..end]);
-        }
-        tile.row = end;
-    }
-}
 
-/// A costly function follows while the rows are in the level-1 cache.
-#[inline(never)]
-fn apply_curve(isa: Isa, product: &Product, rows: &[u32]) {
-    let curve = Epilogue { curve: product.epilogue.curve, ..Epilogue::default() };
-    for run in rows.chunk_by(|&row, &next| row as usize + product.columns == next as usize) {
-        let line = product.c.part(run[0] as usize, run.len() * product.columns);
-        curve.apply_to_line(isa, line.src(), line);
+        for part in [0..whole, whole..columns] {
+            strip.columns = part;
+            if strip.columns.is_empty() {
+                continue;
+            } else if number < tall {
+                of_height::<S, TILE_ROWS, ENTRY>(simd, product, &strip);
+            } else {
+                of_height::<S, SHORT_ROWS, ENTRY>(simd, product, &strip);
+            }
+            strip.upcoming += pace * product.steps() * strip.columns.len().div_ceil(width);
+        }
+        let end = rows.len().min(strip.row + height);
+        if !matches!(epilogue.curve, Curve::Rectifier(_)) {
+            // A costly function follows while the rows are in the level-1 cache.
+            let c_rows = &product.c_rows[strip.row..end];
+            for run in c_rows.chunk_by(|&row, &next| row as usize + columns == next as usize) {
+                epilogue.curve.apply_in_place(simd, product.c.part(run[0] as usize, run.len() * columns));
+            }
+        }
+        strip.row = end;
     }
 }
 
 /// Each variant is a function of its own, or the register allocator spills in all of them.
 #[inline(always)]
-fn of_height<S: Simd, const ROWS: usize, const LANEWISE: bool>(simd: S, product: &Product, tile: &Tile) {
+fn of_height<S: Simd, const ROWS: usize, const ENTRY: u8>(simd: S, product: &Product, strip: &Strip) {
     macro_rules! of_width {
         ($vectors:literal) => {
             simd.enter(
                 #[inline(always)]
-                || one_tile::<S, ROWS, $vectors, LANEWISE>(simd, product, tile),
+                || one_strip::<S, ROWS, $vectors, ENTRY>(simd, product, strip),
             )
         };
     }
-    let vectors = (product.columns - tile.column).div_ceil(S::LANES);
+    let vectors = strip.columns.len().div_ceil(S::LANES);
     if const { S::TILE_VECTORS == 4 } {
         match vectors {
             4.. => return of_width!(4),
@@ -131,124 +146,197 @@ fn of_height<S: Simd, const ROWS: usize, const LANEWISE: bool>(simd: S, product:
 }
 
 #[inline(always)]
-fn one_tile<S: Simd, const ROWS: usize, const VECTORS: usize, const LANEWISE: bool>(
+fn one_strip<S: Simd, const ROWS: usize, const VECTORS: usize, const ENTRY: u8>(
     simd: S,
     product: &Product,
-    tile: &Tile,
+    strip: &Strip,
 ) {
-    let Product { rows, depth, upcoming, epilogue, .. } = *product;
+    let Product { rows, depth, upcoming, epilogue, accumulate, columns, .. } = *product;
     let width = VECTORS * S::LANES;
-    let (a_column, a_width) = if LANEWISE { (tile.column, width) } else { (0, 1) };
-    let height = ROWS.min(rows.len() - tile.row);
-    let c_rows = &product.c_rows[tile.row..tile.row + height];
-    // Spare rows repeat the last.
-    let mut a = [depth.rows(product.a, rows[tile.row] as usize + a_column, depth.len(), a_width); ROWS];
-    for row in 1..ROWS {
-        let start = rows[tile.row + row.min(height - 1)] as usize + a_column;
-        a[row] = depth.rows(product.a, start, depth.len(), a_width);
+    let height = ROWS.min(rows.len() - strip.row);
+    // Spare rows repeat the last, and store the same sums again.
+    let row_number = |row: usize| strip.row + row.min(height - 1);
+    let a_width = match ENTRY {
+        ROW => columns.next_multiple_of(S::LANES),
+        RUNS => RUN,
+        _ => 1,
+    };
+    let mut origins = [0; ROWS];
+    let mut c = [product.c; ROWS];
+    let mut residual = [product.c.src(); ROWS];
+    for row in 0..ROWS {
+        origins[row] = rows[row_number(row)] as usize;
+        let start = product.c_rows[row_number(row)] as usize;
+        c[row] = product.c.part(start, columns);
+        residual[row] = epilogue.residual.unwrap_or(product.c.src()).part(start, columns);
     }
-    for &start in c_rows {
-        for line in 0..width.div_ceil(PANEL) {
-            let at = start as usize + tile.column + line * PANEL;
-            product.c.prefetch(at);
-            epilogue.residual.inspect(|residual| residual.prefetch(at));
-        }
+    let rectifier =
+        if let Curve::Rectifier(rectifier) = epilogue.curve { rectifier } else { Rectifier::Identity };
+    let a = ListedTogether::new(depth, product.a, origins, a_width);
+    let (tiles, steps) =
+        (strip.columns.len().div_ceil(width), depth.len() * if ENTRY == RUNS { RUN } else { 1 });
+    let b = product.b.skip(strip.columns.start * steps).rows([(tiles, steps * width), (steps, width)], width);
+    // A shallow tile is over before its own lines could arrive, so it fetches those of the next strip.
+    let next_row = product.c_rows.get(strip.row + ROWS).filter(|_| steps < MIN_STEPS_TO_FETCH);
+    let c_ahead =
+        next_row.map_or(0, |&next| (next as usize).wrapping_sub(product.c_rows[strip.row] as usize));
+    let mut next_rows = [0; 2 * RUN];
+    let fetches_a = ENTRY == RUNS && product.fetches_a && strip.columns.start == 0;
+    for row in 0..if fetches_a { next_rows.len() } else { 0 } {
+        next_rows[row] = rows[(strip.row + ROWS + row.min(TILE_ROWS - 1)).min(rows.len() - 1)];
     }
-    let mut b = product.b.skip(tile.column * depth.len()).rows([(depth.len(), width)], width).walk([0]);
-    let mut sums = [[simd.zero(); VECTORS]; ROWS];
-    let mut fetched = tile.upcoming;
-    while S::UNROLLS && a[0].left() >= UNROLL {
-        let (a_steps, b_steps) = (take(&mut a, UNROLL), b.take(UNROLL));
+    let mut fetching = Fetching {
+        a: product.a,
+        next_rows: fetches_a.then_some(&next_rows),
+        upcoming,
+        position: strip.upcoming,
+        pace: strip.pace,
+    };
+    for tile in 0..tiles {
+        let column = strip.columns.start + tile * width;
         for line in 0..width.div_ceil(PANEL) {
-            upcoming.prefetch(fetched + line * PANEL);
-        }
-        fetched += UNROLL * tile.pace;
-        if tile.a_ahead != 0 {
-            for row in 0..ROWS {
-                a_steps[row].at(0).prefetch(tile.a_ahead);
+            let ahead = c_ahead.wrapping_add(column + line * PANEL);
+            c.iter().for_each(|row| row.prefetch(ahead));
+            if epilogue.residual.is_some() {
+                residual.iter().for_each(|row| row.prefetch(ahead));
             }
         }
-        unrolled!(step in 0..UNROLL, { add_step::<S, ROWS, VECTORS, LANEWISE>(simd, &a_steps, &b_steps, step, &mut sums) });
+        let a = if ENTRY == ROW { a.columns(column, width) } else { a };
+        let mut sums = products::<S, ROWS, VECTORS, ENTRY>(simd, a, b.walk([tile, 0]), &mut fetching);
+        fetching.next_rows = None;
+        let tile = Target {
+            c: &c,
+            residual: epilogue.residual.and(Some(&residual)),
+            bias: epilogue.bias,
+            column,
+            accumulate,
+            rectifier,
+        };
+        if column + width <= columns {
+            tile.store::<S, VECTORS>(simd, &mut sums, width);
+        } else {
+            simd.enter(
+                #[inline(always)]
+                move || tile.store::<S, VECTORS>(simd, &mut { sums }, columns - column),
+            );
+        }
     }
-    let b_steps = b.take(a[0].left());
-    for step in 0..a[0].left() {
-        add_step::<S, ROWS, VECTORS, LANEWISE>(simd, &a, &b_steps, step, &mut sums);
-    }
-    store(simd, product, c_rows, tile.column, sums);
+}
+
+struct Fetching<'a> {
+    a: Src<'a>,
+    /// Each turn fetches for two of these, so all get a line in the time that it takes to use one.
+    next_rows: Option<&'a [u32; 2 * RUN]>,
+    upcoming: Src<'a>,
+    position: usize,
+    pace: usize,
 }
 
 #[inline(always)]
-fn take<'a, const ROWS: usize>(rows: &mut [Listed<'a>; ROWS], steps: usize) -> [Listed<'a>; ROWS] {
-    let mut taken = *rows;
-    for row in 0..ROWS {
-        taken[row] = rows[row].take(steps);
-    }
-    taken
-}
-
-#[inline(always)]
-fn add_step<S: Simd, const ROWS: usize, const VECTORS: usize, const LANEWISE: bool>(
+fn products<S: Simd, const ROWS: usize, const VECTORS: usize, const ENTRY: u8>(
     simd: S,
-    a: &[Listed; ROWS],
-    b: &Grid<f32, false, 1>,
+    mut a: ListedTogether<ROWS>,
+    mut b: Walk<f32, false>,
+    fetching: &mut Fetching,
+) -> [[S::Vector; VECTORS]; ROWS] {
+    let mut sums = [[simd.zero(); VECTORS]; ROWS];
+    while if ENTRY == RUNS { a.left() > 0 } else { S::UNROLLS && a.left() >= RUN } {
+        let b_steps = b.take(RUN);
+        for line in 0..(VECTORS * S::LANES).div_ceil(PANEL) {
+            fetching.upcoming.prefetch(fetching.position + line * PANEL);
+        }
+        fetching.position += RUN * fetching.pace;
+        let (mut elements, offset) = a.step();
+        if ENTRY == RUNS
+            && let Some(next_rows) = fetching.next_rows
+        {
+            for row in [a.left() % RUN, a.left() % RUN + RUN] {
+                fetching.a.prefetch(next_rows[row] as usize + offset);
+            }
+        }
+        unrolled!(step in 0..RUN, {
+            if ENTRY != RUNS && step > 0 {
+                elements = a.step().0;
+            }
+            add_step::<S, ROWS, VECTORS, ENTRY>(simd, &elements, step, b_steps.at([step]), &mut sums)
+        });
+    }
+    while a.left() > 0 {
+        add_step::<S, ROWS, VECTORS, ENTRY>(simd, &a.step().0, 0, b.step(), &mut sums);
+    }
+    sums
+}
+
+#[inline(always)]
+fn add_step<S: Simd, const ROWS: usize, const VECTORS: usize, const ENTRY: u8>(
+    simd: S,
+    a: &[Src; ROWS],
     step: usize,
+    b: Src,
     sums: &mut [[S::Vector; VECTORS]; ROWS],
 ) {
     let mut b_row = [simd.zero(); VECTORS];
     for vector in 0..VECTORS {
-        b_row[vector] = b.at([step]).load(simd, vector * S::LANES);
+        b_row[vector] = b.load(simd, vector * S::LANES);
     }
     for row in 0..ROWS {
-        let element = a[row].at(step);
+        let factor = if ENTRY == ROW {
+            simd.zero()
+        } else {
+            simd.splat(a[row].get(if ENTRY == RUNS { step } else { 0 }))
+        };
         for vector in 0..VECTORS {
-            sums[row][vector] = simd.pin(if LANEWISE {
-                simd.mul_add(b_row[vector], element.load(simd, vector * S::LANES), sums[row][vector])
-            } else {
-                simd.scale_add(b_row[vector], element.get(0), sums[row][vector])
-            });
+            let factor = if ENTRY == ROW { a[row].load(simd, vector * S::LANES) } else { factor };
+            sums[row][vector] = simd.pin(simd.mul_add(b_row[vector], factor, sums[row][vector]));
         }
     }
 }
 
-#[inline(always)]
-fn store<S: Simd, const ROWS: usize, const VECTORS: usize>(
-    simd: S,
-    product: &Product,
-    c_rows: &[u32],
+/// Where a register tile goes, and what it meets on its way.
+#[derive(Clone, Copy)]
+struct Target<'a, const ROWS: usize> {
+    c: &'a [Dst<'a>; ROWS],
+    residual: Option<&'a [Src<'a>; ROWS]>,
+    bias: Option<Src<'a>>,
     column: usize,
-    sums: [[S::Vector; VECTORS]; ROWS],
-) {
-    let Epilogue { bias, residual, curve } = product.epilogue;
-    let rectifier = if let Curve::Rectifier(rectifier) = curve { rectifier } else { Rectifier::Identity };
-    let len = (product.columns - column).min(VECTORS * S::LANES);
-    assert!(len > (VECTORS - 1) * S::LANES);
-    let mut biases = [simd.splat(-0.0); VECTORS];
-    if let Some(bias) = bias {
-        add_row(simd, bias.part(column, len), &mut biases);
-    }
-    unrolled!(row in 0..ROWS, {
-        if let Some(&start) = c_rows.get(row) {
-            let mut values = sums[row];
-            let target = product.c.part(start as usize + column, len);
-            if product.accumulate {
-                add_row(simd, target.src(), &mut values);
-            }
-            for vector in 0..VECTORS {
-                values[vector] = simd.add(values[vector], biases[vector]);
-            }
-            if let Some(residual) = residual {
-                add_row(simd, residual.part(start as usize + column, len), &mut values);
-            }
-            rectifier.apply(simd, &mut values);
-            for vector in 0..VECTORS - 1 {
-                target.store(simd, vector * S::LANES, values[vector]);
-            }
-            target.store_clipped(simd, (VECTORS - 1) * S::LANES, values[VECTORS - 1]);
-        }
-    });
+    accumulate: bool,
+    rectifier: Rectifier,
 }
 
-/// The row may end inside the last vector.
+impl<const ROWS: usize> Target<'_, ROWS> {
+    /// The rows have `len` columns, and may end inside the last vector. All are read before any is written.
+    #[inline(always)]
+    fn store<S: Simd, const VECTORS: usize>(
+        &self,
+        simd: S,
+        sums: &mut [[S::Vector; VECTORS]; ROWS],
+        len: usize,
+    ) {
+        assert!(len > (VECTORS - 1) * S::LANES);
+        if self.accumulate {
+            unrolled!(row in 0..ROWS, { add_row(simd, self.c[row].src().part(self.column, len), &mut sums[row]) });
+        }
+        if let Some(bias) = self.bias {
+            let mut biases = [simd.splat(-0.0); VECTORS];
+            add_row(simd, bias.part(self.column, len), &mut biases);
+            for (row, vector) in (0..ROWS * VECTORS).map(|index| (index / VECTORS, index % VECTORS)) {
+                sums[row][vector] = simd.add(sums[row][vector], biases[vector]);
+            }
+        }
+        if let Some(residual) = self.residual {
+            unrolled!(row in 0..ROWS, { add_row(simd, residual[row].part(self.column, len), &mut sums[row]) });
+        }
+        self.rectifier.apply(simd, sums.as_flattened_mut());
+        unrolled!(row in 0..ROWS, {
+            let target = self.c[row].part(self.column, len);
+            for vector in 0..VECTORS - 1 {
+                target.store(simd, vector * S::LANES, sums[row][vector]);
+            }
+            target.store_clipped(simd, (VECTORS - 1) * S::LANES, sums[row][VECTORS - 1]);
+        });
+    }
+}
+
 #[inline(always)]
 fn add_row<S: Simd, const VECTORS: usize>(simd: S, row: Src, values: &mut [S::Vector; VECTORS]) {
     let last = VECTORS - 1;

@@ -14,6 +14,8 @@ const FLOAT: f64 = 1.2;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
     Overwrite,
+    /// The same, but in the order of the source, because that comes from beyond the cache.
+    Gather,
     /// The target's axes may overlap. Each float then gets its terms in an order that the shapes decide.
     Add,
 }
@@ -44,13 +46,14 @@ impl Route {
         mode: Mode,
     ) -> Self {
         // Following the source keeps additions to the same floats apart.
-        let loops = Loops::new(sides, strides, |each| if mode == Mode::Add { each.from } else { each.to });
+        let loops =
+            Loops::new(sides, strides, |each| if mode == Mode::Overwrite { each.to } else { each.from });
         let route = |way: Way| {
             let mut outer = loops;
             let longest = loops.iter().take(2).map(|each| each.len).max();
             let first = match way {
                 Way::Runs => outer.take(|each| each.from == 1 && each.to == 1)?,
-                Way::Squares => outer.take(|each| each.from == 1 && mode == Mode::Overwrite)?,
+                Way::Squares => outer.take(|each| each.from == 1 && mode != Mode::Add)?,
                 Way::Floats => outer.take(|each| Some(each.len) == longest).unwrap_or(Loop::ONCE),
             };
             let second =
@@ -115,8 +118,8 @@ fn follow(route: &Route, from: Src, to: Dst, mode: Mode) {
         };
     }
     match (route.way, mode) {
-        (Way::Runs, Mode::Overwrite) => each_block!(runs::<_, false>),
         (Way::Runs, Mode::Add) => each_block!(runs::<_, true>),
+        (Way::Runs, _) => each_block!(runs::<_, false>),
         (Way::Squares, _) => each_block!(squares),
         (Way::Floats, _) => route.outer.for_each(|source, target| {
             let floats = if mode == Mode::Add { floats::<true> } else { floats::<false> };

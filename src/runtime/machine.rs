@@ -54,91 +54,93 @@ costs! {
     /// One that waits for the last.
     multiply_add_latency: 4.0,
     /// Starting and storing a register tile of the GEMM.
-    gemm_tile: 60.0,
+    gemm_tile: 48.0,
     /// A float from beyond the level-2 cache, when nothing hides the wait.
-    fetch: 0.3,
+    fetch: 0.2,
     /// A float of a tile's image that no cache holds.
-    fetch_from_memory: 0.9,
+    fetch_from_memory: 0.8,
     /// A float that is moved on its own.
-    scalar_copy: 1.5,
+    scalar_copy: 1.4,
     /// Storing a copied vector.
-    copy_store: 1.0,
+    copy_store: 2.2,
     /// Each load that goes into it.
-    copy_load: 1.5,
+    copy_load: 1.1,
     /// Setting up the copy of a window.
-    copy_call: 150.0,
+    copy_call: 170.0,
     /// The same for the patches of a kernel gradient.
-    gradient_copy_call: 500.0,
+    gradient_copy_call: 550.0,
     /// Storing a float of a kernel gradient.
-    gradient_store: 1.0,
+    gradient_store: 1.2,
     /// Transposing a vector in the level-1 cache.
-    transpose: 2.0,
+    transpose: 3.0,
     /// The same beyond it.
-    transpose_uncached: 3.0,
+    transpose_uncached: 4.2,
     /// The same within a tile's strip.
-    transpose_in_strip: 1.5,
+    transpose_in_strip: 3.0,
     /// What each lane of the vector adds to those three.
     transpose_lane: 0.125,
     /// The factor by which a list of rows slows the GEMM.
     indirect_slowdown: 1.05,
     /// The same for two lists that describe the windows.
-    listed_slowdown: 1.0,
+    listed_slowdown: 1.03,
     /// The same where both operands are vectors.
-    lanewise_slowdown: 1.4,
+    lanewise_slowdown: 1.65,
     /// What such a register tile adds to the GEMM's own.
-    listed_tile: 20.0,
+    listed_tile: 70.0,
     /// Working out one entry of such a list.
-    list_entry: 0.5,
+    list_entry: 1.8,
     /// Setting up a cuboid for one chunk of the kernel.
-    listed_call: 400.0,
+    listed_call: 2200.0,
     /// One cycle of the estimate that chooses how to rearrange a block.
-    rearrange: 0.8,
+    rearrange: 1.3,
     /// The same for a block that is added to overlapping sums.
     scatter_slowdown: 1.5,
     /// Filling a float with zero.
     clear: 0.1,
     /// A vector of one dot product among several.
-    dot_step: 0.7,
+    dot_step: 0.55,
     /// Adding up its lanes, and storing it.
     dot_sum: 8.0,
     /// Storing a row that ends inside a vector.
-    ragged_row: 8.0,
+    ragged_row: 18.0,
     /// One tap of a sliding depthwise vector.
-    slide_tap: 0.65,
+    slide_tap: 1.0,
     /// The same in a gradient with more sums than registers.
-    slide_spilled_tap: 1.2,
+    slide_spilled_tap: 1.6,
     /// A shuffle or a store there.
     slide_move: 1.0,
     /// Setting up one plane.
     slide_plane: 80.0,
     /// One tap of a depthwise vector of channels.
-    across_tap: 0.6,
+    across_tap: 0.85,
     /// Starting and storing a block of those.
     across_block: 12.0,
     /// Setting up a task of those.
     across_task: 400.0,
+    /// One tap of a depthwise vector in a window of any shape.
+    line_tap: 1.4,
     /// One tap of a stencil's vector.
-    stencil_tap: 0.55,
+    stencil_tap: 0.6,
     /// One load there.
-    stencil_load: 0.9,
+    stencil_load: 0.8,
     /// Setting up a run of taps.
     stencil_run: 8.0,
     /// Moving on to its next column.
     stencil_column: 1.0,
     /// Moving on to the next input channel.
-    stencil_channel: 5.0,
+    stencil_channel: 8.0,
     /// Starting and storing a block of rows.
-    stencil_block: 25.0,
+    stencil_block: 45.0,
     /// The factor by which its kernel gradient is slower.
-    stencil_gradient_slowdown: 2.0,
+    stencil_gradient_slowdown: 2.4,
     /// A vector through one pass of Winograd's transform.
     winograd_value: 1.9,
     /// The same for Fourier's.
-    fourier_value: 2.6,
+    fourier_value: 4.0,
     /// Setting up the transforms of one row of tiles.
-    tile_call: 250.0,
+    tile_call: 300.0,
     /// A float of a tile that is gathered over gaps.
-    gapped_input: 0.6,
+    gapped_input: 0.9,
     /// One that is stored over gaps.
     gapped_output: 1.0,
     /// The factor by which waiting for its stores slows a kernel's transform.

@@ -4,9 +4,10 @@
 //! intrinsics safe to call.
 
 /// Defines trait methods whose bodies are intrinsics of the token's instruction set.
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64", target_feature = "simd128"))]
 macro_rules! intrinsics {
     ($(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty $body:block)*) => {$(
+        #[allow(unused_unsafe, reason = "WebAssembly's intrinsics are safe")]
         #[inline(always)]
         fn $name(self, $($argument: $type),*) -> $result {
             // SAFETY: the token proves that the CPU has these instructions, and none touches memory.
@@ -69,6 +70,8 @@ mod isa;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod portable;
+#[cfg(target_feature = "simd128")]
+mod simd128;
 mod span;
 #[cfg(target_arch = "x86_64")]
 mod sse2;
@@ -77,7 +80,7 @@ mod tests;
 
 pub use isa::Isa;
 pub(crate) use isa::dispatch;
-pub use span::{Dst, Grid, GridShape, Listed, Offsets, Span, Src, Walk};
+pub use span::{Dst, Grid, GridShape, Listed, ListedTogether, Offsets, Span, Src, Walk};
 
 use std::ops::{IndexMut, Range};
 
@@ -99,6 +102,8 @@ pub unsafe trait Simd: Copy {
     const TILE_VECTORS: usize;
     /// Whether unrolling the GEMM's loop is worth its code and build time.
     const UNROLLS: bool = Self::LANES * Self::TILE_VECTORS >= PANEL;
+    /// Whether [`Simd::scale_add_by_lane`] is one instruction, and the registers hold a tile with its factors.
+    const MULTIPLIES_BY_LANE: bool = false;
     type Vector: Copy;
     type Mask: Copy;
     /// `LANES` vectors.
@@ -208,6 +213,18 @@ pub unsafe trait Simd: Copy {
     #[inline(always)]
     fn scale_add(self, a: Self::Vector, factor: f32, c: Self::Vector) -> Self::Vector {
         self.mul_add(a, self.splat(factor), c)
+    }
+
+    /// `a * factors[lane] + c`, for a lane that the compiler knows.
+    #[inline(always)]
+    fn scale_add_by_lane(
+        self,
+        a: Self::Vector,
+        factors: Self::Vector,
+        lane: usize,
+        c: Self::Vector,
+    ) -> Self::Vector {
+        self.scale_add(a, self.to_array(factors)[lane], c)
     }
 
     /// 0, 1, 2, …

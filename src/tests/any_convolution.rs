@@ -26,9 +26,8 @@ fn every_method_matches_the_reference_with_many_channels() {
 
 #[test]
 fn every_method_matches_the_reference_with_many_groups() {
-    for_random(36, (any_layers(3..=70, 2, 64), 0..VARIANTS), |(layer, variant)| {
-        drop(AnyCase::new(layer, variant).check())
-    });
+    let layers = prop_oneof![any_layers(3..=70, 2, 64), any_layers(30..=80, 1, 120)];
+    for_random(72, (layers, 0..VARIANTS), |(layer, variant)| drop(AnyCase::new(layer, variant).check()));
 }
 
 /// Between them, they are offered every method.
@@ -45,6 +44,8 @@ pub fn small_layers() -> impl Iterator<Item = Definition> {
         layer([2, 1, 2, 3], &[[6, 5, 1, 1, 2]; 2]),
         layer([2, 1, 3, 4], &[[9, 3, 2, 1, 1]; 2]),
         layer([2, 1, 20, 19], &[[7, 1, 1, 1, 0]; 2]),
+        layer([2, 70, 1, 1], &[[4, 2, 1, 2, 1], [11, 4, 2, 1, 2]]),
+        layer([2, 1, 3, 5], &[[4, 4, 1, 1, 0], [9, 2, 1, 1, 0]]),
     ];
     layers.into_iter().flat_map(in_both_layouts)
 }
@@ -76,6 +77,9 @@ fn every_method_fuses_every_kind_of_epilogue() {
         "depthwise-across",
         "depthwise-last",
         "depthwise-last-packed",
+        "depthwise-lines",
+        "depthwise-lines-packed",
+        "unfolded",
         "winograd8",
         "winograd6-precomputed",
         "fourier8",

@@ -4,6 +4,7 @@ mod accuracy;
 mod activations;
 mod any_case;
 mod any_convolution;
+mod cliffs;
 mod convolution;
 mod definition;
 mod fully_connected;
@@ -13,6 +14,8 @@ mod pooling;
 mod prelu;
 mod races;
 mod reference;
+#[cfg(target_family = "wasm")]
+mod webassembly;
 
 use crate::simd::Isa;
 use crate::{Context, ThreadPool};
@@ -44,7 +47,10 @@ fn for_random<S: Strategy>(cases: u32, values: S, test: impl Fn(S::Value)) {
 }
 
 /// One context for each instruction set. An emulator is there for the widest one only.
+#[track_caller]
 fn contexts() -> impl Iterator<Item = Context<'static>> {
+    #[cfg(target_family = "wasm")]
+    webassembly::report_progress();
     Isa::testable().into_iter().take(if is_emulated() { 1 } else { usize::MAX }).map(|isa| {
         let mut context = Context::default();
         context.isa = isa;
@@ -52,7 +58,7 @@ fn contexts() -> impl Iterator<Item = Context<'static>> {
     })
 }
 
-/// A pool that starts a thread for each job.
+/// A pool that starts a thread for each job, where there are threads.
 struct Threads(usize);
 
 impl ThreadPool for Threads {
@@ -61,6 +67,9 @@ impl ThreadPool for Threads {
     }
 
     fn run(&self, count: usize, job: &(dyn Fn(usize) + Sync)) {
+        if cfg!(target_family = "wasm") {
+            return (0..count).rev().for_each(job);
+        }
         std::thread::scope(|scope| {
             let threads: Vec<_> = (0..count).map(|index| scope.spawn(move || job(index))).collect();
             // ThreadSanitizer sees a join, but not the end of the scope.

@@ -35,7 +35,8 @@ fn for_each_workspace(layer: &Conv2d, check: impl Fn(usize, usize) -> bool) {
 
 #[test]
 fn the_workspace_is_bounded() {
-    for scale in [1, 10] {
+    // The larger tensors have no address in 32 bits.
+    for scale in [1, if usize::BITS < 64 { 4 } else { 10 }] {
         let image =
             Conv2d { input_size: Size { width: 1024 * scale, height: 1024 }, ..same(1, [64, 64], 1, 3) };
         for_each_workspace(&image, |bytes, threads| bytes <= threads * (16 << 20));

@@ -197,3 +197,37 @@ fn pooling_is_split_over_threads() {
         proving_splits(|| check(&layer, &pooling, pooling.output_size()));
     }
 }
+
+#[test]
+fn large_windows_and_odd_planes_match_the_reference() {
+    let size = |sides: [usize; 2]| Size { height: sides[0], width: sides[1] };
+    let planes = prop::sample::select(vec![[70, 90], [1, 700], [700, 1], [300, 2], [20, 20], [9, 600]]);
+    let strides = || prop_oneof![2 => Just(1usize), 1 => 1..8usize];
+    let shapes = (planes, [1..40usize, 1..40], [strides(), strides()], [0..30usize, 0..30], layers());
+    for_random(60, shapes, |(plane, window, stride, padding, layer)| {
+        let [top, left] = [0, 1].map(|axis| padding[axis].min(plane[axis] - 1));
+        let layer = Pooling2d {
+            channels: layer.channels % 3 + 1,
+            input_size: size(plane),
+            input_padding: Padding { top, left, ..Padding::uniform(0) },
+            pooling_size: size([0, 1].map(|axis| window[axis].min(plane[axis]))),
+            stride: size(stride),
+            ..layer
+        };
+        check(&layer, &Pooling::new(&layer).unwrap(), output_size(&layer, |room, stride| room / stride));
+    });
+}
+
+#[test]
+fn one_plane_is_split_over_threads() {
+    for (height, width, window) in [(1, 17_000, 3), (17_000, 1, 20), (200, 60, 14)] {
+        let layer = Pooling2d {
+            channels: 1,
+            input_size: Size { height, width },
+            pooling_size: Size { height: window.min(height), width: window.min(width) },
+            ..square(1, 1, 1, 0, PoolingKind::Max)
+        };
+        let pooling = Pooling::new(&layer).unwrap();
+        proving_splits(|| check(&layer, &pooling, pooling.output_size()));
+    }
+}

@@ -1,4 +1,5 @@
-//! Depthwise convolution with the square kernels that networks use, with pixels or with channels in the lanes.
+//! Depthwise convolution with pixels or with channels in the lanes. All but [`lines`] are for the square kernels
+//! that networks use.
 
 pub const MAX_SIDE: usize = 7;
 
@@ -35,6 +36,7 @@ macro_rules! with_shape {
 mod adjoint;
 mod channels;
 mod columns;
+pub mod lines;
 
 pub use adjoint::depthwise_across_backwards;
 pub use channels::{Across, BLOCK, depthwise_across};

@@ -1,9 +1,11 @@
 //! Maximum and average pooling.
 
 mod gradient;
+mod runs;
 mod sliding;
 
 pub use gradient::{Band, pool_gradient};
+pub use runs::{Numbered, Runs, SLACK, divide_by_areas, reduce_runs};
 
 use super::sum::sum;
 use super::window::load_stepped;
@@ -37,7 +39,7 @@ impl PoolingAxis {
     }
 
     #[inline(always)]
-    fn divisor(&self, output: usize) -> f32 {
+    pub fn divisor(&self, output: usize) -> f32 {
         let start = output * self.stride;
         (start + self.window).min(self.counted[1]).saturating_sub(start.max(self.counted[0])).max(1) as f32
     }

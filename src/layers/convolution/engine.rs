@@ -54,13 +54,16 @@ impl Engine {
 
     /// For the pass that writes this tensor of the layer.
     pub(super) fn job(&self, context: &Context, goal: Goal) -> Job {
+        // A bias belongs to the real channels, and a named algorithm to the real window.
+        let is_free = goal != Goal::Output && !matches!(self.choice, Choice::Tiles(_));
+        let geometry = if is_free { self.geometry.with_spanned_axes_as_channels() } else { self.geometry };
         let goal = match goal {
             Goal::Output if self.is_mirrored => Goal::InputGradient,
             Goal::InputGradient if self.is_mirrored => Goal::Output,
             _ => goal,
         };
         Job {
-            geometry: self.geometry,
+            geometry,
             goal,
             form: Form::Raw,
             choice: self.choice,

@@ -103,6 +103,21 @@ impl Geometry {
         Self { stack: axes[0], axes: [axes[1], axes[2]], layout, ..*self }
     }
 
+    /// Where one window spans the outermost axes of planes, their taps are just more input channels.
+    pub fn with_spanned_axes_as_channels(mut self) -> Self {
+        if self.is_planar() && self.has_plain_kernel() {
+            let [vertical, horizontal] = &mut self.axes;
+            let spans = |axis: &&mut Axis| {
+                (axis.outputs, axis.start, axis.dilation, axis.taps) == (1, 0, 1, axis.input)
+            };
+            for axis in [&mut self.stack, vertical, horizontal].into_iter().take_while(spans) {
+                self.inputs *= axis.taps;
+                *axis = Axis::identity(1);
+            }
+        }
+        self
+    }
+
     /// Whether a kernel that was transformed for one serves the other.
     pub fn has_kernel_of(&self, other: &Geometry) -> bool {
         let taps =

@@ -122,7 +122,6 @@ pub fn plan_summary(layer: &impl Plannable, context: &Context, pass: Pass) -> Op
 }
 
 /// The planner's estimate of a pass, as a function of the costs.
-#[cfg(feature = "internals")]
 pub fn estimate<Layer: Plannable>(
     layer: &Layer,
     context: &Context,

@@ -50,17 +50,19 @@ impl Place {
     /// Applies the epilogue of the whole `result` to the sums in this block of it.
     pub fn finish(&self, isa: Isa, epilogue: &Epilogue, result: Dst) {
         if !epilogue.is_nothing() && !self.sides.contains(&0) {
+            self.finish_sums(isa, epilogue, &self.view(result));
+        }
+    }
+
+    /// As [`Self::finish`] for this block's sums wherever they lie. A residual needs them in their place.
+    pub fn finish_sums(&self, isa: Isa, epilogue: &Epilogue, sums: &View<Dst>) {
+        if !epilogue.is_nothing() {
             let mut bias = [0; 6];
             if epilogue.bias.is_some() {
                 (bias[GROUP], bias[CHANNEL]) = (self.channels_in_group, 1);
             }
-            let sums = result.skip(self.offset);
-            self.own(epilogue).apply(
-                isa,
-                Loops::new(self.sides, [bias, self.strides], |each| each.to),
-                sums.src(),
-                sums,
-            );
+            let loops = Loops::new(self.sides, [bias, sums.strides], |each| each.to);
+            self.own(epilogue).apply(isa, loops, sums.data.src(), sums.data);
         }
     }
 
@@ -118,6 +120,11 @@ impl Geometry {
     pub fn kernel_strides(&self) -> [usize; 3] {
         let [input, .., group, output] = self.all_kernel_strides();
         [group, input, output]
+    }
+
+    /// The axes `[input channel, z, y, x]` of a chunk of the kernel as they are stored, outermost first.
+    pub fn chunk_order(&self) -> [usize; 4] {
+        if self.kernel_layout == Layout::ChannelsFirst { [0, 1, 2, 3] } else { [1, 2, 3, 0] }
     }
 
     /// Between the stored taps of a row.

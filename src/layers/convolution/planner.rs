@@ -6,8 +6,13 @@ use super::methods::{Kind, Method, Outcome, Plan, with_method};
 use crate::runtime::{Context, Costs, Need, Scratch, Subnormals};
 use crate::simd::Src;
 
+use std::cell::Cell;
+
 /// Below this, weighing the tile methods would cost more than they could save.
 const MULTIPLY_ADDS_WORTH_TILES: f64 = 400_000.0;
+
+/// Nor is a plan this quick worth the time that the remaining methods take to make theirs.
+const CYCLES_WORTH_MORE_PLANS: f64 = 8_000.0;
 
 /// A job with the plan that was chosen for it.
 #[derive(Clone, Copy)]
@@ -72,12 +77,19 @@ impl PlannedJob {
 
     fn cheapest(job: &Job, admits: impl Fn(Kind) -> bool, wanted: impl Fn(&Plan) -> bool) -> Option<Self> {
         let mut best: Option<(Plan, f64)> = None;
-        Plan::for_each(job, 1, admits, |plan| {
-            let cycles = plan.cycles(job.machine.costs());
-            if wanted(&plan) && best.as_ref().is_none_or(|(_, lowest)| cycles < *lowest) {
-                best = Some((plan, cycles));
-            }
-        });
+        let is_settled = Cell::new(false);
+        Plan::for_each(
+            job,
+            1,
+            |kind| !is_settled.get() && admits(kind),
+            |plan| {
+                let cycles = plan.cycles(job.machine.costs());
+                if wanted(&plan) && best.as_ref().is_none_or(|(_, lowest)| cycles < *lowest) {
+                    best = Some((plan, cycles));
+                    is_settled.set(cycles < CYCLES_WORTH_MORE_PLANS);
+                }
+            },
+        );
         best.map(|(plan, cycles)| Self { job: *job, plan, cycles, workers: 1 })
     }
 
@@ -101,7 +113,7 @@ impl PlannedJob {
         }
         let mut first = None;
         let job = Job { form: Form::Raw, ..self.job };
-        let is_wanted = std::cell::Cell::new(true);
+        let is_wanted = Cell::new(true);
         Plan::for_each(
             &job,
             self.workers,

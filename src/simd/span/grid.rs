@@ -73,6 +73,50 @@ impl<'a> Offsets<'a> {
     }
 }
 
+/// Several sets of rows that one list describes, each from an origin of its own.
+#[derive(Clone, Copy)]
+pub struct ListedTogether<'a, const N: usize> {
+    firsts: [Src<'a>; N],
+    list: &'a [u32],
+}
+
+impl<'a, const N: usize> ListedTogether<'a, N> {
+    #[inline(always)]
+    pub fn new(offsets: Offsets<'a>, data: Src<'a>, origins: [usize; N], width: usize) -> Self {
+        let mut firsts = [data; N];
+        for set in 0..N {
+            firsts[set] = offsets.rows(data, origins[set], 0, width).first;
+        }
+        Self { firsts, list: offsets.list }
+    }
+
+    /// The same part of each row.
+    #[inline(always)]
+    pub fn columns(mut self, first: usize, len: usize) -> Self {
+        for set in 0..N {
+            self.firsts[set] = self.firsts[set].part(first, len);
+        }
+        self
+    }
+
+    #[inline(always)]
+    pub fn left(&self) -> usize {
+        self.list.len()
+    }
+
+    /// The next row of each set, and its offset.
+    #[inline(always)]
+    pub fn step(&mut self) -> ([Src<'a>; N], usize) {
+        let offset = self.list[0] as usize;
+        self.list = &self.list[1..];
+        let mut rows = self.firsts;
+        for set in 0..N {
+            rows[set].start = rows[set].start.wrapping_add(offset);
+        }
+        (rows, offset)
+    }
+}
+
 /// See [`Offsets::rows`].
 #[derive(Clone, Copy)]
 pub struct Listed<'a> {
@@ -168,6 +212,16 @@ impl<'a, T, const W: bool, const D: usize> Grid<'a, T, W, D> {
         let (count, stride) = self.axes[D - 1];
         next.start = next.start.wrapping_offset(first.wrapping_mul(stride));
         PaddedWalk { next, stride, index: first as usize, count }
+    }
+}
+
+impl<'a, T, const W: bool> Grid<'a, T, W, 1> {
+    /// Rows of one element that follow one another, as one span.
+    #[inline(always)]
+    pub fn joined(&self) -> Span<'a, T, W> {
+        let (count, stride) = self.axes[0];
+        assert!(stride == 1 && self.first.len == 1);
+        Span { len: count, ..self.first }
     }
 }
 

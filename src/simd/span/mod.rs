@@ -7,7 +7,7 @@
 
 mod grid;
 
-pub use grid::{Grid, GridShape, Listed, Offsets, Walk};
+pub use grid::{Grid, GridShape, Listed, ListedTogether, Offsets, Walk};
 
 use super::{PANEL, Simd};
 use std::marker::PhantomData;
@@ -123,6 +123,11 @@ impl<'a, T: Copy, const W: bool> Span<'a, T, W> {
         // SAFETY: a prefetch never faults.
         unsafe {
             std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_address.cast());
+        }
+        #[cfg(target_arch = "aarch64")]
+        // SAFETY: a prefetch never faults, and changes nothing that the program can see.
+        unsafe {
+            std::arch::asm!("prfm pldl2keep, [{}]", in(reg) _address.addr(), options(nomem, nostack, preserves_flags));
         }
     }
 

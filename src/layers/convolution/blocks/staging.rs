@@ -179,8 +179,30 @@ impl<'a> Staging<'a> {
         Staged { data: block.src(), pixel_strides, chunk_strides }
     }
 
+    /// The sides and the two sets of strides that copy windows to rows `pitch` apart, in the order of the kernel.
+    fn unfolding(&self, strides: ([usize; 4], [usize; 4]), pitch: usize) -> ([usize; 8], [[usize; 8]; 2]) {
+        let joined =
+            |a: [usize; 4], b: [usize; 4]| std::array::from_fn(|i| if i < 4 { a[i] } else { b[i - 4] });
+        let rows = dense_strides(self.pixels.size, [0, 1, 2, 3]).map(|stride| stride * pitch);
+        let columns = dense_strides(self.chunk.size, self.geometry.chunk_order());
+        (joined(self.pixels.size, self.chunk.size), [joined(strides.0, strides.1), joined(rows, columns)])
+    }
+
+    /// Copies each window to a row of `windows`, by way of `block` if it needs padding.
+    pub fn unfold(&self, input: Src, block: Dst, windows: Dst, pitch: usize) {
+        let staged = self.in_place(input).unwrap_or_else(|| self.copy(input, block));
+        let (sides, [from, to]) = self.unfolding((staged.pixel_strides, staged.chunk_strides), pitch);
+        let source = View { data: staged.data, strides: from };
+        rearrange(self.isa, sides, &source, &View { data: windows, strides: to }, Mode::Overwrite);
+    }
+
+    pub fn unfold_cycles(&self, costs: &Costs) -> f64 {
+        let (sides, strides) = self.unfolding(self.window_strides(), self.chunk.volume() + 1);
+        self.cycles(costs) + costs.rearrange * rearrange_cycles(self.isa, sides, strides)
+    }
+
     /// In the block, along the axes of the cuboid and of the chunk.
-    pub fn window_strides(&self) -> ([usize; 4], [usize; 4]) {
+    fn window_strides(&self) -> ([usize; 4], [usize; 4]) {
         let along = |first: usize, distance: fn(&Sampling) -> usize| {
             std::array::from_fn(|i| {
                 if i == 0 { first } else { self.strides[i] * distance(&self.samplings[i - 1]) }

@@ -16,7 +16,7 @@ use crate::simd::{Dst, Isa, Src};
 
 /// A band of outputs is still in the level-1 cache for the rest of the epilogue, unless one row is longer.
 const BAND_FLOATS: usize = 4096;
-const MAX_KERNEL_FLOATS: usize = 1 << 20;
+pub const MAX_KERNEL_FLOATS: usize = 1 << 20;
 
 #[derive(Clone, Copy)]
 pub struct DepthwiseLast {
@@ -29,9 +29,9 @@ pub struct DepthwiseLast {
 
 impl DepthwiseLast {
     pub fn pack_whole_kernel(isa: Isa, geometry: &Geometry, kernel: Src, to: Dst) {
-        let from = View { data: kernel, strides: [geometry.taps(), 1] };
+        let from = View { data: kernel, strides: [geometry.kernel_area(), 1] };
         let to = View { data: to, strides: [1, geometry.groups] };
-        rearrange(isa, [geometry.groups, geometry.taps()], &from, &to, Mode::Overwrite);
+        rearrange(isa, [geometry.groups, geometry.kernel_area()], &from, &to, Mode::Overwrite);
     }
 }
 

@@ -2,10 +2,11 @@
 //! packing a kernel, and with few output channels nothing else fills the lanes.
 
 use crate::kernels::dot::{self, ROW_UNIT, dots};
+use crate::kernels::epilogue::Epilogue;
 use crate::kernels::loops::{View, dense_strides};
-use crate::kernels::rearrange::{Mode, rearrange, rearrange_cycles};
+use crate::kernels::rearrange::{Mode, rearrange};
 use crate::layers::convolution::blocks::staging::{Innermost, Staging};
-use crate::layers::convolution::geometry::{Geometry, Layout};
+use crate::layers::convolution::geometry::Geometry;
 use crate::layers::convolution::job::{Goal, Job, Tensors};
 use crate::layers::convolution::methods::method::{Kind, Label, Method, Outcome};
 use crate::layers::convolution::places::{CHANNEL, Channels, GROUP};
@@ -65,17 +66,6 @@ impl Dots {
         Staging::new(&self.geometry, self.isa, [pixels, self.window()], group..group + 1, innermost)
     }
 
-    /// The sides and the two sets of strides that copy a staged block to a row for each window.
-    fn unfolding(&self, pixels: &Cuboid, staging: &Staging) -> ([usize; 8], [[usize; 8]; 2]) {
-        let joined =
-            |a: [usize; 4], b: [usize; 4]| std::array::from_fn(|i| if i < 4 { a[i] } else { b[i - 4] });
-        let sides = joined(pixels.size, self.window().size);
-        let is_last = self.geometry.kernel_layout == Layout::ChannelsLast;
-        let order = joined([0, 1, 2, 3], if is_last { [5, 6, 7, 4] } else { [4, 5, 6, 7] });
-        let (pixel_strides, chunk_strides) = staging.window_strides();
-        (sides, [joined(pixel_strides, chunk_strides), dense_strides(sides, order)])
-    }
-
     fn sum_strides(&self, sides: [usize; 6]) -> [usize; 6] {
         let is_swapped = self.geometry.outputs <= FEW_OUTPUTS;
         dense_strides(
@@ -109,10 +99,7 @@ impl Dots {
             (tensors.input.skip(place.offset), pixels.volume(), place.strides[3])
         } else {
             worker.timed(Phase::Input, || {
-                let staging = self.staging(pixels, group);
-                let (sides, [from, to]) = self.unfolding(&pixels, &staging);
-                let source = View { data: staging.copy(tensors.input, block).data, strides: from };
-                rearrange(isa, sides, &source, &View { data: windows, strides: to }, Mode::Overwrite);
+                self.staging(pixels, group).unfold(tensors.input, block, windows, len)
             });
             (windows.src(), pixels.volume(), len)
         };
@@ -141,9 +128,11 @@ impl Dots {
         worker.timed(Phase::Multiply, || dots(isa, &product));
         worker.timed(Phase::Output, || {
             let place = geometry.output_place(&pixels, &channels);
-            let sums = View { data: sums.src(), strides: self.sum_strides(place.sides) };
-            rearrange(isa, place.sides, &sums, &place.view(tensors.result), Mode::Overwrite);
-            place.finish(isa, &tensors.epilogue, tensors.result);
+            let sums = View { data: sums, strides: self.sum_strides(place.sides) };
+            // The sums have longer lines than a few interleaved outputs do.
+            place.finish_sums(isa, &Epilogue { bias: tensors.epilogue.bias, ..Epilogue::default() }, &sums);
+            rearrange(isa, place.sides, &sums.src(), &place.view(tensors.result), Mode::Overwrite);
+            place.finish(isa, &Epilogue { bias: None, ..tensors.epilogue }, tensors.result);
         });
     }
 }
@@ -175,9 +164,7 @@ impl Method for Dots {
         let mut moves = costs.scalar_copy
             * (pixels.volume() * channels + usize::from(self.geometry.transposed) * channels * len) as f64;
         if !self.is_in_place() {
-            let staging = self.staging(pixels, 0);
-            let (sides, strides) = self.unfolding(&pixels, &staging);
-            moves += staging.cycles(costs) + costs.rearrange * rearrange_cycles(self.isa, sides, strides);
+            moves += self.staging(pixels, 0).unfold_cycles(costs);
         }
         let vectors = if self.geometry.outputs <= FEW_OUTPUTS { channels } else { pixels.volume() };
         let spare = if vectors > 2 {

@@ -3,6 +3,7 @@
 mod depthwise;
 mod depthwise_across;
 mod depthwise_last;
+mod depthwise_lines;
 mod dots;
 mod gemm;
 mod indirect;
@@ -11,6 +12,7 @@ mod method;
 mod scatter;
 mod stencil;
 mod tiles;
+mod unfolded;
 
 pub use depthwise_last::DepthwiseLast;
 pub use listed::ListedOutput;
@@ -60,19 +62,21 @@ macro_rules! methods {
     };
 }
 
-// Of equal estimates, the first wins.
+// Of equal estimates, the first wins. Those that plan fastest come first, because a tiny job weighs no more.
 methods! {
-    gemm::GemmOutput,
-    gemm::GemmGradient,
-    listed::ListedOutput,
-    listed::ListedGradient,
-    scatter::Scatter,
-    dots::Dots,
+    depthwise::Depthwise,
+    depthwise_last::DepthwiseLast,
+    depthwise_across::DepthwiseAcross,
+    depthwise_lines::DepthwiseLines,
     indirect::Indirect,
     stencil::Stencil,
-    depthwise::Depthwise,
-    depthwise_across::DepthwiseAcross,
-    depthwise_last::DepthwiseLast,
+    gemm::GemmOutput,
+    gemm::GemmGradient,
+    dots::Dots,
+    listed::ListedOutput,
+    listed::ListedGradient,
+    unfolded::Unfolded,
+    scatter::Scatter,
     tiles::TileOutput,
     tiles::TileGradient,
 }

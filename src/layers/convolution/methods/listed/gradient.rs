@@ -18,7 +18,7 @@ use crate::simd::{Dst, Offsets, PANEL, Src};
 
 /// The depth of each multiplication.
 const BLOCK_PIXELS: usize = 256;
-const MAX_COLUMNS: usize = 192;
+const MAX_COLUMNS: usize = 256;
 const PIXEL_ORDER: [usize; 4] = [0, 1, 2, 3];
 
 #[derive(Clone, Copy)]
@@ -43,14 +43,16 @@ struct Term<'a> {
 }
 
 impl ListedGradient {
-    fn new(scheme: Scheme, workers: usize) -> Self {
+    fn new(job: &Job, scheme: Scheme, workers: usize) -> Self {
         let tile = scheme.isa.tile_columns();
         let [columns, copies] = scheme.columns_and_copies();
         let (most_pixels, most_columns) = if scheme.lanes == Lanes::Groups {
             let groups = if scheme.geometry.is_planar() { scheme.isa.lanes() } else { tile };
             (scheme.pixels_for_groups(groups).min(BLOCK_PIXELS), groups)
         } else {
-            (BLOCK_PIXELS, MAX_COLUMNS)
+            // One block of gradients stays in cache while the next arrives.
+            let fitting = job.machine.resident_floats() / 2 / columns.min(MAX_COLUMNS);
+            (fitting.min(BLOCK_PIXELS), MAX_COLUMNS)
         };
         let pixels = scheme.cuboids(most_pixels, most_columns);
         let segments = Segments::new(&scheme.geometry, pixels.count(), 8);
@@ -85,7 +87,7 @@ impl ListedGradient {
             return (dense_strides(sides, [1, 2, 3, GROUP, CHANNEL, 0]), sides.iter().product());
         }
         let pitch = spread(whole(if scheme.lanes == Lanes::Groups { groups } else { members }));
-        let mut strides = scheme.matrix_strides([inputs, z, y, x], scheme.chunk_order(), pitch);
+        let mut strides = scheme.matrix_strides([inputs, z, y, x], scheme.geometry.chunk_order(), pitch);
         let matrix = inputs * z * y * x * pitch;
         if scheme.lanes == Lanes::Outputs {
             return (strides, matrix);
@@ -149,7 +151,7 @@ impl ListedGradient {
         let [mut rows, mut c_rows] = [[0; MAX_CHUNK]; 2];
         let mut depth = [0; BLOCK_PIXELS];
         let rows = scheme.list_weights(&mut rows, term.chunk, &term.staged);
-        let pitch = term.sums.strides[scheme.chunk_order()[3]] as u32;
+        let pitch = term.sums.strides[scheme.geometry.chunk_order()[3]] as u32;
         let c_rows = list_offsets(&mut c_rows, 0, [1, 1, 1, rows.len()], [pitch; 4]);
         let depth = Offsets::new(list_pixels(&mut depth, term.pixels.size, &term.staged.pixel_strides));
         for (number, block) in scheme.blocks(term.channels, MAX_COLUMNS).enumerate() {
@@ -159,7 +161,7 @@ impl ListedGradient {
                 a: term.staged.data,
                 rows,
                 depth,
-                is_lanewise: scheme.lanes == Lanes::Groups,
+                entry: scheme.single_entry(),
                 b: term.grads.src(),
                 columns: place.sides[scheme.column_axis()],
                 c: term.sums.data.skip(number * term.sums.strides[CHANNEL]),
@@ -167,10 +169,20 @@ impl ListedGradient {
                 accumulate: term.accumulate,
                 epilogue: Epilogue::default(),
                 fetches_a: false,
-                upcoming: Src::new(&[]),
+                upcoming: self.gradients_after(term.grad_output, &place),
             };
             worker.timed(Phase::Multiply, || multiply(scheme.isa, &product));
         }
+    }
+
+    /// As many pixels again, if they are interleaved and a task reads most of each.
+    fn gradients_after<'a>(&self, grad_output: Src<'a>, place: &Place) -> Src<'a> {
+        let [images, z, y, x, groups, members] = place.sides;
+        let pixel = place.strides[3];
+        let is_one_run = !self.scheme.geometry.is_planar() && 2 * groups * members > pixel;
+        let len = if is_one_run { images * z * y * x * pixel } else { 0 };
+        let rest = grad_output.skip((place.offset + len).min(grad_output.len() - 1));
+        rest.part(0, len.min(rest.len()))
     }
 
     /// With the input channels in the lanes, each tap is a multiplication of its own.
@@ -211,7 +223,7 @@ impl Method for ListedGradient {
     fn plan(job: &Job, workers: usize, offer: impl FnMut(Self)) {
         if job.goal == Goal::KernelGradient {
             let schemes = Scheme::candidates(job, &[Lanes::Outputs, Lanes::Groups, Lanes::Inputs]);
-            schemes.map(|scheme| Self::new(scheme, workers)).for_each(offer);
+            schemes.map(|scheme| Self::new(job, scheme, workers)).for_each(offer);
         }
     }
 

@@ -7,18 +7,18 @@ mod output;
 pub use gradient::ListedGradient;
 pub use output::ListedOutput;
 
-use crate::kernels::listed::{column_tiles, row_tiles};
+use crate::kernels::listed::{Entry, RUN, column_tiles, row_tiles};
 use crate::kernels::loops::{View, dense_strides};
 use crate::kernels::rearrange::{Mode, rearrange, rearrange_cycles};
 use crate::layers::convolution::axis::Axis;
 use crate::layers::convolution::blocks::staging::{Innermost, Staged, Staging};
-use crate::layers::convolution::geometry::{Geometry, Layout};
+use crate::layers::convolution::geometry::Geometry;
 use crate::layers::convolution::job::{Job, Label};
 use crate::layers::convolution::places::{CHANNEL, Channels, GROUP, Place};
 use crate::layers::cuboid::{Cuboid, Cuboids};
 use crate::layers::split::Parts;
 use crate::runtime::Costs;
-use crate::simd::{Dst, Isa, PANEL, Src};
+use crate::simd::{Dst, Isa, Offsets, PANEL, Src};
 use std::ops::Range;
 
 /// The weights of one output channel in a chunk, and so the longest running sum.
@@ -199,21 +199,37 @@ impl Scheme {
         Staging::new(&self.geometry, self.isa, [pixels, chunk], groups, innermost)
     }
 
-    /// The axes of a chunk, outermost first. They follow the kernel, so that it is read in long runs.
-    fn chunk_order(&self) -> [usize; 4] {
-        if self.geometry.kernel_layout == Layout::ChannelsFirst { [0, 1, 2, 3] } else { [1, 2, 3, 0] }
-    }
-
     /// Where each weight of a chunk finds its input, in the order of [`Geometry::kernel_place`].
     fn list_weights<'a>(&self, list: &'a mut [u32], chunk: &Cuboid, staged: &Staged) -> &'a [u32] {
+        let (origin, sides, strides) = self.weight_offsets(chunk, staged);
+        list_offsets(list, origin, sides, strides)
+    }
+
+    /// As [`Self::list_weights`], but with an entry for each run of inputs where they come in runs.
+    fn list_depth<'a>(&self, list: &'a mut [u32], chunk: &Cuboid, staged: &Staged) -> (Offsets<'a>, Entry) {
+        let (origin, mut sides, mut strides) = self.weight_offsets(chunk, staged);
+        let innermost = sides.iter().rposition(|&side| side > 1).unwrap_or(0);
+        let mut entry = self.single_entry();
+        if entry == Entry::Float && strides[innermost] == 1 && sides[innermost].is_multiple_of(RUN) {
+            (sides[innermost], strides[innermost], entry) = (sides[innermost] / RUN, RUN as u32, Entry::Run);
+        }
+        (Offsets::new(list_offsets(list, origin, sides, strides)), entry)
+    }
+
+    fn single_entry(&self) -> Entry {
+        if self.lanes == Lanes::Groups { Entry::Row } else { Entry::Float }
+    }
+
+    /// The origin, the sides and the strides of a chunk's offsets.
+    fn weight_offsets(&self, chunk: &Cuboid, staged: &Staged) -> (u32, [usize; 4], [u32; 4]) {
         let mut strides = staged.chunk_strides.map(|stride| stride as u32);
         let mut origin = 0;
         for (index, _) in (1..).zip(self.geometry.all_axes()).filter(|(_, axis)| axis.tap_step < 0) {
             origin += (chunk.size[index] as u32 - 1) * strides[index];
             strides[index] = strides[index].wrapping_neg();
         }
-        let order = self.chunk_order();
-        list_offsets(list, origin, order.map(|axis| chunk.size[axis]), order.map(|axis| strides[axis]))
+        let order = self.geometry.chunk_order();
+        (origin, order.map(|axis| chunk.size[axis]), order.map(|axis| strides[axis]))
     }
 
     /// The strides of a matrix that has a row of `pitch` floats for each element of a cuboid.
@@ -226,16 +242,29 @@ impl Scheme {
     fn pack(&self, from: Src, place: &Place, order: [usize; 4], to: Dst) {
         let [a, z, y, x, ..] = place.sides;
         let axis = self.column_axis();
-        for (columns, width) in column_tiles(self.isa, place.sides[axis]) {
-            let mut sides = place.sides;
+        let (tile, depth) = (self.isa.tile_columns(), a * z * y * x);
+        // Where the columns lie side by side, all whole tiles go together, so that the source is read in long runs.
+        let together = if place.strides[axis] == 1 { place.sides[axis] / tile } else { 0 };
+        let first = (together > 0).then_some((0..tile, tile, together));
+        let others = column_tiles(self.isa, place.sides[axis])
+            .skip(together)
+            .map(|(columns, width)| (columns, width, 1));
+        for (columns, width, tiles) in first.into_iter().chain(others) {
+            let with_tiles =
+                |[a, z, y, x, group, channel]: [usize; 6], last| [a, z, y, x, group, channel, last];
+            let mut sides = with_tiles(place.sides, tiles);
             sides[axis] = columns.len();
-            let source = View {
-                data: from.skip(place.offset + columns.start * place.strides[axis]),
-                strides: place.strides,
-            };
-            let strides = self.matrix_strides([a, z, y, x], order, width);
-            let target = View { data: to.skip(columns.start * a * z * y * x), strides };
-            rearrange(self.isa, sides, &source, &target, Mode::Overwrite);
+            let data = from.skip(place.offset + columns.start * place.strides[axis]);
+            let source = View { data, strides: with_tiles(place.strides, tile) };
+            let strides = with_tiles(self.matrix_strides([a, z, y, x], order, width), tile * depth);
+            let target = View { data: to.skip(columns.start * depth), strides };
+            rearrange(
+                self.isa,
+                sides,
+                &source,
+                &target,
+                if tiles > 1 { Mode::Gather } else { Mode::Overwrite },
+            );
         }
     }
 
@@ -264,6 +293,14 @@ fn list_offsets(list: &mut [u32], origin: u32, sides: [usize; 4], strides: [u32;
     list[0] = origin;
     let mut len = 1;
     for (side, stride) in sides.into_iter().zip(strides).rev() {
+        if len == 1 {
+            list[..side]
+                .iter_mut()
+                .zip(0..)
+                .for_each(|(offset, index)| *offset = origin.wrapping_add(stride.wrapping_mul(index)));
+            len = side;
+            continue;
+        }
         for index in 1..side {
             let (inner, rest) = list.split_at_mut(len);
             let shift = stride.wrapping_mul(index as u32);

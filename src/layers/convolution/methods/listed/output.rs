@@ -13,11 +13,13 @@ use crate::layers::convolution::places::{CHANNEL, Channels, GROUP, Place};
 use crate::layers::cuboid::{Cuboid, Cuboids};
 use crate::layers::split::{Cut, Parts, balance, unravel};
 use crate::runtime::{Costs, Crew, Phase, Worker};
-use crate::simd::{Dst, Offsets, PANEL, Src};
+use crate::simd::{Dst, PANEL, Src};
 
 /// The sides of the sums that wait in scratch memory.
 const BUFFERED_PIXELS: usize = 400;
 const BUFFERED_COLUMNS: usize = 256;
+/// A block of inputs up to this size is still in cache when it is multiplied.
+const UNFETCHED_FLOATS: usize = 1 << 15;
 
 #[derive(Clone, Copy)]
 pub struct ListedOutput {
@@ -101,9 +103,17 @@ impl ListedOutput {
         .map(|floats| floats.next_multiple_of(PANEL))
     }
 
-    /// A window of one pixel has its channels side by side already.
+    /// A window of one pixel has its channels side by side already. But pixels that are whole pages apart crowd into
+    /// one set of the level-1 cache, which costs wide layers more than a copy does.
     fn reads_in_place(&self, chunk: &Cuboid) -> bool {
-        self.scheme.lanes == Lanes::Outputs && !self.scheme.geometry.is_planar() && chunk.size[1..] == [1; 3]
+        const PAGE_FLOATS: usize = 1024;
+        let geometry = &self.scheme.geometry;
+        let pitch = (geometry.groups * geometry.inputs).wrapping_mul(geometry.axes[1].stride);
+        let is_crowded = pitch.is_multiple_of(PAGE_FLOATS) && geometry.outputs > 4 * PANEL;
+        self.scheme.lanes == Lanes::Outputs
+            && !geometry.is_planar()
+            && chunk.size[1..] == [1; 3]
+            && !is_crowded
     }
 
     /// Whether the multiplication with the last chunk applies the epilogue, or the part that it can.
@@ -145,7 +155,7 @@ impl ListedOutput {
                 in_place.unwrap_or_else(|| worker.timed(Phase::Input, || staging.copy(tensors.input, block)));
             let rows = list_pixels(&mut a_rows, live.size, &staged.pixel_strides);
             let c_rows = list_pixels(&mut c_rows, live.size, &sums.strides);
-            let depth = Offsets::new(scheme.list_weights(&mut depth, &chunk, &staged));
+            let (depth, entry) = scheme.list_depth(&mut depth, &chunk, &staged);
             let is_last = number + 1 == scheme.chunks.count();
             for block in scheme.blocks(&channels, self.block_columns) {
                 let kernel = scheme.geometry.kernel_place(&chunk, &block);
@@ -153,9 +163,9 @@ impl ListedOutput {
                     self.packed_block(tensors.kernel, weights_before, number, &block, &channels)
                 } else {
                     worker.timed(Phase::Kernel, || {
-                        scheme.pack(tensors.kernel, &kernel, scheme.chunk_order(), weights)
+                        scheme.pack(tensors.kernel, &kernel, scheme.geometry.chunk_order(), weights)
                     });
-                    (weights.src(), Src::new(&[]))
+                    (weights.src(), weights.src().part(0, 0))
                 };
                 let member = block.members.start - channels.members.start;
                 let start =
@@ -164,14 +174,14 @@ impl ListedOutput {
                     a: staged.data,
                     rows,
                     depth,
-                    is_lanewise: scheme.lanes == Lanes::Groups,
+                    entry,
                     b,
                     columns: kernel.sides[scheme.column_axis()],
                     c: sums.data.skip(start),
                     c_rows,
                     accumulate: number > 0 || scheme.is_by_tap,
                     epilogue: if is_last { fused.skip(member, start) } else { Epilogue::default() },
-                    fetches_a: in_place.is_some(),
+                    fetches_a: in_place.is_some() || staging.floats > UNFETCHED_FLOATS,
                     upcoming,
                 };
                 worker.timed(Phase::Multiply, || multiply(scheme.isa, &product));
@@ -242,7 +252,7 @@ impl ListedOutput {
                     scheme.pack(
                         kernel,
                         &job.geometry.kernel_place(&chunk, &channels),
-                        scheme.chunk_order(),
+                        scheme.geometry.chunk_order(),
                         to.skip(start),
                     );
                     before + chunk.volume()
@@ -294,8 +304,11 @@ impl Method for ListedOutput {
         };
         let mut kernel = scheme.geometry.kernel_place(&chunk, &channels);
         kernel.sides[CHANNEL] /= members;
-        let pack =
-            if self.is_packed { 0.0 } else { scheme.pack_cycles(costs, &kernel, scheme.chunk_order()) };
+        let pack = if self.is_packed {
+            0.0
+        } else {
+            scheme.pack_cycles(costs, &kernel, scheme.geometry.chunk_order())
+        };
         let fetch = costs.fetch / 2.0 * (chunk.volume() * columns) as f64;
         let product =
             members as f64 * scheme.multiply_cycles(costs, pixels.volume(), columns, chunk.volume());
@@ -307,7 +320,10 @@ impl Method for ListedOutput {
         }
         let for_pixels =
             self.pixels.worth() * (scheme.chunks.worth() * scheme.share * (stage + product + lists) + store);
+        // A cuboid skips the chunks that meet only padding there.
+        let visited = (scheme.share * pixels.volume() as f64).min(1.0);
         let for_cuboids = self.pixels.count() as f64
+            * visited
             * (scheme.chunks.worth() * members as f64 * (pack + fetch)
                 + costs.listed_call * (scheme.chunks.count() + 1) as f64);
         let parts = (all_columns.next_multiple_of(scheme.isa.lanes()) as f64 / columns as f64)

@@ -217,11 +217,9 @@ impl Method for TileGradient {
         let fetch = |floats: usize| {
             if self.slot_floats() > tiling.machine.l2_floats { costs.fetch * floats as f64 } else { 0.0 }
         };
-        let gapped = if !tiling.is_gapped(|axis| axis.stride * axis.dilation) {
-            0.0
-        } else {
-            costs.gapped_input * (rows * tiling.outputs[0] * tiling.outputs[1]) as f64
-        };
+        let gapped = costs.gapped_input
+            * (rows as f64 * tiling.gapped_pixels(|axis| axis.stride * axis.dilation)
+                + columns as f64 * tiling.gapped_pixels(|axis| axis.dilation));
         let transforms = tiling.input_cycles(costs, rows)
             + tiling.output_cycles(costs, columns)
             + gapped

@@ -143,9 +143,16 @@ impl Tiling {
         SubKernel { first_tap: [z, y, x], size: [height, width] }
     }
 
-    /// Whether an image's pixels must be compacted on their way, if they lie this far apart.
-    fn is_gapped(&self, step: impl Fn(&Axis) -> usize) -> bool {
-        self.geometry.is_planar() && self.geometry.each(step) != [1, 1]
+    /// The work of compacting the pixels of one tile, if they lie this far apart. A pixel that vector loads reach
+    /// counts once, and one that has a cache line to itself counts most.
+    fn gapped_pixels(&self, step: impl Fn(&Axis) -> usize) -> f64 {
+        let weight = match self.geometry.each(step) {
+            _ if !self.geometry.is_planar() => 0,
+            [1, 1] => 0,
+            [_, 1 | 2 | 4] => 1,
+            [_, step] => 2 + step.min(PANEL) / 4,
+        };
+        (weight * self.outputs[0] * self.outputs[1]) as f64
     }
 
     /// Values in a transformed tile.

@@ -267,9 +267,7 @@ impl Method for TileOutput {
         let product = costs.gemm(tiling.isa, self.tiles.longest(), geometry.outputs, self.slice_depth());
         let multiply =
             tiles / self.tiles.longest() as f64 * (self.slices.count * tiling.terms().len()) as f64 * product;
-        let gapped = |channels: usize, dense: bool| {
-            if dense { 0.0 } else { (channels * tiling.outputs[0] * tiling.outputs[1]) as f64 }
-        };
+
         let spills = if self.input_floats() > cache {
             costs.fetch * (tiling.depth() * tiling.positions()) as f64
         } else {
@@ -277,11 +275,13 @@ impl Method for TileOutput {
         };
         let input = tiling.input_cycles(costs, tiling.depth())
             + costs.gapped_input
-                * gapped(tiling.depth(), !tiling.is_gapped(|axis| axis.stride * axis.dilation))
+                * tiling.depth() as f64
+                * tiling.gapped_pixels(|axis| axis.stride * axis.dilation)
             + spills;
         let output = tiling.output_cycles(costs, geometry.outputs)
             + costs.gapped_output
-                * gapped(geometry.outputs, !tiling.is_gapped(|axis| axis.target_step * axis.dilation));
+                * geometry.outputs as f64
+                * tiling.gapped_pixels(|axis| axis.target_step * axis.dilation);
         let calls = costs.tile_call
             * (tiling.depth().div_ceil(PANEL) + geometry.outputs.div_ceil(PANEL)) as f64
             * (blocks + tiles / tiling.grid[1] as f64);

@@ -1,14 +1,15 @@
 //! Pooling and its gradient.
 
+mod bands;
+mod separable;
+
 use super::shape::{Padding, Size, require_addressable, require_lens, tensor_len};
-use super::split::{Parts, unravel};
 use crate::error::{Error, require};
-use crate::kernels::lanes::{Finish, Pixels, lanes_to_planes, planes_to_lanes};
-use crate::kernels::pooling::{Band, PoolingAxis, Reduction, Windows, pool, pool_gradient};
-use crate::kernels::window::Planes;
+use crate::kernels::pooling::{PoolingAxis, Reduction, Windows, pool};
 use crate::runtime::{Context, Need, Scratch, Subnormals};
-use crate::simd::{Dst, Src};
-use std::ops::Range;
+use crate::simd::{Dst, Isa, Src};
+use bands::GradientBands;
+use separable::{Goal, Separable};
 
 /// What a pooling window is reduced to, and how the windows are counted.
 ///
@@ -66,6 +67,7 @@ pub struct Pooling {
     windows: Windows,
     planes: usize,
     lens: [usize; 2],
+    output_size: Size,
 }
 
 impl Pooling2d {
@@ -126,19 +128,24 @@ impl Pooling {
             };
             Ok(PoolingAxis { input, outputs, window, stride, before, counted })
         };
-        let axes @ [vertical, horizontal] = [axis(0)?, axis(1)?];
+        let mut axes @ [vertical, horizontal] = [axis(0)?, axis(1)?];
+        // A plane of width 1 is a plane of height 1, whose floats can go in the lanes.
+        if horizontal.input == 1 && horizontal.outputs == 1 {
+            axes.reverse();
+        }
+        let output_size = Size { width: horizontal.outputs, height: vertical.outputs };
         let planes = tensor_len::<f32>(&[layer.batch_size, layer.channels])?;
         let lens = [
             tensor_len::<f32>(&[planes, vertical.input, horizontal.input])?,
             tensor_len::<f32>(&[planes, vertical.outputs, horizontal.outputs])?,
         ];
         let kind = if layer.kind.is_max() { Reduction::Max } else { Reduction::Average };
-        Ok(Self { windows: Windows { kind, axes }, planes, lens })
+        Ok(Self { windows: Windows { kind, axes }, planes, lens, output_size })
     }
 
     /// The size of each output plane.
     pub fn output_size(&self) -> Size {
-        Size { width: self.windows.axes[1].outputs, height: self.windows.axes[0].outputs }
+        self.output_size
     }
 
     /// Floats in the input and in the output.
@@ -166,11 +173,39 @@ impl Pooling {
             .then(|| Windows { axes: [whole(1), whole(vertical.input * horizontal.input)], ..self.windows })
     }
 
+    /// Where the ways that visit each window's inputs would be slow, or would leave lanes or threads idle.
+    fn separable(&self, isa: Isa, goal: Goal) -> Option<Separable> {
+        /// Inputs visited for each one that there is.
+        const MAX_VISITS: usize = 12;
+        const MAX_UNSPLIT_ROW: usize = 1 << 14;
+        const MIN_COLUMNS: usize = 4;
+        let [vertical, horizontal] = self.windows.axes;
+        let [down, across] = self.windows.axes.map(|axis| axis.window.div_ceil(axis.stride));
+        let is_better = match goal {
+            Goal::Output => {
+                let is_narrow = horizontal.input < MIN_COLUMNS && vertical.outputs > 1;
+                down.saturating_add(across) > MAX_VISITS
+                    || is_narrow
+                    || (horizontal.input > MAX_UNSPLIT_ROW && horizontal.outputs > 1)
+            }
+            Goal::InputGradient => {
+                let has_idle_lanes = 2 * self.planes <= isa.lanes() || horizontal.input < MIN_COLUMNS;
+                down.saturating_mul(across) > MAX_VISITS
+                    || has_idle_lanes
+                    || horizontal.input > MAX_UNSPLIT_ROW
+            }
+        };
+        is_better.then(|| Separable::new(&self.windows, self.planes, isa, goal))?
+    }
+
     /// Computes the output.
     pub fn output(&self, context: &Context, input: &[f32], output: &mut [f32]) -> Result<(), Error> {
         require_lens([input.len(), output.len()], self.lens)?;
-        let windows = self.as_global().unwrap_or(self.windows);
         let output = Dst::new(output);
+        if let Some(separable) = self.separable(context.isa, Goal::Output) {
+            return separable.run(context, Src::new(input), Src::new(&[]), output);
+        }
+        let windows = self.as_global().unwrap_or(self.windows);
         let [vertical, horizontal] = windows.axes;
         let workers = context.workers_for(input.len() as f64 / 2.0);
         let scratch = Scratch::new(Need { shared: 0, slot: windows.scratch_floats(), workers }, None)?;
@@ -214,110 +249,17 @@ impl Pooling {
             });
             return Ok(());
         }
-        let bands = GradientBands::new(&self.windows, context.isa.lanes());
-        let scratch = Scratch::new(
-            Need {
-                shared: 0,
-                slot: bands.buffers().iter().fold(0, |sum, &len| len.saturating_add(sum)),
-                workers,
-            },
-            None,
-        )?;
-        let groups = Parts::at_most(self.planes, bands.lanes, bands.lanes);
-        let [vertical, horizontal] = self.windows.axes;
-        crew.with_scratch(&scratch).run(groups.count * bands.rows.count, &|worker, task| {
-            let [group, band] = unravel(task, [groups.count, bands.rows.count]);
-            let planes = groups.get(group);
-            let rows = bands.rows.get(band);
-            let mut slot = worker.slot;
-            let [grads, inputs, sums] = bands.buffers().map(|len| slot.take(len));
-            let load = |tensor: &[f32], size: [usize; 2], rows: Range<usize>, data| {
-                let from =
-                    Planes::dense(Src::new(&tensor[planes.start * size[0] * size[1]..]), planes.len(), size);
-                let to = bands.band(data, rows, size[1]);
-                planes_to_lanes(context.isa, &from, [to.rows.start as isize, 0], &to.pixels);
-                bands.band(Dst::src(data), to.rows, size[1])
-            };
-            let outputs = bands.outputs_reaching(&rows);
-            let size = [vertical.input, horizontal.input];
-            let grads = load(grad_output, [vertical.outputs, horizontal.outputs], outputs.clone(), grads);
-            let inputs = match input.filter(|_| is_max && !outputs.is_empty()) {
-                Some(input) => load(
-                    input,
-                    size,
-                    vertical.inputs(outputs.start).start..vertical.inputs(outputs.end - 1).end,
-                    inputs,
-                ),
-                None => bands.band(inputs.src(), 0..0, size[1]),
-            };
-            pool_gradient(
-                context.isa,
-                &self.windows,
-                &grads,
-                &inputs,
-                &bands.band(sums, rows.clone(), size[1]),
-            );
-            let to = Planes::dense(result.skip(planes.start * size[0] * size[1]), planes.len(), size);
-            lanes_to_planes(
-                context.isa,
-                &bands.band(sums.src(), rows.clone(), size[1]).pixels,
-                [rows.start, 0],
-                &to,
-                &Finish::default(),
-            );
-        });
-        Ok(())
-    }
-}
-
-/// The gradient has a plane in each lane, so any window and stride is plain vector arithmetic. A task
-/// owns a band of input rows, and visits every window that reaches it.
-struct GradientBands {
-    axes: [PoolingAxis; 2],
-    lanes: usize,
-    rows: Parts,
-}
-
-impl GradientBands {
-    fn new(windows: &Windows, lanes: usize) -> Self {
-        let [vertical, horizontal] = windows.axes;
-        let limit = (1024 / horizontal.input).max(vertical.window.saturating_mul(4));
-        Self { axes: windows.axes, lanes, rows: Parts::at_most(vertical.input, 1, limit) }
-    }
-
-    fn outputs_reaching(&self, rows: &Range<usize>) -> Range<usize> {
-        let axis = self.axes[0];
-        let first = (rows.start + axis.before + 1).saturating_sub(axis.window).div_ceil(axis.stride);
-        first.min(axis.outputs)..(rows.end + axis.before).div_ceil(axis.stride).min(axis.outputs)
-    }
-
-    fn row_floats(&self, width: usize) -> usize {
-        width.next_multiple_of(self.lanes).saturating_mul(self.lanes)
-    }
-
-    fn band<Data>(&self, data: Data, rows: Range<usize>, width: usize) -> Band<Data> {
-        Band {
-            pixels: Pixels {
-                data,
-                size: [rows.len(), width],
-                row: self.row_floats(width),
-                column: self.lanes,
-                ahead: 0,
-            },
-            rows,
+        let input = input.filter(|_| is_max);
+        match self.separable(context.isa, Goal::InputGradient) {
+            Some(separable) => {
+                separable.run(context, Src::new(input.unwrap_or_default()), Src::new(grad_output), result)
+            }
+            None => GradientBands::new(&self.windows, self.planes, context.isa).run(
+                context,
+                input,
+                grad_output,
+                result,
+            ),
         }
-    }
-
-    /// Floats for the output's gradient, the input and the input's gradient.
-    fn buffers(&self) -> [usize; 3] {
-        let [vertical, horizontal] = self.axes;
-        let rows = self.rows.longest();
-        let outputs = ((rows + vertical.window) / vertical.stride + 1).min(vertical.outputs);
-        [
-            (outputs, horizontal.outputs),
-            ((rows + 2 * vertical.window).min(vertical.input), horizontal.input),
-            (rows, horizontal.input),
-        ]
-        .map(|(rows, width)| self.row_floats(width).saturating_mul(rows))
     }
 }

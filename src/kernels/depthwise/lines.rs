@@ -1,0 +1,167 @@
+//! Any depthwise window, straight from a channels-last input. A row of outputs sums some lines of inputs, each under
+//! one row of taps.
+
+use crate::kernels::epilogue::InRegisters;
+use crate::kernels::window::within;
+use crate::simd::{Dst, GridShape, Isa, PANEL, Simd, Src, dispatch};
+use std::ops::Range;
+
+/// Vectors of channels that go together. A pixel has at least this many.
+pub const VECTORS: usize = 4;
+/// Outputs that share each load of a weight, where their windows meet no padding.
+pub const PIXELS: usize = 3;
+
+/// Where a line starts in the input, and where the weights of its first tap lie.
+#[derive(Clone, Copy, Default)]
+pub struct Line {
+    pub input: usize,
+    pub weights: usize,
+}
+
+/// Some outputs of one row.
+pub struct Row<'a> {
+    pub input: Src<'a>,
+    pub lines: &'a [Line],
+    pub channels: usize,
+    /// Pixels in a line.
+    pub width: usize,
+    /// The pixel under the first tap of the first output.
+    pub start: isize,
+    pub stride: usize,
+    pub dilation: usize,
+    pub taps: usize,
+    /// Between the weights of neighbouring taps.
+    pub tap_step: isize,
+    pub outputs: usize,
+    /// Between neighbouring outputs.
+    pub output_step: usize,
+}
+
+impl Row<'_> {
+    /// Where the channels of a tap start in a line.
+    #[inline(always)]
+    fn under(&self, output: usize, tap: usize) -> usize {
+        (self.start + (output * self.stride + tap * self.dilation) as isize) as usize * self.channels
+    }
+
+    #[inline(always)]
+    fn weights_of(&self, line: &Line, tap: usize) -> usize {
+        line.weights.wrapping_add_signed(tap as isize * self.tap_step)
+    }
+}
+
+pub fn correlate_lines(isa: Isa, row: &Row, kernel: Src, epilogue: &InRegisters, result: Dst) {
+    let room = row.width.saturating_sub((row.taps - 1) * row.dilation);
+    let inside = within(row.start, row.stride, room, row.outputs);
+    dispatch!(isa, simd => {
+        let mut x = 0;
+        while x < row.outputs {
+            let target = result.skip(x * row.output_step);
+            if x >= inside.start && x + PIXELS <= inside.end {
+                sum_pixels::<_, PIXELS>(simd, row, (x, 0..row.taps), kernel, epilogue, target);
+                x += PIXELS;
+            } else {
+                let taps = within(row.start + (x * row.stride) as isize, row.dilation, row.width, row.taps);
+                sum_pixels::<_, 1>(simd, row, (x, taps), kernel, epilogue, target);
+                x += 1;
+            }
+        }
+    });
+}
+
+#[inline(always)]
+fn sum_pixels<S: Simd, const COUNT: usize>(
+    simd: S,
+    row: &Row,
+    (x, taps): (usize, Range<usize>),
+    kernel: Src,
+    epilogue: &InRegisters,
+    result: Dst,
+) {
+    let block = VECTORS * S::LANES;
+    let step = if COUNT > 1 { row.stride * row.channels } else { 0 };
+    let shape = GridShape::new([(COUNT, step)], block);
+    for first in (0..row.channels).step_by(block) {
+        // The last block overlaps its neighbour.
+        let first = first.min(row.channels - block);
+        let mut sums = [[simd.zero(); VECTORS]; COUNT];
+        if let Some(bias) = epilogue.bias {
+            sums = [load_block(simd, bias, first); COUNT];
+        }
+        for line in row.lines {
+            for tap in taps.clone() {
+                let pixels = row.input.shaped(line.input + row.under(x, tap) + first, &shape);
+                let weights = kernel.part(row.weights_of(line, tap) + first, block);
+                for vector in 0..VECTORS {
+                    let weight = weights.load(simd, vector * S::LANES);
+                    for pixel in 0..COUNT {
+                        let value = pixels.at([pixel]).load(simd, vector * S::LANES);
+                        sums[pixel][vector] = simd.pin(simd.mul_add(value, weight, sums[pixel][vector]));
+                    }
+                }
+            }
+        }
+        epilogue.rectifier.apply(simd, sums.as_flattened_mut());
+        for pixel in 0..COUNT {
+            let target = result.part(pixel * row.output_step + first, block);
+            for vector in 0..VECTORS {
+                target.store(simd, vector * S::LANES, sums[pixel][vector]);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn load_block<S: Simd>(simd: S, from: Src, first: usize) -> [S::Vector; VECTORS] {
+    let from = from.part(first, VECTORS * S::LANES);
+    let mut vectors = [simd.zero(); VECTORS];
+    for vector in 0..VECTORS {
+        vectors[vector] = from.load(simd, vector * S::LANES);
+    }
+    vectors
+}
+
+/// Adds the row's share of the kernel's gradient, for some `channels`, to `sums`. There each tap has whole blocks of
+/// vectors, of which the last holds the last channels, and so may repeat some.
+pub fn add_gradient_of_lines(isa: Isa, row: &Row, channels: &Range<usize>, grad_output: Src, sums: Dst) {
+    dispatch!(isa, simd => differentiate(simd, row, channels, grad_output, sums));
+}
+
+#[inline(always)]
+fn differentiate<S: Simd>(simd: S, row: &Row, channels: &Range<usize>, grad_output: Src, sums: Dst) {
+    let block = VECTORS * S::LANES;
+    for tap in 0..row.taps {
+        let outputs = within(row.start + (tap * row.dilation) as isize, row.stride, row.width, row.outputs);
+        let input_step = row.stride.saturating_mul(row.channels);
+        let input_shape = GridShape::new([(outputs.len(), input_step)], block);
+        let grad_shape = GridShape::new([(outputs.len(), row.output_step)], block);
+        // The first tap fetches what the next outputs will want.
+        let ahead = if tap == 0 { row.outputs } else { 0 };
+        for line in row.lines.iter().filter(|_| !outputs.is_empty()) {
+            for place in (0..channels.len()).step_by(block) {
+                let first = (channels.start + place).min(channels.end - block);
+                let mut inputs =
+                    row.input.walk(line.input + row.under(outputs.start, tap) + first, &input_shape);
+                let mut grads = grad_output.walk(outputs.start * row.output_step + first, &grad_shape);
+                let mut products = [simd.zero(); VECTORS];
+                for _ in 0..outputs.len() {
+                    let (input, grad) = (inputs.step(), grads.step());
+                    for start in (0..if ahead > 0 { block } else { 0 }).step_by(PANEL) {
+                        input.prefetch(ahead.wrapping_mul(input_step).wrapping_add(start));
+                        grad.prefetch(ahead * row.output_step + start);
+                    }
+                    for vector in 0..VECTORS {
+                        let at = vector * S::LANES;
+                        products[vector] =
+                            simd.mul_add(input.load(simd, at), grad.load(simd, at), products[vector]);
+                    }
+                }
+                let target = sums.part(row.weights_of(line, tap) + place, block);
+                for vector in 0..VECTORS {
+                    let at = vector * S::LANES;
+                    target.store(simd, at, simd.add(target.load(simd, at), products[vector]));
+                }
+            }
+        }
+    }
+}
