@@ -1,4 +1,4 @@
-//! Gives the shared library the soname that programs linked to the original NNPACK ask for.
+//! Gives the shared library the name that programs linked to the original NNPACK ask for.
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
@@ -8,5 +8,7 @@ fn main() {
         println!("cargo::rustc-cfg=elf");
         // Not `rustc-cdylib-link-arg`: cargo would pass that on to the libraries of our dependents.
         println!("cargo::rustc-link-arg=-Wl,-soname,libnnpack.so");
+    } else if target("VENDOR") == "apple" {
+        println!("cargo::rustc-link-arg=-Wl,-install_name,@rpath/libnnpack.dylib");
     }
 }

@@ -1,12 +1,20 @@
 //! `libpthreadpool`: the C functions of `include/pthreadpool.h`, which documents them.
 
 #[expect(dead_code, reason = "shared with nnpack, which uses the rest")]
+// Git for Windows checks the link out as a text file.
+#[cfg_attr(windows, path = "../../src/runtime/float_mode.rs")]
 mod float_mode;
 mod pool;
 mod thread;
 
 use pool::Pool;
 use std::ffi::c_void;
+
+// libnnpack looks for these among the modules' exports, so whatever links this pool statically must export them.
+#[cfg(windows)]
+#[used]
+#[unsafe(link_section = ".drectve")]
+static EXPORTS: [u8; 73] = *b" -export:pthreadpool_get_threads_count -export:pthreadpool_parallelize_1d";
 
 /// Starts a pool. Returns NULL if its threads cannot be started.
 #[unsafe(no_mangle)]

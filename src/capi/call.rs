@@ -2,11 +2,10 @@
 
 use super::status::{Refusal, nnp_status};
 use super::types::{PoolHandle, nnp_profile};
-use crate::runtime::{Context, FloatMode, ForeignPool, Phase, PhaseClock, log, settings};
+use crate::runtime::{Context, FloatMode, ForeignPool, Phase, PhaseClock, log, now, settings};
 use std::fmt::{Arguments, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
 
 pub(super) static INITIALIZED: AtomicBool = AtomicBool::new(false);
 
@@ -57,7 +56,7 @@ unsafe fn run_and_report(
     let settings = settings();
     let clock = PhaseClock::default();
     let mut threads = 1;
-    let start = (settings.verbose || !profile.is_null()).then(Instant::now);
+    let start = (settings.verbose || !profile.is_null()).then(now).flatten();
     let mut notes = Notes(settings.verbose.then(String::new));
     let outcome = catch_unwind(AssertUnwindSafe(|| {
         if !INITIALIZED.load(Ordering::Relaxed) {
@@ -94,6 +93,7 @@ unsafe fn run_and_report(
 }
 
 #[test]
+#[cfg(panic = "unwind")]
 fn a_panic_is_an_internal_error() {
     INITIALIZED.store(true, Ordering::Relaxed);
     let no_pool = PoolHandle(std::ptr::null_mut());

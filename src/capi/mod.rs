@@ -18,3 +18,6 @@ mod prelu;
 mod prepared;
 mod status;
 mod types;
+/// cbindgen:ignore
+#[cfg(target_family = "wasm")]
+mod webassembly;

@@ -1,7 +1,12 @@
 //! Measures the phases of a call for `struct nnp_profile`.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+/// `None` in WebAssembly without a system, where asking for the time would trap.
+pub fn now() -> Option<Instant> {
+    cfg!(not(target_os = "unknown")).then(Instant::now)
+}
 
 /// A phase is named for its tensor, or for that tensor's gradient.
 #[derive(Clone, Copy)]

@@ -3,7 +3,6 @@
 use super::{FloatMode, Phase, PhaseClock, Scratch, Subnormals, settings};
 use crate::simd::{Dst, Isa};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::time::Instant;
 
 /// Threads that the library may borrow. It starts none of its own.
 pub trait ThreadPool: Sync {
@@ -140,7 +139,7 @@ pub struct Worker<'a> {
 impl Worker<'_> {
     /// Runs `work`, and charges its time to `phase` if the caller asked for a profile.
     pub fn timed<R>(&self, phase: Phase, work: impl FnOnce() -> R) -> R {
-        let start = self.clock.map(|clock| (clock, Instant::now()));
+        let start = self.clock.and_then(|clock| Some((clock, super::now()?)));
         let result = work();
         if let Some((clock, start)) = start {
             clock.add(phase, start.elapsed(), self.workers);

@@ -4,12 +4,8 @@ mod clock;
 mod context;
 mod float_mode;
 mod machine;
-#[cfg(all(feature = "capi", target_os = "linux"))]
-mod placement;
-#[cfg(feature = "capi")]
+mod platform;
 mod pool_functions;
-#[cfg(all(feature = "capi", unix))]
-mod pool_lookup;
 #[cfg(feature = "capi")]
 mod pthreadpool;
 #[cfg(feature = "rayon")]
@@ -17,7 +13,7 @@ mod rayon;
 mod scratch;
 mod settings;
 
-pub use clock::{Phase, PhaseClock};
+pub use clock::{Phase, PhaseClock, now};
 pub use context::{Context, Crew, ThreadPool, Worker};
 pub use float_mode::{FloatMode, Subnormals};
 pub use machine::{Costs, Machine};

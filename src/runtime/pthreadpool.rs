@@ -23,10 +23,7 @@ impl PoolFunctions {
         if GAVE_UP.load(Ordering::Relaxed) {
             return None;
         }
-        #[cfg(unix)]
-        let found = super::pool_lookup::find();
-        #[cfg(not(unix))]
-        let found: Result<Self, _> = Err("this platform cannot look up a pthreadpool library");
+        let found = super::platform::find_pool();
         match found {
             Ok(functions) => {
                 FOUND[2].store(functions.compute_1d, Ordering::Release);
@@ -86,7 +83,8 @@ impl ThreadPool for ForeignPool {
         type Parallelize = unsafe extern "C" fn(*mut c_void, Task, *mut c_void, usize, u32);
         type Compute = unsafe extern "C" fn(*mut c_void, Task, *mut c_void, usize);
         #[cfg(target_os = "linux")]
-        let placement = super::settings().moves_workers.then(|| super::placement::Placement::new(count));
+        let placement =
+            super::settings().moves_workers.then(|| super::platform::placement::Placement::new(count));
         #[cfg(target_os = "linux")]
         let job = &|index| match &placement {
             Some(placement) => placement.run(|| job(index)),

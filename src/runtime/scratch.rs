@@ -171,11 +171,6 @@ pub extern "C" fn release_cached_scratch() {
     CACHE.iter().filter_map(Allocation::take).for_each(drop);
 }
 
-#[cfg(elf)]
-#[used]
-#[unsafe(link_section = ".fini_array")]
-static RELEASE_ON_UNLOAD: extern "C" fn() = release_cached_scratch;
-
 #[test]
 fn slots_are_disjoint_wherever_they_come_from() {
     let need = Need { shared: 40, slot: 20, workers: 3 };

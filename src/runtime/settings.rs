@@ -1,5 +1,6 @@
 //! The environment variables and CPU facts that are read once.
 
+use super::platform::reported_l2_bytes;
 use crate::simd::Isa;
 use std::ffi::CStr;
 use std::io::Write;
@@ -49,17 +50,6 @@ fn choose_isa(widest: &str) -> (&'static CStr, Isa) {
     }
     let mut allowed = Isa::known().skip(first.unwrap_or(0));
     allowed.find_map(|(name, isa)| Some((name, isa?))).unwrap_or((c"scalar", Isa::SCALAR))
-}
-
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
-fn reported_l2_bytes() -> isize {
-    // SAFETY: `sysconf` has no preconditions.
-    unsafe { libc::sysconf(libc::_SC_LEVEL2_CACHE_SIZE) as isize }
-}
-
-#[cfg(not(all(target_os = "linux", target_env = "gnu")))]
-fn reported_l2_bytes() -> isize {
-    0
 }
 
 /// Virtual machines report nothing or nonsense, and a very large cache is shared between cores.

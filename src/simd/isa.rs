@@ -19,6 +19,8 @@ pub enum Isa {
     Sse2(Sse2),
     #[cfg(target_arch = "aarch64")]
     Neon(Neon),
+    #[cfg(target_feature = "simd128")]
+    Simd128(super::simd128::Simd128),
     Scalar(Portable<4>),
     /// Exercises AVX-512's blocking and tails on any x86 CPU.
     #[cfg(all(test, target_arch = "x86_64"))]
@@ -37,6 +39,8 @@ macro_rules! dispatch {
             $crate::simd::Isa::Sse2($simd) => dispatch!(@enter $simd, $body),
             #[cfg(target_arch = "aarch64")]
             $crate::simd::Isa::Neon($simd) => dispatch!(@enter $simd, $body),
+            #[cfg(target_feature = "simd128")]
+            $crate::simd::Isa::Simd128($simd) => dispatch!(@enter $simd, $body),
             $crate::simd::Isa::Scalar($simd) => dispatch!(@enter $simd, $body),
             #[cfg(all(test, target_arch = "x86_64"))]
             $crate::simd::Isa::Wide($simd) => dispatch!(@enter $simd, $body),
@@ -62,6 +66,8 @@ impl Isa {
             (c"sse2", Some(Isa::Sse2(Sse2))),
             #[cfg(target_arch = "aarch64")]
             (c"neon", Some(Isa::Neon(Neon))),
+            #[cfg(target_feature = "simd128")]
+            (c"simd128", Some(Isa::Simd128(super::simd128::Simd128))),
             (c"scalar", Some(Isa::SCALAR)),
         ]
         .into_iter()
@@ -109,6 +115,8 @@ impl Isa {
             Isa::Sse2(simd) => of(simd),
             #[cfg(target_arch = "aarch64")]
             Isa::Neon(simd) => of(simd),
+            #[cfg(target_feature = "simd128")]
+            Isa::Simd128(simd) => of(simd),
             Isa::Scalar(simd) => of(simd),
             #[cfg(all(test, target_arch = "x86_64"))]
             Isa::Wide(simd) => of(simd),

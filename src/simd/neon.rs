@@ -12,6 +12,7 @@ type V = float32x4_t;
 unsafe impl Simd for Neon {
     const LANES: usize = 4;
     const TILE_VECTORS: usize = 4;
+    const MULTIPLIES_BY_LANE: bool = true;
     type Vector = V;
     type Mask = uint32x4_t;
     type Square = [V; 4];
@@ -28,6 +29,14 @@ unsafe impl Simd for Neon {
         fn div(a: V, b: V) -> V { vdivq_f32(a, b) }
         fn mul_add(a: V, b: V, c: V) -> V { vfmaq_f32(c, a, b) }
         fn scale_add(a: V, factor: f32, c: V) -> V { vfmaq_n_f32(c, a, factor) }
+        fn scale_add_by_lane(a: V, factors: V, lane: usize, c: V) -> V {
+            match lane {
+                0 => vfmaq_laneq_f32::<0>(c, a, factors),
+                1 => vfmaq_laneq_f32::<1>(c, a, factors),
+                2 => vfmaq_laneq_f32::<2>(c, a, factors),
+                _ => vfmaq_laneq_f32::<3>(c, a, factors),
+            }
+        }
         fn max(a: V, b: V) -> V { vmaxq_f32(a, b) }
         fn min(a: V, b: V) -> V { vminq_f32(a, b) }
         fn max_or_nan(a: V, b: V) -> V { vmaxq_f32(a, b) }

@@ -107,6 +107,7 @@ fn each_lane_computes_what_a_scalar_would() {
 }
 
 #[test]
+#[cfg(panic = "unwind")]
 fn grids_cannot_leave_their_span() {
     let numbers = [0.0f32; 12];
     let span = Src::new(&numbers);

@@ -28,6 +28,7 @@ pub fn products<S: Simd, const ROWS: usize, const VECTORS: usize, const TRANSPOS
                 }
             }
             let mut b_steps = b.take(STRIDES);
+            let mut factors = [simd.zero(); ROWS];
             unrolled!(step in 0..UNROLL, {
                 if step == STRIDES {
                     b_steps = b.take(STRIDES);
@@ -39,7 +40,11 @@ pub fn products<S: Simd, const ROWS: usize, const VECTORS: usize, const TRANSPOS
                     a_steps[0].at([step % STRIDES]).prefetch(a_fetch);
                 }
                 let at = [if TRANSPOSED { step % STRIDES } else { step }, step % STRIDES];
-                add_step::<S, ROWS, VECTORS, TRANSPOSED, B>(simd, &a_steps, &b_steps, at, &mut sums);
+                if const { S::MULTIPLIES_BY_LANE && !TRANSPOSED } {
+                    add_step_by_lane::<S, ROWS, VECTORS, B>(simd, (&a_steps, &mut factors), &b_steps, at, &mut sums);
+                } else {
+                    add_step::<S, ROWS, VECTORS, TRANSPOSED, B>(simd, &a_steps, &b_steps, at, &mut sums);
+                }
             });
         }
     }
@@ -71,6 +76,29 @@ fn add_step<S: Simd, const ROWS: usize, const VECTORS: usize, const TRANSPOSED: 
         let factor = if TRANSPOSED { a[0].at([a_step]).get(row) } else { a[row].at([a_step]).get(0) };
         for vector in 0..VECTORS {
             sums[row][vector] = simd.pin(simd.scale_add(b_row[vector], factor, sums[row][vector]));
+        }
+    }
+}
+
+/// A vector of `factors` serves a row for several steps. With NEON's tile, the sums, the factors and two vectors of
+/// B fill all 32 registers.
+#[inline(always)]
+fn add_step_by_lane<S: Simd, const ROWS: usize, const VECTORS: usize, B: RowsOfB>(
+    simd: S,
+    (a, factors): (&[Grid<f32, false, 1>; ROWS], &mut [S::Vector; ROWS]),
+    b: &B::Steps,
+    [a_step, b_step]: [usize; 2],
+    sums: &mut [[S::Vector; VECTORS]; ROWS],
+) {
+    let lane = a_step % S::LANES;
+    for row in 0..if lane == 0 { ROWS } else { 0 } {
+        factors[row] = simd.pin(a[row].joined().load(simd, a_step));
+    }
+    for vector in 0..VECTORS {
+        let column = simd.pin(B::load(simd, b, b_step, vector));
+        for row in 0..ROWS {
+            sums[row][vector] =
+                simd.pin(simd.scale_add_by_lane(column, factors[row], lane, sums[row][vector]));
         }
     }
 }

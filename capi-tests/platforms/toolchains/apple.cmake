@@ -1,0 +1,15 @@
+# CMAKE_SYSTEM_NAME and CMAKE_OSX_ARCHITECTURES come from the command line.
+include(${CMAKE_CURRENT_LIST_DIR}/common.cmake)
+set(CMAKE_OSX_SYSROOT $ENV{STAND_INS}/MacOSX.sdk)
+set(CMAKE_C_COMPILER_TARGET ${CMAKE_OSX_ARCHITECTURES}-apple-macos11)
+if(CMAKE_SYSTEM_NAME STREQUAL "iOS")
+  set(CMAKE_OSX_SYSROOT $ENV{STAND_INS}/iPhoneOS.sdk)
+  set(CMAKE_C_COMPILER_TARGET arm64-apple-ios14)
+  set(CMAKE_TRY_COMPILE_TARGET_TYPE STATIC_LIBRARY)
+endif()
+set(CMAKE_INSTALL_NAME_TOOL llvm-install-name-tool-19 CACHE FILEPATH "")
+set(CMAKE_EXE_LINKER_FLAGS_INIT -fuse-ld=lld)
+set(CMAKE_SHARED_LINKER_FLAGS_INIT -fuse-ld=lld)
+# CMake learns that there are run paths from a program that only macOS has.
+set(CMAKE_USER_MAKE_RULES_OVERRIDE_C ${CMAKE_CURRENT_LIST_FILE})
+set(CMAKE_SHARED_LIBRARY_RUNTIME_C_FLAG -Wl,-rpath,)

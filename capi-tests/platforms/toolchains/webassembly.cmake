@@ -1,0 +1,7 @@
+include(${CMAKE_CURRENT_LIST_DIR}/common.cmake)
+set(CMAKE_SYSTEM_NAME Generic)
+set(CMAKE_SYSTEM_PROCESSOR wasm32)
+set(CMAKE_C_COMPILER_TARGET wasm32)
+set(CMAKE_C_FLAGS_INIT "-msimd128 -ffreestanding")
+set(CMAKE_EXE_LINKER_FLAGS_INIT "-nostdlib -Wl,--no-entry")
+set(CMAKE_TRY_COMPILE_TARGET_TYPE STATIC_LIBRARY)

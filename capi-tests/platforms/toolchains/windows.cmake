@@ -1,0 +1,10 @@
+include(${CMAKE_CURRENT_LIST_DIR}/common.cmake)
+set(CMAKE_SYSTEM_NAME Windows)
+set(CMAKE_SYSTEM_PROCESSOR AMD64)
+set(CMAKE_C_COMPILER_TARGET x86_64-w64-mingw32)
+set(CMAKE_RC_COMPILER llvm-windres-19)
+set(CMAKE_EXE_LINKER_FLAGS_INIT -fuse-ld=lld)
+set(CMAKE_SHARED_LINKER_FLAGS_INIT -fuse-ld=lld)
+# Only Rust's MSVC target can be installed here, so MinGW's libraries get what that needs of Microsoft's.
+set(NNPACK_CARGO_TARGET x86_64-pc-windows-msvc CACHE STRING "")
+set(CMAKE_C_STANDARD_LIBRARIES "$ENV{STAND_INS}/msvc_runtime.o $ENV{STAND_INS}/vcruntime140.a -lntdll -luserenv -lws2_32" CACHE STRING "")
