@@ -1,4 +1,4 @@
-//! Batch normalisation and its gradients. In training, PyTorch's own takes as long as a light network's convolutions.
+//! Batch normalisation in training, and its gradients. PyTorch's own takes as long as a light network's convolutions.
 
 use crate::memory::{operand, result};
 use crate::threads::{by_rows, rows_each, share_out};
@@ -100,18 +100,12 @@ vectorised! {
 
     fn sum_pixels(operands: Centred, totals: &mut [[f64; 2]]) {
         let channels = totals.len();
-        let [a_centres, b_centres] = operands.centres.map(|centres| &centres[..channels]);
-        for (a, b) in operands.values[0].chunks(BLOCK * channels).zip(operands.values[1].chunks(BLOCK * channels)) {
-            let (mut sums, mut products) = (vec![0.0f32; channels], vec![0.0f32; channels]);
-            for (a, b) in a.chunks_exact(channels).zip(b.chunks_exact(channels)) {
-                for channel in 0..channels {
-                    sums[channel] += a[channel] - a_centres[channel];
-                    products[channel] += (a[channel] - a_centres[channel]) * (b[channel] - b_centres[channel]);
-                }
-            }
-            for ((total, sum), product) in totals.iter_mut().zip(sums).zip(products) {
-                *total = [total[0] + f64::from(sum), total[1] + f64::from(product)];
-            }
+
+        let blocks = operands.values[0].chunks(BLOCK * channels).zip(operands.values[1].chunks(BLOCK * channels));
+        for (a, b) in blocks {
+            let block = Centred { values: [a, b], ..operands };
+            let done = sum_channels::<LANES>(block, 0, totals);
+            sum_channels::<1>(block, done, totals);
         }
     }
 
@@ -145,12 +139,36 @@ vectorised! {
     }
 }
 
+/// Keeps the sums of `N` channels at a time in registers, from `first` on. Returns where the whole groups end.
+#[inline(always)]
+fn sum_channels<const N: usize>(pixels: Centred, mut first: usize, totals: &mut [[f64; 2]]) -> usize {
+    let channels = totals.len();
+    while first + N <= channels {
+        let group = |values: &[f32]| -> [f32; N] { std::array::from_fn(|lane| values[first..][..N][lane]) };
+        let [a_centres, b_centres] = pixels.centres.map(group);
+        let (mut sums, mut products) = ([0.0; N], [0.0; N]);
+        for (a, b) in pixels.values[0].chunks_exact(channels).zip(pixels.values[1].chunks_exact(channels)) {
+            let (a, b) = (group(a), group(b));
+            for lane in 0..N {
+                sums[lane] += a[lane] - a_centres[lane];
+                products[lane] += (a[lane] - a_centres[lane]) * (b[lane] - b_centres[lane]);
+            }
+        }
+        let [sums, products] = std::hint::black_box([sums, products]);
+        for (lane, total) in totals[first..][..N].iter_mut().enumerate() {
+            *total = [total[0] + f64::from(sums[lane]), total[1] + f64::from(products[lane])];
+        }
+        first += N;
+    }
+    first
+}
+
 fn or_all(values: Option<&[f32]>, fill: f32) -> impl Fn(usize) -> f32 {
     move |channel| values.map_or(fill, |values| values[channel])
 }
 
-/// The addresses are those of the weight and the bias, the running mean and variance, and the saved mean and inverse
-/// deviation. Only training has the last two, and it may lack the running ones.
+/// For training. The addresses are those of the weight and the bias, the running mean and variance, and the saved mean
+/// and inverse deviation.
 #[pyfunction]
 pub fn normalise(
     python: Python,
@@ -175,16 +193,11 @@ pub fn normalise(
         )
     };
     python.detach(|| {
-        let (centre, variances): (Vec<f32>, Vec<f64>) = if saved_mean.is_some() {
-            let means = |centre: &[f32]| shape.means(Centred { values: [x; 2], centres: [centre; 2] });
-            let rough: Vec<f32> = means(&vec![0.0; channels]).iter().map(|means| means[0] as f32).collect();
-            let exact = rough.iter().zip(means(&rough));
-            exact.map(|(&rough, [rest, square])| (rough + rest as f32, square - rest * rest)).unzip()
-        } else {
-            let [mean, variance] =
-                [&running_mean, &running_variance].map(|each| or_all(each.as_deref(), 0.0));
-            (0..channels).map(|channel| (mean(channel), f64::from(variance(channel)))).unzip()
-        };
+        let means = |centre: &[f32]| shape.means(Centred { values: [x; 2], centres: [centre; 2] });
+        let rough: Vec<f32> = means(&vec![0.0; channels]).iter().map(|means| means[0] as f32).collect();
+        let exact = rough.iter().zip(means(&rough));
+        let (centre, variances): (Vec<f32>, Vec<f64>) =
+            exact.map(|(&rough, [rest, square])| (rough + rest as f32, square - rest * rest)).unzip();
         let inverses: Vec<f32> =
             variances.iter().map(|&variance| (variance + epsilon).sqrt().recip() as f32).collect();
         let scale = (0..channels).map(|channel| inverses[channel] * or_all(weight, 1.0)(channel)).collect();

@@ -183,8 +183,9 @@ vectorised! {
                     }
                 }
             }
-            values.copy_from_slice(&best[..values.len()]);
-            indices.iter_mut().zip(&places).for_each(|(index, &place)| *index = place.into());
+            for ((value, index), &place) in values.iter_mut().zip(indices).zip(&places) {
+                (*value, *index) = (plane[place as usize], place.into());
+            }
         }
     }
 }
@@ -254,7 +255,8 @@ fn deal(from: &[f32], stride: usize, to: &mut [f32]) {
     }
 }
 
-/// Sets one more input against the best of each window so far. It lies `offset` from the window's corner.
+/// Sets one more input against the best of each window so far. It lies `offset` from the window's corner, and after
+/// all earlier ones.
 #[inline(always)]
 fn challenge(rivals: &[f32], offset: i32, corners: &[i32], best: &mut [f32], places: &mut [i32]) {
     let blocks = best.as_chunks_mut::<BLOCK>().0.iter_mut().zip(places.as_chunks_mut::<BLOCK>().0);
@@ -263,12 +265,10 @@ fn challenge(rivals: &[f32], offset: i32, corners: &[i32], best: &mut [f32], pla
     {
         let (rivals, corners, mut new_best, mut new_places) = (*rivals, *corners, *best, *places);
         for lane in 0..BLOCK {
-            // As a mask, or the compiler branches on each float.
-            let wins = -i32::from((rivals[lane] > new_best[lane]) | rivals[lane].is_nan());
-            let choose = |new: i32, old: i32| (new & wins) | (old & !wins);
-            new_best[lane] =
-                f32::from_bits(choose(rivals[lane].to_bits() as i32, new_best[lane].to_bits() as i32) as u32);
-            new_places[lane] = choose(corners[lane].wrapping_add(offset), new_places[lane]);
+            let wins = (rivals[lane] > new_best[lane]) | rivals[lane].is_nan();
+            // Without a choice between old and new, which the compiler would make a slow masked store.
+            new_best[lane] = larger_or_nan(new_best[lane], rivals[lane]);
+            new_places[lane] = new_places[lane].max(corners[lane].wrapping_add(offset) & -i32::from(wins));
         }
         (*best, *places) = (new_best, new_places);
     }

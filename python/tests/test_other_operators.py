@@ -28,9 +28,8 @@ def test_batch_norm_and_its_gradients(seed):
     check(results, served=0, tolerance=5e-4)
 
 
-@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
-def test_batch_norm_far_from_zero(layout):
-    x = (1000 + torch.randn(4, 8, 60, 60)).contiguous(memory_format=layout)
+def test_batch_norm_far_from_zero():
+    x = 1000 + torch.randn(4, 8, 60, 60)
     with nnpack.torch.enabled():
         got = functional.batch_norm(x, None, None, training=True)
     assert_close(got, functional.batch_norm(x.double(), None, None, training=True).float(), 2e-5)

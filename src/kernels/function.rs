@@ -92,13 +92,11 @@ fn map_in_place<S: Simd>(simd: S, line: Dst, function: impl Fn(S::Vector) -> S::
     let blocks = line.rows([(line.len() / block, block)], block);
     for index in 0..line.len() / block {
         let block = blocks.at([index]);
-        let mut values = [simd.zero(); VECTORS];
+        let mut values = block.load_vectors::<S, VECTORS>(simd, 0);
         for vector in 0..VECTORS {
-            values[vector] = function(block.load(simd, vector * S::LANES));
+            values[vector] = function(values[vector]);
         }
-        for vector in 0..VECTORS {
-            block.store(simd, vector * S::LANES, values[vector]);
-        }
+        block.store_vectors(simd, 0, values);
     }
     for at in (line.len() - line.len() % block..line.len()).step_by(S::LANES) {
         line.store_clipped(simd, at, function(line.load_or(simd, at as isize, simd.zero())));

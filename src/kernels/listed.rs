@@ -4,7 +4,7 @@
 //! Two lists of offsets describe any rank, stride, dilation and layout, and no window is ever copied.
 
 use super::epilogue::{Curve, Epilogue, Rectifier};
-use crate::simd::{Dst, Isa, ListedTogether, Offsets, PANEL, Simd, Src, TILE_ROWS, Walk, dispatch};
+use crate::simd::{Dst, Grid, Isa, ListedTogether, Offsets, PANEL, Simd, Src, TILE_ROWS, Walk, dispatch};
 use std::ops::Range;
 
 /// Tiles of this height and of [`TILE_ROWS`] add up to any even number of rows.
@@ -164,12 +164,12 @@ fn one_strip<S: Simd, const ROWS: usize, const VECTORS: usize, const ENTRY: u8>(
     let mut origins = [0; ROWS];
     let mut c = [product.c; ROWS];
     let mut residual = [product.c.src(); ROWS];
-    for row in 0..ROWS {
+    unrolled!(row in 0..ROWS, {
         origins[row] = rows[row_number(row)] as usize;
         let start = product.c_rows[row_number(row)] as usize;
         c[row] = product.c.part(start, columns);
         residual[row] = epilogue.residual.unwrap_or(product.c.src()).part(start, columns);
-    }
+    });
     let rectifier =
         if let Curve::Rectifier(rectifier) = epilogue.curve { rectifier } else { Rectifier::Identity };
     let a = ListedTogether::new(depth, product.a, origins, a_width);
@@ -196,17 +196,17 @@ fn one_strip<S: Simd, const ROWS: usize, const VECTORS: usize, const ENTRY: u8>(
         let column = strip.columns.start + tile * width;
         for line in 0..width.div_ceil(PANEL) {
             let ahead = c_ahead.wrapping_add(column + line * PANEL);
-            c.iter().for_each(|row| row.prefetch(ahead));
+            unrolled!(row in 0..ROWS, { c[row].prefetch(ahead) });
             if epilogue.residual.is_some() {
-                residual.iter().for_each(|row| row.prefetch(ahead));
+                unrolled!(row in 0..ROWS, { residual[row].prefetch(ahead) });
             }
         }
         let a = if ENTRY == ROW { a.columns(column, width) } else { a };
         let mut sums = products::<S, ROWS, VECTORS, ENTRY>(simd, a, b.walk([tile, 0]), &mut fetching);
         fetching.next_rows = None;
         let tile = Target {
-            c: &c,
-            residual: epilogue.residual.and(Some(&residual)),
+            c,
+            residual: epilogue.residual.and(Some(residual)),
             bias: epilogue.bias,
             column,
             accumulate,
@@ -254,6 +254,10 @@ fn products<S: Simd, const ROWS: usize, const VECTORS: usize, const ENTRY: u8>(
                 fetching.a.prefetch(next_rows[row] as usize + offset);
             }
         }
+        if const { ENTRY == RUNS && S::MULTIPLIES_BY_LANE } {
+            add_run_by_lane::<S, ROWS, VECTORS>(simd, &elements, &b_steps, &mut sums);
+            continue;
+        }
         unrolled!(step in 0..RUN, {
             if ENTRY != RUNS && step > 0 {
                 elements = a.step().0;
@@ -292,11 +296,33 @@ fn add_step<S: Simd, const ROWS: usize, const VECTORS: usize, const ENTRY: u8>(
     }
 }
 
+/// A run is one vector of factors.
+#[inline(always)]
+fn add_run_by_lane<S: Simd, const ROWS: usize, const VECTORS: usize>(
+    simd: S,
+    a: &[Src; ROWS],
+    b: &Grid<f32, false, 1>,
+    sums: &mut [[S::Vector; VECTORS]; ROWS],
+) {
+    let mut factors = [simd.zero(); ROWS];
+    for row in 0..ROWS {
+        factors[row] = simd.pin(a[row].load(simd, 0));
+    }
+    unrolled!(step in 0..RUN, {
+        for vector in 0..VECTORS {
+            let column = simd.pin(b.at([step]).load(simd, vector * S::LANES));
+            for row in 0..ROWS {
+                sums[row][vector] = simd.pin(simd.scale_add_by_lane(column, factors[row], step, sums[row][vector]));
+            }
+        }
+    });
+}
+
 /// Where a register tile goes, and what it meets on its way.
 #[derive(Clone, Copy)]
 struct Target<'a, const ROWS: usize> {
-    c: &'a [Dst<'a>; ROWS],
-    residual: Option<&'a [Src<'a>; ROWS]>,
+    c: [Dst<'a>; ROWS],
+    residual: Option<[Src<'a>; ROWS]>,
     bias: Option<Src<'a>>,
     column: usize,
     accumulate: bool,

@@ -82,13 +82,13 @@ costs! {
     /// The factor by which a list of rows slows the GEMM.
     indirect_slowdown: 1.05,
     /// The same for two lists that describe the windows.
-    listed_slowdown: 1.03,
+    listed_slowdown: 1.05,
     /// The same where both operands are vectors.
     lanewise_slowdown: 1.65,
     /// What such a register tile adds to the GEMM's own.
-    listed_tile: 70.0,
+    listed_tile: 35.0,
     /// Working out one entry of such a list.
-    list_entry: 1.8,
+    list_entry: 1.0,
     /// Setting up a cuboid for one chunk of the kernel.
     listed_call: 2200.0,
     /// One cycle of the estimate that chooses how to rearrange a block.

@@ -79,6 +79,7 @@ fn every_method_fuses_every_kind_of_epilogue() {
         "depthwise-last-packed",
         "depthwise-lines",
         "depthwise-lines-packed",
+        "depthwise-turned",
         "unfolded",
         "winograd8",
         "winograd6-precomputed",

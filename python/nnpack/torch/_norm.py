@@ -47,14 +47,15 @@ def forward(
     epsilon: float,
 ) -> tuple[Tensor, ...] | None:
     per_channel = (weight, bias, mean, variance)
-    shape = _shape(x, per_channel)
-    if shape is None or epsilon <= 0 or (mean is None) != (variance is None) or (mean is None and not is_training):
+    # With fixed statistics or channels-last, PyTorch's own is as fast.
+    shape = _shape(x, per_channel) if is_training and x.is_contiguous() else None
+    if shape is None or epsilon <= 0 or (mean is None) != (variance is None):
         return None
     addresses = _addresses(per_channel)
     if mean is not None and (addresses.count(addresses[2]), addresses.count(addresses[3])) != (1, 1):
         return None
-    output, saved = torch.empty_like(x), [x.new_empty(shape.channels * is_training) for _ in range(2)]
-    addresses += _addresses(saved) if is_training else [None, None]
+    output, saved = torch.empty_like(x), [x.new_empty(shape.channels) for _ in range(2)]
+    addresses += _addresses(saved)
     _native.normalise(shape, (x.data_ptr(), output.data_ptr()), addresses, momentum, epsilon)
     return output, *saved
 

@@ -11,6 +11,9 @@ pub const VECTORS: usize = 4;
 /// Outputs that share each load of a weight, where their windows meet no padding.
 pub const PIXELS: usize = 3;
 
+/// Taps that share each load of an output's gradient.
+const TAPS: usize = 3;
+
 /// Where a line starts in the input, and where the weights of its first tap lie.
 #[derive(Clone, Copy, Default)]
 pub struct Line {
@@ -86,7 +89,7 @@ fn sum_pixels<S: Simd, const COUNT: usize>(
         let first = first.min(row.channels - block);
         let mut sums = [[simd.zero(); VECTORS]; COUNT];
         if let Some(bias) = epilogue.bias {
-            sums = [load_block(simd, bias, first); COUNT];
+            sums = [bias.load_vectors(simd, first); COUNT];
         }
         for line in row.lines {
             for tap in taps.clone() {
@@ -103,22 +106,9 @@ fn sum_pixels<S: Simd, const COUNT: usize>(
         }
         epilogue.rectifier.apply(simd, sums.as_flattened_mut());
         for pixel in 0..COUNT {
-            let target = result.part(pixel * row.output_step + first, block);
-            for vector in 0..VECTORS {
-                target.store(simd, vector * S::LANES, sums[pixel][vector]);
-            }
+            result.store_vectors(simd, pixel * row.output_step + first, sums[pixel]);
         }
     }
-}
-
-#[inline(always)]
-fn load_block<S: Simd>(simd: S, from: Src, first: usize) -> [S::Vector; VECTORS] {
-    let from = from.part(first, VECTORS * S::LANES);
-    let mut vectors = [simd.zero(); VECTORS];
-    for vector in 0..VECTORS {
-        vectors[vector] = from.load(simd, vector * S::LANES);
-    }
-    vectors
 }
 
 /// Adds the row's share of the kernel's gradient, for some `channels`, to `sums`. There each tap has whole blocks of
@@ -129,37 +119,84 @@ pub fn add_gradient_of_lines(isa: Isa, row: &Row, channels: &Range<usize>, grad_
 
 #[inline(always)]
 fn differentiate<S: Simd>(simd: S, row: &Row, channels: &Range<usize>, grad_output: Src, sums: Dst) {
-    let block = VECTORS * S::LANES;
-    for tap in 0..row.taps {
-        let outputs = within(row.start + (tap * row.dilation) as isize, row.stride, row.width, row.outputs);
+    let live =
+        |tap: usize| within(row.start + (tap * row.dilation) as isize, row.stride, row.width, row.outputs);
+    let gradient = Gradient { row, channels, grad_output, sums };
+    let grouped = row.taps - row.taps % TAPS;
+    for first in (0..grouped).step_by(TAPS) {
+        // Later taps leave the padding sooner, and meet it again sooner.
+        let start = live(first).start;
+        let shared = start..live(first + TAPS - 1).end.max(start);
+        gradient.add::<S, TAPS>(simd, first, shared.clone());
+        for tap in first..first + TAPS {
+            let own = live(tap);
+            gradient.add::<S, 1>(simd, tap, own.start..own.end.min(shared.start));
+            gradient.add::<S, 1>(simd, tap, shared.end..own.end);
+        }
+    }
+    for tap in grouped..row.taps {
+        gradient.add::<S, 1>(simd, tap, live(tap));
+    }
+}
+
+struct Gradient<'a> {
+    row: &'a Row<'a>,
+    channels: &'a Range<usize>,
+    grad_output: Src<'a>,
+    sums: Dst<'a>,
+}
+
+impl Gradient<'_> {
+    /// For `COUNT` taps from `tap` on, none of which meets padding at these outputs.
+    #[inline(always)]
+    fn add<S: Simd, const COUNT: usize>(&self, simd: S, tap: usize, outputs: Range<usize>) {
+        if !outputs.is_empty() {
+            simd.enter(
+                #[inline(always)]
+                move || self.add_products::<S, COUNT>(simd, tap, outputs),
+            );
+        }
+    }
+
+    #[inline(always)]
+    fn add_products<S: Simd, const COUNT: usize>(&self, simd: S, tap: usize, outputs: Range<usize>) {
+        let Self { row, channels, grad_output, sums } = *self;
+        let block = VECTORS * S::LANES;
         let input_step = row.stride.saturating_mul(row.channels);
-        let input_shape = GridShape::new([(outputs.len(), input_step)], block);
+        let input_shape = GridShape::new(
+            [(outputs.len(), input_step), (COUNT, row.dilation.saturating_mul(row.channels))],
+            block,
+        );
         let grad_shape = GridShape::new([(outputs.len(), row.output_step)], block);
-        // The first tap fetches what the next outputs will want.
-        let ahead = if tap == 0 { row.outputs } else { 0 };
-        for line in row.lines.iter().filter(|_| !outputs.is_empty()) {
+        for (number, line) in row.lines.iter().enumerate() {
+            // The last line is the one that no earlier row has read. Meanwhile it fetches for the next outputs.
+            let fetches = tap == 0 && number + 1 == row.lines.len();
             for place in (0..channels.len()).step_by(block) {
                 let first = (channels.start + place).min(channels.end - block);
-                let mut inputs =
-                    row.input.walk(line.input + row.under(outputs.start, tap) + first, &input_shape);
-                let mut grads = grad_output.walk(outputs.start * row.output_step + first, &grad_shape);
-                let mut products = [simd.zero(); VECTORS];
-                for _ in 0..outputs.len() {
-                    let (input, grad) = (inputs.step(), grads.step());
-                    for start in (0..if ahead > 0 { block } else { 0 }).step_by(PANEL) {
-                        input.prefetch(ahead.wrapping_mul(input_step).wrapping_add(start));
-                        grad.prefetch(ahead * row.output_step + start);
+                let inputs =
+                    row.input.shaped(line.input + row.under(outputs.start, tap) + first, &input_shape);
+                let grads = grad_output.shaped(outputs.start * row.output_step + first, &grad_shape);
+                let mut products = [[simd.zero(); VECTORS]; COUNT];
+                for x in 0..outputs.len() {
+                    for start in (0..if fetches { block } else { 0 }).step_by(PANEL) {
+                        inputs.at([x, 0]).prefetch(row.outputs.wrapping_mul(input_step).wrapping_add(start));
+                        grads.at([x]).prefetch(row.outputs * row.output_step + start);
                     }
                     for vector in 0..VECTORS {
-                        let at = vector * S::LANES;
-                        products[vector] =
-                            simd.mul_add(input.load(simd, at), grad.load(simd, at), products[vector]);
+                        let grad = grads.at([x]).load(simd, vector * S::LANES);
+                        for index in 0..COUNT {
+                            let input = inputs.at([x, index]).load(simd, vector * S::LANES);
+                            products[index][vector] =
+                                simd.pin(simd.mul_add(input, grad, products[index][vector]));
+                        }
                     }
                 }
-                let target = sums.part(row.weights_of(line, tap) + place, block);
-                for vector in 0..VECTORS {
-                    let at = vector * S::LANES;
-                    target.store(simd, at, simd.add(target.load(simd, at), products[vector]));
+                for index in 0..COUNT {
+                    let target = sums.part(row.weights_of(line, tap + index) + place, block);
+                    for vector in 0..VECTORS {
+                        let at = vector * S::LANES;
+                        target.store(simd, at, simd.add(target.load(simd, at), products[index][vector]));
+                    }
                 }
             }
         }

@@ -58,34 +58,16 @@ pub fn reduce_runs(isa: Isa, runs: &Runs, len: usize) {
 }
 
 #[inline(always)]
-fn load<S: Simd>(simd: S, from: Dst, start: usize) -> [S::Vector; UNROLL] {
-    let from = from.part(start, UNROLL * S::LANES);
-    let mut vectors = [simd.zero(); UNROLL];
-    for index in 0..UNROLL {
-        vectors[index] = from.load(simd, index * S::LANES);
-    }
-    vectors
-}
-
-#[inline(always)]
-fn store<S: Simd>(simd: S, to: Dst, start: usize, vectors: [S::Vector; UNROLL]) {
-    let to = to.part(start, UNROLL * S::LANES);
-    for index in 0..UNROLL {
-        to.store(simd, index * S::LANES, vectors[index]);
-    }
-}
-
-#[inline(always)]
 fn join<S: Simd, const MAX: bool>(simd: S, terms: &[Numbered<Dst>], floats: usize, results: Dst) {
     for start in (0..floats).step_by(UNROLL * S::LANES) {
-        let mut totals = load(simd, terms[0].values, start);
+        let mut totals = terms[0].values.load_vectors::<S, UNROLL>(simd, start);
         for term in &terms[1..] {
-            let values = load(simd, term.values, start);
+            let values = term.values.load_vectors::<S, UNROLL>(simd, start);
             for index in 0..UNROLL {
                 totals[index] = combine::<S, MAX>(simd, totals[index], values[index]);
             }
         }
-        store(simd, results, start, totals);
+        results.store_vectors(simd, start, totals);
     }
 }
 
@@ -93,11 +75,11 @@ fn join<S: Simd, const MAX: bool>(simd: S, terms: &[Numbered<Dst>], floats: usiz
 #[inline(always)]
 fn find_winners<S: Simd>(simd: S, terms: &[Numbered<Dst>], floats: usize, values: Dst, numbers: Dst) {
     for start in (0..floats).step_by(UNROLL * S::LANES) {
-        let mut best = load(simd, terms[0].values, start);
-        let mut winners = load(simd, terms[0].numbers.unwrap_or(numbers), start);
+        let mut best = terms[0].values.load_vectors::<S, UNROLL>(simd, start);
+        let mut winners = terms[0].numbers.unwrap_or(numbers).load_vectors::<S, UNROLL>(simd, start);
         for term in &terms[1..] {
-            let rivals = load(simd, term.values, start);
-            let their_numbers = load(simd, term.numbers.unwrap_or(numbers), start);
+            let rivals = term.values.load_vectors::<S, UNROLL>(simd, start);
+            let their_numbers = term.numbers.unwrap_or(numbers).load_vectors::<S, UNROLL>(simd, start);
             for index in 0..UNROLL {
                 let old = best[index];
                 best[index] = simd.max_or_nan(old, rivals[index]);
@@ -105,8 +87,8 @@ fn find_winners<S: Simd>(simd: S, terms: &[Numbered<Dst>], floats: usize, values
                 winners[index] = simd.select(simd.equal(old, old), winner, winners[index]);
             }
         }
-        store(simd, values, start, best);
-        store(simd, numbers, start, winners);
+        values.store_vectors(simd, start, best);
+        numbers.store_vectors(simd, start, winners);
     }
 }
 

@@ -151,6 +151,17 @@ impl<const W: bool> Span<'_, f32, W> {
         unsafe { simd.read(self.part(index, S::LANES).start) }
     }
 
+    /// `N` vectors, one after another.
+    #[inline(always)]
+    pub fn load_vectors<S: Simd, const N: usize>(self, simd: S, index: usize) -> [S::Vector; N] {
+        let block = self.part(index, N * S::LANES);
+        let mut vectors = [simd.zero(); N];
+        for vector in 0..N {
+            vectors[vector] = block.load(simd, vector * S::LANES);
+        }
+        vectors
+    }
+
     /// The vector at `index`, with `fill` in the lanes that fall outside the span on either side.
     #[inline(always)]
     pub fn load_clipped<S: Simd>(self, simd: S, index: isize, fill: S::Vector) -> S::Vector {
@@ -177,6 +188,14 @@ impl Dst<'_> {
     pub fn store<S: Simd>(self, simd: S, index: usize, value: S::Vector) {
         // SAFETY: `part` checks the vector.
         unsafe { simd.write(self.part(index, S::LANES).start, value) }
+    }
+
+    #[inline(always)]
+    pub fn store_vectors<S: Simd, const N: usize>(self, simd: S, index: usize, vectors: [S::Vector; N]) {
+        let block = self.part(index, N * S::LANES);
+        for vector in 0..N {
+            block.store(simd, vector * S::LANES, vectors[vector]);
+        }
     }
 
     /// Elements before the first that starts a cache line.

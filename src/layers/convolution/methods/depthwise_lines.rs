@@ -24,6 +24,7 @@ const MAX_LINES: usize = 128;
 /// A run of outputs stays in the level-1 cache, with the inputs under it.
 const RUN_FLOATS: usize = 2048;
 const MIN_RUN_PIXELS: usize = 12;
+const GRADIENT_RUN_PIXELS: usize = 32;
 /// Runs whose gradients are summed before they join a segment's total.
 const RUNS_PER_FLUSH: usize = 128;
 
@@ -40,6 +41,27 @@ pub struct DepthwiseLines {
 }
 
 impl DepthwiseLines {
+    /// Whether the layer is one that this method could run, if it were channels-last.
+    pub fn suits(geometry: &Geometry, isa: Isa) -> bool {
+        (geometry.inputs, geometry.outputs) == (1, 1)
+            && geometry.groups >= VECTORS * isa.lanes()
+            && geometry.taps() <= MAX_TAPS
+            && geometry.stack.taps * geometry.axes[0].taps <= MAX_LINES
+            && geometry.lens()[1] <= MAX_KERNEL_FLOATS
+    }
+
+    /// For the output.
+    pub fn new(geometry: Geometry, isa: Isa, is_packed: bool) -> Self {
+        let longest = (RUN_FLOATS / geometry.groups).max(MIN_RUN_PIXELS);
+        Self {
+            geometry,
+            isa,
+            runs: Parts::at_most(geometry.axes[1].outputs, PIXELS, longest),
+            gradient: None,
+            is_packed,
+        }
+    }
+
     fn block(&self) -> usize {
         VECTORS * self.isa.lanes()
     }
@@ -96,7 +118,7 @@ impl DepthwiseLines {
         (row, place)
     }
 
-    fn output(&self, worker: &Worker, runs: Range<usize>, kernel: Src, tensors: &Tensors) {
+    pub fn output(&self, worker: &Worker, runs: Range<usize>, kernel: Src, tensors: &Tensors) {
         let mut list = [Line::default(); MAX_LINES];
         let (epilogue, remainder) = (tensors.epilogue.in_registers(0), tensors.epilogue.remainder());
         for run in runs {
@@ -150,22 +172,13 @@ impl Method for DepthwiseLines {
 
     fn plan(&Job { geometry, goal, machine, form, .. }: &Job, workers: usize, mut offer: impl FnMut(Self)) {
         let isa = machine.isa.fitting(geometry.groups / (2 * VECTORS) + 1);
-        let block = VECTORS * isa.lanes();
-        if goal != Goal::InputGradient
-            && !geometry.is_planar()
-            && (geometry.inputs, geometry.outputs) == (1, 1)
-            && geometry.groups >= block
-            && geometry.taps() <= MAX_TAPS
-            && geometry.stack.taps * geometry.axes[0].taps <= MAX_LINES
-            && geometry.lens()[1] <= MAX_KERNEL_FLOATS
-        {
-            let longest = (RUN_FLOATS / geometry.groups).max(MIN_RUN_PIXELS);
-            let runs = Parts::at_most(geometry.axes[1].outputs, PIXELS, longest);
-            let mut plan = Self { geometry, isa, runs, gradient: None, is_packed: !form.is_raw() };
+        if goal != Goal::InputGradient && !geometry.is_planar() && Self::suits(&geometry, isa) {
+            let mut plan = Self::new(geometry, isa, !form.is_raw());
             if goal == Goal::KernelGradient {
+                plan.runs = Parts::at_most(geometry.axes[1].outputs, 1, GRADIENT_RUN_PIXELS);
                 let segments = Segments::new(&geometry, plan.tasks(), RUNS_PER_FLUSH / 4);
                 let parts = workers.div_ceil(segments.blocks.count);
-                plan.gradient = Some((segments, Parts::new(geometry.groups, block, parts)));
+                plan.gradient = Some((segments, Parts::new(geometry.groups, plan.block(), parts)));
             }
             offer(plan);
         }

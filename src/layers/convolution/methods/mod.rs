@@ -4,6 +4,7 @@ mod depthwise;
 mod depthwise_across;
 mod depthwise_last;
 mod depthwise_lines;
+mod depthwise_turned;
 mod dots;
 mod gemm;
 mod indirect;
@@ -72,6 +73,7 @@ methods! {
     stencil::Stencil,
     gemm::GemmOutput,
     gemm::GemmGradient,
+    depthwise_turned::DepthwiseTurned,
     dots::Dots,
     listed::ListedOutput,
     listed::ListedGradient,
