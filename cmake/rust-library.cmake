@@ -25,8 +25,11 @@ function(nnpack_rust_package name)
   if(rust_target MATCHES "msvc$")
     set(archive "${NNPACK_CARGO_TARGET_DIR}/${rust_target}/release/${name}.lib")
   endif()
+  set(build build)
   if(rust_target)
-    set(target_option --target "${rust_target}")
+    # Only the archive, so that cargo needs no linker for the target.
+    set(build rustc --crate-type staticlib --target "${rust_target}")
+    set(compiler_options -- ${rust_flags})
   endif()
   if(platform STREQUAL "elf")
     set(source "${PROJECT_BINARY_DIR}/${name}.o")
@@ -43,11 +46,10 @@ function(nnpack_rust_package name)
     set(finish COMMAND "${CMAKE_COMMAND}" -E touch "${source}" BYPRODUCTS "${archive}")
   endif()
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/src/*.rs" "${PROJECT_SOURCE_DIR}/pthreadpool/src/*.rs")
-  # Cargo builds only the archive, so it needs no linker for the target.
   add_custom_command(
     OUTPUT "${source}"
-    COMMAND "${NNPACK_CARGO}" rustc --crate-type staticlib --release --locked --lib --package ${arg_PACKAGE} ${target_option}
-            --target-dir "${NNPACK_CARGO_TARGET_DIR}" -- ${rust_flags}
+    COMMAND "${NNPACK_CARGO}" ${build} --release --locked --lib --package ${arg_PACKAGE}
+            --target-dir "${NNPACK_CARGO_TARGET_DIR}" ${compiler_options}
     ${finish}
     DEPENDS ${sources} "${arg_HEADER}" Cargo.toml Cargo.lock build.rs
     WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"

@@ -24,9 +24,10 @@ use proptest::test_runner::{Config, RngSeed, TestRunner};
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-/// Set by the scripts that run the tests under an emulator, which is a few hundred times slower.
+/// Set by the scripts that run the tests under an emulator, which is a few hundred times slower. WebAssembly's runner
+/// is slow too, and has no environment.
 fn is_emulated() -> bool {
-    std::env::var_os("NNPACK_TEST_EMULATED").is_some()
+    cfg!(target_family = "wasm") || std::env::var_os("NNPACK_TEST_EMULATED").is_some()
 }
 
 /// Runs `test` on seeded random values, and shrinks the first that fails.
