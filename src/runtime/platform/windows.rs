@@ -33,8 +33,8 @@ pub fn find_pool() -> Result<PoolFunctions, &'static str> {
         )
     };
     modules.truncate(bytes as usize / size_of::<Module>());
-    // SAFETY: the loader checks a handle against its own list.
     let exports = |&module: &Module| {
+        // SAFETY: the loader checks a handle against its own list.
         PoolFunctions::by_name(|name| unsafe { GetProcAddress(module, name.as_ptr()) }).if_usable()
     };
     let functions = match modules.first().and_then(exports) {
