@@ -39,7 +39,7 @@ mod _native {
     use crate::{
         convolution::{Convolution, count_pass, counts},
         memory::Sample,
-        norm::{normalise, normalise_backward},
+        norm::normalise_backward,
         pooling::Pooling,
         program::{Placement, Program, ProgramBuilder},
         silu::{silu, silu_backward},

@@ -28,11 +28,15 @@ def test_batch_norm_and_its_gradients(seed):
     check(results, served=0, tolerance=5e-4)
 
 
-def test_batch_norm_far_from_zero():
-    x = 1000 + torch.randn(4, 8, 60, 60)
+def test_batch_norms_gradient_far_from_zero():
+    x, grad = (100 + torch.randn(4, 8, 60, 60)).requires_grad_(), torch.randn(4, 8, 60, 60)
+
+    def gradient(x):
+        return torch.autograd.grad(functional.batch_norm(x, None, None, training=True), x, grad.to(x.dtype))[0]
+
     with nnpack.torch.enabled():
-        got = functional.batch_norm(x, None, None, training=True)
-    assert_close(got, functional.batch_norm(x.double(), None, None, training=True).float(), 2e-5)
+        got = gradient(x)
+    assert_close(got, gradient(x.double()).float(), 2e-5)
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -20,7 +20,6 @@ CPU = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
 OTHER_KERNELS: dict[str, Callable[..., Any]] = {
     "max_pool2d_with_indices": partial(_pooling.max_pool, 2),
     "max_pool3d_with_indices": partial(_pooling.max_pool, 3),
-    "native_batch_norm": _norm.forward,
     "native_batch_norm_backward": _norm.backward,
     "silu": _silu.forward,
     "silu_": _silu.in_place,
