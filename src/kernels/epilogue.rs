@@ -71,7 +71,7 @@ impl<'a> Epilogue<'a> {
         let pass = &Pass { epilogue: self, line, outer: loops, sums, output };
         macro_rules! sweep {
             ($function:expr) => {
-                dispatch!(isa, simd => pass.sweep(simd, #[inline(always)] |x| $function(simd, x)))
+                dispatch!(isa, simd => pass.sweep(simd, #[inline(always)] |x| $function(simd, [x])[0]))
             };
         }
         match self.curve {

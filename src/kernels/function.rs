@@ -1,6 +1,6 @@
 //! The functions that can follow a convolution.
 
-use super::exp::exp;
+use super::exp::{HIGHEST_EXPONENT, LOWEST_EXPONENT, exp_factors};
 use super::relu::leaky;
 use crate::simd::{Dst, Simd};
 
@@ -33,10 +33,14 @@ impl Rectifier {
     }
 
     #[inline(always)]
-    pub fn of_vector<S: Simd>(self, simd: S, sum: S::Vector) -> S::Vector {
-        let mut sums = [sum];
+    pub fn of_vectors<S: Simd, const N: usize>(self, simd: S, mut sums: [S::Vector; N]) -> [S::Vector; N] {
         self.apply(simd, &mut sums);
-        sums[0]
+        sums
+    }
+
+    #[inline(always)]
+    pub fn of_vector<S: Simd>(self, simd: S, sum: S::Vector) -> S::Vector {
+        self.of_vectors(simd, [sum])[0]
     }
 }
 
@@ -69,13 +73,15 @@ impl Curve {
                             line,
                             #[inline(always)]
                             |x| $($function).+(simd, x),
+                            #[inline(always)]
+                            |x| $($function).+(simd, x),
                         )
                     },
                 )
             };
         }
         match self {
-            Curve::Rectifier(rectifier) => sweep!(rectifier.of_vector),
+            Curve::Rectifier(rectifier) => sweep!(rectifier.of_vectors),
             Curve::Sigmoid => sweep!(sigmoid),
             Curve::Silu => sweep!(silu),
             Curve::Hardswish => sweep!(hardswish),
@@ -84,22 +90,24 @@ impl Curve {
     }
 }
 
-/// Several vectors at a time, because each is a long chain of dependent operations.
+/// A function takes several at a time, because it is a long chain of dependent operations.
+const VECTORS: usize = 4;
+
 #[inline(always)]
-fn map_in_place<S: Simd>(simd: S, line: Dst, function: impl Fn(S::Vector) -> S::Vector) {
-    const VECTORS: usize = 4;
+fn map_in_place<S: Simd>(
+    simd: S,
+    line: Dst,
+    of_several: impl Fn([S::Vector; VECTORS]) -> [S::Vector; VECTORS],
+    of_one: impl Fn([S::Vector; 1]) -> [S::Vector; 1],
+) {
     let block = VECTORS * S::LANES;
     let blocks = line.rows([(line.len() / block, block)], block);
     for index in 0..line.len() / block {
         let block = blocks.at([index]);
-        let mut values = block.load_vectors::<S, VECTORS>(simd, 0);
-        for vector in 0..VECTORS {
-            values[vector] = function(values[vector]);
-        }
-        block.store_vectors(simd, 0, values);
+        block.store_vectors(simd, 0, of_several(block.load_vectors(simd, 0)));
     }
     for at in (line.len() - line.len() % block..line.len()).step_by(S::LANES) {
-        line.store_clipped(simd, at, function(line.load_or(simd, at as isize, simd.zero())));
+        line.store_clipped(simd, at, of_one([line.load_or(simd, at as isize, simd.zero())])[0]);
     }
 }
 
@@ -108,35 +116,42 @@ fn clamp<S: Simd>(simd: S, x: S::Vector, low: f32, high: f32) -> S::Vector {
     simd.min(simd.splat(high), simd.max(simd.splat(low), x))
 }
 
-/// From here on `exp` gives infinity, and so the sigmoid exactly 0.
-const OVERFLOWING_EXPONENT: f32 = 89.0;
-
+/// Keeps −∞ out of a product. Here the sigmoid is exactly 0 already.
 #[inline(always)]
-fn reciprocal_sigmoid<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
-    let exponent = simd.min(simd.splat(OVERFLOWING_EXPONENT), simd.sub(simd.zero(), x));
-    simd.add(simd.splat(1.0), exp(simd, exponent))
+fn floored<S: Simd, const N: usize>(simd: S, x: [S::Vector; N]) -> [S::Vector; N] {
+    each!(simd, i < N => simd.max(simd.splat(-HIGHEST_EXPONENT), x[i]))
 }
 
 #[inline(always)]
-pub fn sigmoid<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
-    simd.div(simd.splat(1.0), reciprocal_sigmoid(simd, x))
+fn reciprocal_sigmoid<S: Simd, const N: usize>(simd: S, floored: [S::Vector; N]) -> [S::Vector; N] {
+    let x = each!(simd, i < N => simd.min(simd.splat(-LOWEST_EXPONENT), floored[i]));
+    let (fraction, power) = exp_factors(simd, x, -1.0);
+    each!(simd, i < N => simd.mul_add(fraction[i], power[i], simd.splat(1.0)))
 }
 
 #[inline(always)]
-pub fn silu<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
-    simd.div(simd.max(simd.splat(-OVERFLOWING_EXPONENT), x), reciprocal_sigmoid(simd, x))
+pub fn sigmoid<S: Simd, const N: usize>(simd: S, x: [S::Vector; N]) -> [S::Vector; N] {
+    let reciprocal = reciprocal_sigmoid(simd, floored(simd, x));
+    each!(simd, i < N => simd.div(simd.splat(1.0), reciprocal[i]))
 }
 
 #[inline(always)]
-pub fn hardswish<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
-    let x = simd.max(simd.splat(-3.0), x);
-    let gate = simd.mul(simd.add(x, simd.splat(3.0)), simd.splat(1.0 / 6.0));
-    simd.mul(x, simd.min(simd.splat(1.0), gate))
+pub fn silu<S: Simd, const N: usize>(simd: S, x: [S::Vector; N]) -> [S::Vector; N] {
+    let x = floored(simd, x);
+    let reciprocal = reciprocal_sigmoid(simd, x);
+    each!(simd, i < N => simd.div(x[i], reciprocal[i]))
+}
+
+#[inline(always)]
+pub fn hardswish<S: Simd, const N: usize>(simd: S, x: [S::Vector; N]) -> [S::Vector; N] {
+    let x = each!(simd, i < N => simd.max(simd.splat(-3.0), x[i]));
+    let gate = each!(simd, i < N => simd.mul(simd.add(x[i], simd.splat(3.0)), simd.splat(1.0 / 6.0)));
+    each!(simd, i < N => simd.mul(x[i], simd.min(simd.splat(1.0), gate[i])))
 }
 
 /// `max(x, 0) − |x| · Φ(−|x|)`.
 #[inline(always)]
-pub fn gelu<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
+pub fn gelu<S: Simd, const N: usize>(simd: S, x: [S::Vector; N]) -> [S::Vector; N] {
     // A fit of `ln Φ(−t)`, highest power first, which leaves the product within 5e-8.
     const FIT: [f32; 7] = [
         2.294_693e-5,
@@ -150,11 +165,17 @@ pub fn gelu<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
     /// The fit holds up to here, where the product is below 1e-30.
     const NEGLIGIBLE: f32 = 14.0;
     let zero = simd.zero();
-    let distance = simd.min(simd.splat(NEGLIGIBLE), simd.max(simd.sub(zero, x), x));
-    let mut logarithm = simd.splat(FIT[0]);
+    let distance =
+        each!(simd, i < N => simd.min(simd.splat(NEGLIGIBLE), simd.max(simd.sub(zero, x[i]), x[i])));
+    let mut logarithm = [simd.splat(FIT[0]); N];
     for power in 1..FIT.len() {
-        logarithm = simd.mul_add(logarithm, distance, simd.splat(FIT[power]));
+        logarithm = each!(simd, i < N => simd.mul_add(logarithm[i], distance[i], simd.splat(FIT[power])));
     }
-    let tail = simd.mul(distance, exp(simd, logarithm));
-    simd.sub(simd.max(zero, x), simd.select(simd.greater(simd.splat(NEGLIGIBLE), distance), tail, zero))
+    logarithm = each!(simd, i < N => simd.max(simd.splat(LOWEST_EXPONENT), logarithm[i]));
+    let (fraction, power) = exp_factors(simd, logarithm, 1.0);
+    each!(simd, i < N => {
+        let tail = simd.mul(distance[i], simd.mul(fraction[i], power[i]));
+        let matters = simd.greater(simd.splat(NEGLIGIBLE), distance[i]);
+        simd.sub(simd.max(zero, x[i]), simd.select(matters, tail, zero))
+    })
 }

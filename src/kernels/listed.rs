@@ -82,7 +82,6 @@ pub fn multiply(isa: Isa, product: &Product) {
 struct Strip {
     row: usize,
     columns: Range<usize>,
-
     upcoming: usize,
     /// How far that moves on in each step.
     pace: usize,

@@ -18,6 +18,18 @@ macro_rules! unrolled {
     }};
 }
 
+/// The array of `$value` for each `$index` below `$count`. A chain of dependent operations that is written in these
+/// steps runs for several vectors at once.
+macro_rules! each {
+    ($simd:ident, $index:ident < $count:ident => $value:expr) => {{
+        let mut values = [$simd.zero(); $count];
+        for $index in 0..$count {
+            values[$index] = $simd.pin($value);
+        }
+        values
+    }};
+}
+
 pub mod depthwise;
 pub mod dot;
 pub mod epilogue;

@@ -1,7 +1,7 @@
 //! Moves a block between two tensors with any strides: by runs, by transposed squares, or float by float.
 
 use super::loops::{Loop, Loops, View};
-use crate::simd::{Dst, GridShape, Isa, Simd, Src, dispatch};
+use crate::simd::{Dst, GridShape, Isa, PANEL, Simd, Src, dispatch};
 
 // Rough cycles, to choose a route by.
 const CALL: f64 = 120.0;
@@ -107,6 +107,22 @@ pub fn clear<const AXES: usize>(sides: [usize; AXES], to: &View<Dst, AXES>) {
     let mut loops = Loops::new(sides, [to.strides; 2], |each| each.to);
     let len = loops.take(|each| each.to == 1).map_or(1, |line| line.len);
     loops.for_each(|_, start| to.data.part(start, len).fill(0.0));
+}
+
+/// Asks for all cache lines of a block at once, if its runs are too short for the CPU to see the next one coming.
+pub fn fetch<const AXES: usize>(sides: [usize; AXES], from: &View<Src, AXES>) {
+    const LONG_RUN: usize = 512;
+    let mut loops = Loops::new(sides, [from.strides; 2], |each| each.from);
+    let run = loops.take(|each| each.from < PANEL).map_or(1, |run| (run.len - 1) * run.from + 1);
+    let rows = loops.take_innermost();
+    if run < LONG_RUN {
+        loops.for_each(|start, _| {
+            for row in (0..rows.len).map(|row| start + row * rows.from) {
+                from.data.prefetch_lines(row, run.div_ceil(PANEL));
+                from.data.prefetch(row + run - 1);
+            }
+        });
+    }
 }
 
 fn follow(route: &Route, from: Src, to: Dst, mode: Mode) {

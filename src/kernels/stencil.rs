@@ -238,12 +238,17 @@ impl GradientRows<'_> {
     /// Returns `ROWS`.
     #[inline(always)]
     fn add_products<S: Simd, const ROWS: usize>(&self, simd: S, runs: &[Run], partial: Dst) -> usize {
+        /// Floats that are used in the time that a line takes from memory.
+        const MIN_AHEAD: usize = 512;
         let rows = self.grads.rows([(ROWS, self.grad_pitch)], self.width);
+        let ahead = (ROWS * self.grad_pitch).max(MIN_AHEAD);
         for x in (0..self.width).step_by(S::LANES) {
             let mut grads = [simd.zero(); ROWS];
             let mut rows = rows.walk([0]);
             for row in 0..ROWS {
-                grads[row] = rows.step().load_clipped(simd, x as isize, simd.zero());
+                let line = rows.step();
+                line.prefetch(x + ahead);
+                grads[row] = line.load_or(simd, x as isize, simd.zero());
             }
             // Lanes past the last output may see a NaN, which a zero gradient would not hide.
             let live = simd.greater(simd.splat((self.width - x) as f32), simd.lane_numbers());

@@ -2,13 +2,13 @@
 
 use super::Slide;
 use crate::kernels::epilogue::InRegisters;
-use crate::simd::{Dst, Grid, Isa, Simd, Src, dispatch};
+use crate::simd::{Dst, Grid, Isa, PANEL, Simd, Src, dispatch};
 
 /// Outputs of one row that stay in registers. Networks halve their planes down to 7×7.
 pub const BLOCK: usize = 7;
 
 /// A block reads at most this many times its own width.
-pub(super) const REACH: usize = 3;
+const REACH: usize = 3;
 
 /// Planes and their kernel, each with the channels of a pixel side by side.
 pub struct Across<'a> {
@@ -21,6 +21,8 @@ pub struct Across<'a> {
     /// The kernel is stored back to front.
     pub reversed: bool,
     pub result: Dst<'a>,
+    /// The planes lie beyond the level-2 cache, so each block fetches what the next one is the first to touch.
+    pub fetches: bool,
 }
 
 impl<'a> Across<'a> {
@@ -59,7 +61,19 @@ fn gather<S: Simd, const SIDE: usize, const STRIDE: usize>(
         for column in (0..columns).step_by(BLOCK) {
             let left = start[1] + (column * STRIDE) as isize;
             let is_inside = left >= 0 && left as usize + reach <= width;
+            let next_outputs = (row * columns + column + BLOCK) * pitch;
+            let next_inputs = (bottom - STRIDE as isize) * width as isize
+                + left
+                + (BLOCK * STRIDE + SIDE - STRIDE) as isize;
+            let next_inputs = (next_inputs as usize).wrapping_mul(pitch);
             for first in (0..channels).step_by(S::LANES) {
+                if across.fetches && first % PANEL == 0 {
+                    result.prefetch_lines(next_outputs + first * BLOCK, BLOCK);
+                    for new_row in 0..STRIDE {
+                        let share = new_row * width * pitch + first * BLOCK * STRIDE;
+                        source.prefetch_lines(next_inputs.wrapping_add(share), BLOCK * STRIDE);
+                    }
+                }
                 // The last vector overlaps its neighbour.
                 let first = first.min(starts - 1);
                 let mut block =

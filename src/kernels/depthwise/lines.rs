@@ -91,6 +91,16 @@ fn sum_pixels<S: Simd, const COUNT: usize>(
         if let Some(bias) = epilogue.bias {
             sums = [bias.load_vectors(simd, first); COUNT];
         }
+        // The last line is the one that no earlier row has read. Meanwhile it fetches for the next outputs.
+        if let Some(line) = row.lines.last().filter(|_| COUNT > 1) {
+            let next = line.input + row.under(x, row.taps - 1) + COUNT * step + first;
+            for start in (0..block).step_by(PANEL) {
+                for pixel in 0..COUNT {
+                    row.input.prefetch(next + pixel * step + start);
+                    result.prefetch((COUNT + pixel) * row.output_step + first + start);
+                }
+            }
+        }
         for line in row.lines {
             for tap in taps.clone() {
                 let pixels = row.input.shaped(line.input + row.under(x, tap) + first, &shape);

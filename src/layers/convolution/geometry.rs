@@ -61,6 +61,11 @@ impl Geometry {
         self.all_axes().iter().all(|axis| axis.is_identity())
     }
 
+    /// About how many windows hold each input.
+    pub fn overlap(&self) -> usize {
+        self.volume(|axis| axis.taps_in_phase(0))
+    }
+
     /// Every element of an output plane is written.
     pub fn is_dense(&self) -> bool {
         self.axes.iter().all(|axis| axis.outputs == axis.target)

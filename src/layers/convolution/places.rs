@@ -5,9 +5,11 @@
 use super::geometry::{Geometry, Layout};
 use crate::kernels::epilogue::Epilogue;
 use crate::kernels::loops::{Loops, View, offset_of};
+use crate::kernels::rearrange::fetch;
 use crate::kernels::window::Planes;
 use crate::layers::cuboid::Cuboid;
-use crate::simd::{Dst, Isa, Span};
+use crate::runtime::settings;
+use crate::simd::{Dst, Isa, Span, Src};
 use std::ops::Range;
 
 pub const GROUP: usize = 4;
@@ -40,6 +42,13 @@ pub struct Place {
 impl Place {
     pub fn view<'a, const W: bool>(&self, tensor: Span<'a, f32, W>) -> View<Span<'a, f32, W>> {
         View { data: tensor.skip(self.offset), strides: self.strides }
+    }
+
+    /// Brings the block into cache, unless the whole tensor is likely to be there.
+    pub fn fetch(&self, tensor: Src) {
+        if tensor.len() > settings().l2_floats {
+            fetch(self.sides, &self.view(tensor));
+        }
     }
 
     /// The epilogue of a whole tensor, for this block of it.

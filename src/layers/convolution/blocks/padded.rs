@@ -95,6 +95,31 @@ impl Padded {
         phase * self.phase_floats() + row * self.pitch + column
     }
 
+    /// The planes themselves, where they are rows that the rectangle reads without a stride or padding. Any vector
+    /// that starts in them can be loaded.
+    pub fn in_place<'a>(
+        &self,
+        input: Src<'a>,
+        rectangle: &Rectangle,
+        groups: &Range<usize>,
+    ) -> Option<Buffer<Src<'a>>> {
+        let (geometry, horizontal) = (&self.geometry, &self.geometry.axes[1]);
+        let first = usize::try_from(horizontal.position(rectangle.start[1], 0)).ok()?;
+        let end = first + rectangle.size[1] + horizontal.halo();
+        if !self.may_be_in_place() || end > horizontal.input {
+            return None;
+        }
+        let channels = 0..groups.len() * geometry.inputs;
+        let planes = geometry.input_planes(input, [rectangle.image, 0], groups.start, channels);
+        let has_slack = (planes.count - 1) * planes.stride + end + PANEL <= planes.data.len();
+        has_slack.then(|| planes.buffer_at([0, first]))
+    }
+
+    pub fn may_be_in_place(&self) -> bool {
+        let Geometry { stack, axes: [vertical, horizontal], .. } = self.geometry;
+        self.geometry.is_planar() && [stack, vertical] == [Axis::identity(1); 2] && horizontal.stride == 1
+    }
+
     pub fn copy<'a>(
         &self,
         input: Src,

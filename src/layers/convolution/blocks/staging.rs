@@ -128,7 +128,7 @@ impl<'a> Staging<'a> {
         (first, within(first, step, axis.input, len))
     }
 
-    fn meets_padding(&self) -> bool {
+    pub fn meets_padding(&self) -> bool {
         (0..3).any(|index| {
             let Sampling { sections, len, .. } = self.samplings[index];
             [0, sections - 1].iter().any(|&section| self.section(index, section).1.len() < len)
@@ -172,6 +172,9 @@ impl<'a> Staging<'a> {
             if inputs.volume() > 0 {
                 let place = self.geometry.input_place(&inputs, self.steps(), &self.channels());
                 let to = View { data: block.skip(offset), strides: self.strides };
+                if !self.geometry.is_planar() {
+                    place.fetch(input);
+                }
                 rearrange(self.isa, place.sides, &place.view(input), &to, Mode::Overwrite);
             }
         }

@@ -99,10 +99,17 @@ impl DepthwiseAcross {
             kernel: kernel.src(),
             reversed,
             result,
+            fetches: false,
         };
         worker.timed(Phase::Multiply, || {
             if self.backwards {
-                depthwise_across_backwards(isa, &slide, &across);
+                depthwise_across_backwards(
+                    isa,
+                    &slide,
+                    &(0..vertical.input),
+                    &across,
+                    &InRegisters::default(),
+                );
             } else {
                 depthwise_across(isa, &slide, &across, &InRegisters::default());
             }

@@ -9,13 +9,11 @@ use crate::kernels::window::Planes;
 use crate::layers::convolution::geometry::{Geometry, Layout};
 use crate::layers::convolution::job::{Goal, Job, Tensors};
 use crate::layers::convolution::methods::method::{Kind, Label, Method, Outcome};
-
 use crate::layers::split::unravel;
 use crate::runtime::{Costs, Crew, Phase, Worker};
 use crate::simd::{Dst, Isa, PANEL, Src};
 
-/// The planes of a task stay in the level-2 cache.
-const MAX_FLOATS: usize = 1 << 17;
+const MAX_FLOATS: usize = 1 << 20;
 const MAX_PHASES: usize = 64;
 
 #[derive(Clone, Copy)]
@@ -23,6 +21,7 @@ pub struct DepthwiseTurned {
     geometry: Geometry,
     isa: Isa,
     is_backwards: bool,
+    l2_floats: usize,
 }
 
 impl DepthwiseTurned {
@@ -95,7 +94,8 @@ impl Method for DepthwiseTurned {
 
     fn plan(&Job { geometry, goal, machine, .. }: &Job, _workers: usize, mut offer: impl FnMut(Self)) {
         let isa = machine.isa.fitting(geometry.groups / (2 * VECTORS) + 1);
-        let plan = Self { geometry, isa, is_backwards: goal == Goal::InputGradient };
+        let plan =
+            Self { geometry, isa, is_backwards: goal == Goal::InputGradient, l2_floats: machine.l2_floats };
         let is_whole = geometry.all_axes().iter().all(|axis| axis.outputs == axis.target);
         if goal != Goal::KernelGradient
             && geometry.is_planar()
@@ -122,7 +122,8 @@ impl Method for DepthwiseTurned {
 
     fn cycles(&self, costs: &Costs) -> f64 {
         let lanes = self.isa.lanes();
-        let vector = costs.transpose_uncached + lanes as f64 * costs.transpose_lane;
+        let spill = if self.slot_floats() > self.l2_floats { costs.fetch } else { 0.0 };
+        let vector = costs.transpose_uncached + lanes as f64 * (costs.transpose_lane + spill);
         let mut task = (self.slot_floats() / lanes) as f64 * vector + costs.listed_call;
         self.for_each_part(|lines| task += lines.cycles(costs));
         self.tasks() as f64 * task

@@ -166,7 +166,8 @@ impl Stencil {
         slide: impl Fn(&StencilInput, &Buffer<Span<f32, W>>),
     ) {
         let geometry = &self.padded.geometry;
-        let input = worker.timed(Phase::Input, || self.padded.copy(input, rectangle, groups, worker.slot));
+        let copy = || worker.timed(Phase::Input, || self.padded.copy(input, rectangle, groups, worker.slot));
+        let input = self.padded.in_place(input, rectangle, groups).unwrap_or_else(copy);
         let whole = StencilInput {
             input,
             runs,
@@ -343,9 +344,12 @@ impl Method for Stencil {
             * blocks
             * (geometry.inputs as f64 * (runs + costs.stencil_channel) + store + costs.stencil_block);
         let calls = costs.copy_call * (geometry.phases() + 1) as f64 / self.groups_per_copy as f64;
-        self.padded.rectangles() as f64
-            * geometry.groups as f64
-            * (multiply + self.padded.cycles(costs) + calls)
+        let copy = if self.padded.may_be_in_place() && geometry.axes[1].start == 0 {
+            costs.fetch * (geometry.inputs * self.padded.channel_floats()) as f64
+        } else {
+            self.padded.cycles(costs)
+        };
+        self.padded.rectangles() as f64 * geometry.groups as f64 * (multiply + copy + calls)
     }
 
     fn run(&self, crew: &Crew, shared: Dst, tensors: &Tensors) -> Outcome {

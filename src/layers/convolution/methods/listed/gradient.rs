@@ -102,9 +102,10 @@ impl ListedGradient {
         let (pixels, chunk, channels) =
             (self.pixels.largest(), scheme.chunks.largest(), self.largest_channels());
         let sums = self.sum_strides(&scheme.geometry.kernel_place(&chunk, &channels)).1;
+        let members = if scheme.lanes == Lanes::Groups { channels.members.len() } else { 1 };
         [
             scheme.staging(pixels, chunk, channels.groups).room(),
-            pixels.volume() * self.columns.longest().next_multiple_of(PANEL),
+            members * (pixels.volume() * self.columns.longest().next_multiple_of(PANEL) + PANEL),
             // A narrower part may have its rows spread further.
             sums + sums / 4,
         ]
@@ -154,15 +155,25 @@ impl ListedGradient {
         let pitch = term.sums.strides[scheme.geometry.chunk_order()[3]] as u32;
         let c_rows = list_offsets(&mut c_rows, 0, [1, 1, 1, rows.len()], [pitch; 4]);
         let depth = Offsets::new(list_pixels(&mut depth, term.pixels.size, &term.staged.pixel_strides));
+        let all = scheme.geometry.output_place(term.pixels, term.channels);
+        let strides = self.packed_strides(&all);
+        worker.timed(Phase::Output, || {
+            if scheme.lanes == Lanes::Groups {
+                all.fetch(term.grad_output);
+                let packed = View { data: term.grads, strides };
+                rearrange(scheme.isa, all.sides, &all.view(term.grad_output), &packed, Mode::Overwrite);
+            } else {
+                scheme.pack(term.grad_output, &all, PIXEL_ORDER, term.grads);
+            }
+        });
         for (number, block) in scheme.blocks(term.channels, MAX_COLUMNS).enumerate() {
             let place = scheme.geometry.output_place(term.pixels, &block);
-            worker.timed(Phase::Output, || scheme.pack(term.grad_output, &place, PIXEL_ORDER, term.grads));
             let product = Product {
                 a: term.staged.data,
                 rows,
                 depth,
                 entry: scheme.single_entry(),
-                b: term.grads.src(),
+                b: term.grads.src().skip(number * strides[CHANNEL]),
                 columns: place.sides[scheme.column_axis()],
                 c: term.sums.data.skip(number * term.sums.strides[CHANNEL]),
                 c_rows,
@@ -173,6 +184,15 @@ impl ListedGradient {
             };
             worker.timed(Phase::Multiply, || multiply(scheme.isa, &product));
         }
+    }
+
+    /// With groups in the lanes, the output's gradient is one tile of B for each member of a group.
+    fn packed_strides(&self, place: &Place) -> [usize; 6] {
+        let [images, z, y, x, groups, _] = place.sides;
+        let width = groups.next_multiple_of(self.scheme.isa.lanes());
+        let mut strides = self.scheme.matrix_strides([images, z, y, x], PIXEL_ORDER, width);
+        strides[CHANNEL] = spread(images * z * y * x * width);
+        strides
     }
 
     /// As many pixels again, if they are interleaved and a task reads most of each.
@@ -249,22 +269,20 @@ impl Method for ListedGradient {
             (self.pixels.largest(), scheme.chunks.largest(), self.largest_channels());
         let [all_columns, copies] = scheme.columns_and_copies();
         let (columns, depth) = (self.columns.longest(), pixels.volume());
-        let mut grads = scheme.geometry.output_place(&pixels, &channels);
+        let grads = scheme.geometry.output_place(&pixels, &channels);
         let fetch = costs.fetch * (depth * grads.sides[GROUP] * grads.sides[CHANNEL]) as f64;
         let product = if scheme.lanes == Lanes::Inputs {
             let tap = costs.gemm(scheme.isa, columns, chunk.size[0], depth) + costs.copy_call;
             (chunk.volume() / chunk.size[0]) as f64 * tap
                 + costs.rearrange
                     * rearrange_cycles(scheme.isa, grads.sides, [grads.strides, Self::planar_strides(&grads)])
+        } else if scheme.lanes == Lanes::Groups {
+            costs.rearrange
+                * rearrange_cycles(scheme.isa, grads.sides, [grads.strides, self.packed_strides(&grads)])
+                + grads.sides[CHANNEL] as f64 * scheme.multiply_cycles(costs, chunk.volume(), columns, depth)
         } else {
-            let members = if scheme.lanes == Lanes::Groups {
-                std::mem::replace(&mut grads.sides[CHANNEL], 1)
-            } else {
-                1
-            };
-            members as f64
-                * (scheme.pack_cycles(costs, &grads, PIXEL_ORDER)
-                    + scheme.multiply_cycles(costs, chunk.volume(), columns, depth))
+            scheme.pack_cycles(costs, &grads, PIXEL_ORDER)
+                + scheme.multiply_cycles(costs, chunk.volume(), columns, depth)
         };
         let stage = scheme.staging(pixels, chunk, channels.groups.clone()).cycles(costs);
         let lists = costs.list_entry * (depth + 2 * chunk.volume()) as f64;

@@ -75,8 +75,11 @@ impl Scheme {
         }
         let together =
             std::array::from_fn(|i| if i == 0 || shares[i - 1].is_some() { 1 } else { whole.size[i] });
+        // Taps that share little of their input gain less from one chunk than long runs of channels do.
+        let fewest_inputs =
+            if geometry.is_planar() { PANEL } else { (MAX_CHUNK / 2 / geometry.overlap()).max(PANEL) };
         let mut parts =
-            Cuboids::at_most(Cuboid::whole(together), MAX_CHUNK / geometry.inputs.min(PANEL)).parts;
+            Cuboids::at_most(Cuboid::whole(together), MAX_CHUNK / geometry.inputs.min(fewest_inputs)).parts;
         let taps: usize = parts.iter().map(Parts::longest).product();
         for index in (1..4).filter(|index| shares[index - 1].is_some()) {
             parts[index] = Parts::at_most(whole.size[index], 1, 1);

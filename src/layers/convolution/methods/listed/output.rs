@@ -103,16 +103,17 @@ impl ListedOutput {
         .map(|floats| floats.next_multiple_of(PANEL))
     }
 
-    /// A window of one pixel has its channels side by side already. But pixels that are whole pages apart crowd into
-    /// one set of the level-1 cache, which costs wide layers more than a copy does.
+    /// Pixels have their channels side by side already, so only padding needs a copy. But pixels that are whole pages
+    /// apart crowd into one set of the level-1 cache, which costs wide layers more than a copy does.
     fn reads_in_place(&self, chunk: &Cuboid) -> bool {
+        const MAX_OVERLAP: usize = 4;
         const PAGE_FLOATS: usize = 1024;
         let geometry = &self.scheme.geometry;
         let pitch = (geometry.groups * geometry.inputs).wrapping_mul(geometry.axes[1].stride);
         let is_crowded = pitch.is_multiple_of(PAGE_FLOATS) && geometry.outputs > 4 * PANEL;
         self.scheme.lanes == Lanes::Outputs
             && !geometry.is_planar()
-            && chunk.size[1..] == [1; 3]
+            && (chunk.size[1..] == [1; 3] || geometry.overlap() <= MAX_OVERLAP)
             && !is_crowded
     }
 
@@ -190,6 +191,7 @@ impl ListedOutput {
         }
         worker.timed(Phase::Output, || {
             if !self.is_direct {
+                place.fetch(tensors.result.src());
                 rearrange(scheme.isa, place.sides, &sums.src(), &output, Mode::Overwrite);
             }
             place.finish(scheme.isa, &rest, tensors.result);
@@ -297,11 +299,9 @@ impl Method for ListedOutput {
         let [all_columns, copies] = scheme.columns_and_copies();
         let columns = self.columns.longest();
         let members = if scheme.lanes == Lanes::Groups { channels.members.len() } else { 1 };
-        let stage = if self.reads_in_place(&chunk) {
-            0.0
-        } else {
-            scheme.staging(pixels, chunk, channels.groups.clone()).cycles(costs)
-        };
+        let staging = scheme.staging(pixels, chunk, channels.groups.clone());
+        let is_in_place = self.reads_in_place(&chunk) && (scheme.is_by_tap || !staging.meets_padding());
+        let stage = if is_in_place { 0.0 } else { staging.cycles(costs) };
         let mut kernel = scheme.geometry.kernel_place(&chunk, &channels);
         kernel.sides[CHANNEL] /= members;
         let pack = if self.is_packed {

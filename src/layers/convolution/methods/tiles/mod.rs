@@ -203,7 +203,13 @@ impl Tiling {
 
     /// Cycles to transform the kernels from one input to this many outputs.
     fn kernel_cycles(&self, costs: &Costs, outputs: usize) -> f64 {
+        // A phase of an input gradient reads and transposes the taps of the other phases too.
+        let others = (self.geometry.kernel_area() - self.geometry.taps()) as f64 / self.sub_kernels() as f64;
+        let lanes = self.isa.lanes();
         self.transform_cycles(costs, outputs, self.taps, self.kernel_points())
+            + others
+                * outputs.div_ceil(lanes) as f64
+                * (costs.transpose_uncached + costs.fetch * lanes as f64)
     }
 
     /// Cycles to transform one tile of the input.
