@@ -4,7 +4,9 @@
 //! Two lists of offsets describe any rank, stride, dilation and layout, and no window is ever copied.
 
 use super::epilogue::{Curve, Epilogue, Rectifier};
-use crate::simd::{Dst, Grid, Isa, ListedTogether, Offsets, PANEL, Simd, Src, TILE_ROWS, Walk, dispatch};
+use crate::simd::{
+    Dst, Grid, Isa, Listed, ListedTogether, Offsets, PANEL, Simd, Src, TILE_ROWS, Walk, dispatch,
+};
 use std::ops::Range;
 
 /// Tiles of this height and of [`TILE_ROWS`] add up to any even number of rows.
@@ -13,6 +15,9 @@ const SHORT_ROWS: usize = 4;
 pub const RUN: usize = 4;
 /// A tile of this depth takes as long as a line from memory.
 const MIN_STEPS_TO_FETCH: usize = 64;
+
+/// The rows of A and C that go through all columns together, and stay in the level-1 cache meanwhile.
+const BAND_FLOATS: usize = 4096;
 
 /// What an entry of the depth's list leads to in A.
 #[derive(Clone, Copy, PartialEq)]
@@ -31,14 +36,14 @@ const ROW: u8 = Entry::Row as u8;
 
 pub struct Product<'a> {
     pub a: Src<'a>,
-    pub rows: &'a [u32],
+    pub rows: Offsets<'a>,
     pub depth: Offsets<'a>,
     pub entry: Entry,
     /// `[tile][step][column]`: see [`column_tiles`].
     pub b: Src<'a>,
     pub columns: usize,
     pub c: Dst<'a>,
-    pub c_rows: &'a [u32],
+    pub c_rows: Offsets<'a>,
     pub accumulate: bool,
     /// The bias is indexed by column.
     pub epilogue: Epilogue<'a>,
@@ -78,9 +83,9 @@ pub fn multiply(isa: Isa, product: &Product) {
     }
 }
 
-/// Register tiles of one shape, side by side, and their share of the fetching.
-struct Strip {
-    row: usize,
+/// Register tiles of one shape, and their share of the fetching.
+struct Band {
+    rows: Range<usize>,
     columns: Range<usize>,
     upcoming: usize,
     /// How far that moves on in each step.
@@ -95,45 +100,46 @@ fn all_tiles<S: Simd, const ENTRY: u8>(simd: S, product: &Product) {
     let steps = (tall + short) * columns.div_ceil(width) * product.steps();
     let pace = product.upcoming.len().div_ceil(steps).min(width.div_ceil(PANEL) * PANEL / RUN);
     let whole = columns - columns % width;
-    let mut strip = Strip { row: 0, columns: 0..0, upcoming: 0, pace };
-    for number in 0..tall + short {
-        let height = if number < tall { TILE_ROWS } else { SHORT_ROWS };
-
+    let tall_rows = rows.len().min(tall * TILE_ROWS);
+    let band_rows = (BAND_FLOATS / (TILE_ROWS * (product.steps() + columns))).max(1) * TILE_ROWS;
+    let mut band = Band { rows: 0..0, columns: 0..0, upcoming: 0, pace };
+    while band.rows.end < rows.len() {
+        let start = band.rows.end;
+        let is_tall = start < tall_rows;
+        band.rows = start..if is_tall { tall_rows.min(start + band_rows) } else { rows.len() };
         for part in [0..whole, whole..columns] {
-            strip.columns = part;
-            if strip.columns.is_empty() {
+            band.columns = part;
+            if band.columns.is_empty() {
                 continue;
-            } else if number < tall {
-                of_height::<S, TILE_ROWS, ENTRY>(simd, product, &strip);
-            } else {
-                of_height::<S, SHORT_ROWS, ENTRY>(simd, product, &strip);
             }
-            strip.upcoming += pace * product.steps() * strip.columns.len().div_ceil(width);
+            band.upcoming = if is_tall {
+                of_height::<S, TILE_ROWS, ENTRY>(simd, product, &band)
+            } else {
+                of_height::<S, SHORT_ROWS, ENTRY>(simd, product, &band)
+            };
         }
-        let end = rows.len().min(strip.row + height);
         if !matches!(epilogue.curve, Curve::Rectifier(_)) {
             // A costly function follows while the rows are in the level-1 cache.
-            let c_rows = &product.c_rows[strip.row..end];
+            let c_rows = &product.c_rows.as_slice()[band.rows.clone()];
             for run in c_rows.chunk_by(|&row, &next| row as usize + columns == next as usize) {
                 epilogue.curve.apply_in_place(simd, product.c.part(run[0] as usize, run.len() * columns));
             }
         }
-        strip.row = end;
     }
 }
 
 /// Each variant is a function of its own, or the register allocator spills in all of them.
 #[inline(always)]
-fn of_height<S: Simd, const ROWS: usize, const ENTRY: u8>(simd: S, product: &Product, strip: &Strip) {
+fn of_height<S: Simd, const ROWS: usize, const ENTRY: u8>(simd: S, product: &Product, band: &Band) -> usize {
     macro_rules! of_width {
         ($vectors:literal) => {
             simd.enter(
                 #[inline(always)]
-                || one_strip::<S, ROWS, $vectors, ENTRY>(simd, product, strip),
+                || one_band::<S, ROWS, $vectors, ENTRY>(simd, product, band),
             )
         };
     }
-    let vectors = strip.columns.len().div_ceil(S::LANES);
+    let vectors = band.columns.len().div_ceil(S::LANES);
     if const { S::TILE_VECTORS == 4 } {
         match vectors {
             4.. => return of_width!(4),
@@ -144,82 +150,69 @@ fn of_height<S: Simd, const ROWS: usize, const ENTRY: u8>(simd: S, product: &Pro
     if vectors >= 2 { of_width!(2) } else { of_width!(1) }
 }
 
+/// Returns how far it has fetched.
 #[inline(always)]
-fn one_strip<S: Simd, const ROWS: usize, const VECTORS: usize, const ENTRY: u8>(
+fn one_band<S: Simd, const ROWS: usize, const VECTORS: usize, const ENTRY: u8>(
     simd: S,
     product: &Product,
-    strip: &Strip,
-) {
-    let Product { rows, depth, upcoming, epilogue, accumulate, columns, .. } = *product;
+    band: &Band,
+) -> usize {
+    let Product { rows, c_rows, depth, upcoming, epilogue, accumulate, columns, .. } = *product;
     let width = VECTORS * S::LANES;
-    let height = ROWS.min(rows.len() - strip.row);
-    // Spare rows repeat the last, and store the same sums again.
-    let row_number = |row: usize| strip.row + row.min(height - 1);
     let a_width = match ENTRY {
         ROW => columns.next_multiple_of(S::LANES),
         RUNS => RUN,
         _ => 1,
     };
-    let mut origins = [0; ROWS];
-    let mut c = [product.c; ROWS];
-    let mut residual = [product.c.src(); ROWS];
-    unrolled!(row in 0..ROWS, {
-        origins[row] = rows[row_number(row)] as usize;
-        let start = product.c_rows[row_number(row)] as usize;
-        c[row] = product.c.part(start, columns);
-        residual[row] = epilogue.residual.unwrap_or(product.c.src()).part(start, columns);
-    });
-    let rectifier =
-        if let Curve::Rectifier(rectifier) = epilogue.curve { rectifier } else { Rectifier::Identity };
-    let a = ListedTogether::new(depth, product.a, origins, a_width);
-    let (tiles, steps) =
-        (strip.columns.len().div_ceil(width), depth.len() * if ENTRY == RUNS { RUN } else { 1 });
-    let b = product.b.skip(strip.columns.start * steps).rows([(tiles, steps * width), (steps, width)], width);
-    // A shallow tile is over before its own lines could arrive, so it fetches those of the next strip.
-    let next_row = product.c_rows.get(strip.row + ROWS).filter(|_| steps < MIN_STEPS_TO_FETCH);
-    let c_ahead =
-        next_row.map_or(0, |&next| (next as usize).wrapping_sub(product.c_rows[strip.row] as usize));
-    let mut next_rows = [0; 2 * RUN];
-    let fetches_a = ENTRY == RUNS && product.fetches_a && strip.columns.start == 0;
-    for row in 0..if fetches_a { next_rows.len() } else { 0 } {
-        next_rows[row] = rows[(strip.row + ROWS + row.min(TILE_ROWS - 1)).min(rows.len() - 1)];
-    }
-    let mut fetching = Fetching {
-        a: product.a,
-        next_rows: fetches_a.then_some(&next_rows),
-        upcoming,
-        position: strip.upcoming,
-        pace: strip.pace,
+    let count = rows.len();
+    assert!(count > 0);
+    let a_rows = rows.rows(product.a, 0, count, depth.reach(a_width));
+    let target = Target {
+        c: c_rows.rows(product.c, 0, count, columns),
+        residual: epilogue.residual.map(|residual| c_rows.rows(residual, 0, count, columns)),
+        bias: epilogue.bias,
+        accumulate,
+        rectifier: if let Curve::Rectifier(rectifier) = epilogue.curve {
+            rectifier
+        } else {
+            Rectifier::Identity
+        },
     };
-    for tile in 0..tiles {
-        let column = strip.columns.start + tile * width;
-        for line in 0..width.div_ceil(PANEL) {
-            let ahead = c_ahead.wrapping_add(column + line * PANEL);
-            unrolled!(row in 0..ROWS, { c[row].prefetch(ahead) });
-            if epilogue.residual.is_some() {
-                unrolled!(row in 0..ROWS, { residual[row].prefetch(ahead) });
+    let tiles = band.columns.len().div_ceil(width);
+    let steps = depth.len() * if ENTRY == RUNS { RUN } else { 1 };
+    let b = product.b.skip(band.columns.start * steps).rows([(tiles, steps * width), (steps, width)], width);
+    // A shallow tile is over before its own lines could arrive, so it fetches those of the tile below.
+    let rows_ahead = if steps < MIN_STEPS_TO_FETCH { ROWS } else { 0 };
+    let fetches_a = ENTRY == RUNS && product.fetches_a && band.columns.start == 0;
+    let mut position = band.upcoming;
+    for first in band.rows.clone().step_by(ROWS) {
+        // Spare rows repeat the last, and store the same sums again.
+        let number = |row: usize| (first + row).min(count - 1);
+        let mut origins = [product.a; ROWS];
+        unrolled!(row in 0..ROWS, { origins[row] = a_rows.at(number(row)) });
+        let a = ListedTogether::new(depth, origins, a_width);
+        let next_rows =
+            rows.as_slice().get(first + ROWS..).and_then(<[u32]>::first_chunk).filter(|_| fetches_a);
+        let mut fetching = Fetching { a: product.a, next_rows, upcoming, position, pace: band.pace };
+        for tile in 0..tiles {
+            let column = band.columns.start + tile * width;
+            target.fetch::<ROWS>(first + rows_ahead, column, width);
+            let a = if ENTRY == ROW { a.columns(column, width) } else { a };
+            let mut sums = products::<S, ROWS, VECTORS, ENTRY>(simd, a, b.walk([tile, 0]), &mut fetching);
+            fetching.next_rows = None;
+            if column + width <= columns && first + ROWS <= count {
+                target.store(simd, &mut sums, [first, column], [ROWS, width]);
+            } else {
+                let size = [count - first, width.min(columns - column)];
+                simd.enter(
+                    #[inline(always)]
+                    move || target.store(simd, &mut { sums }, [first, column], size),
+                );
             }
         }
-        let a = if ENTRY == ROW { a.columns(column, width) } else { a };
-        let mut sums = products::<S, ROWS, VECTORS, ENTRY>(simd, a, b.walk([tile, 0]), &mut fetching);
-        fetching.next_rows = None;
-        let tile = Target {
-            c,
-            residual: epilogue.residual.and(Some(residual)),
-            bias: epilogue.bias,
-            column,
-            accumulate,
-            rectifier,
-        };
-        if column + width <= columns {
-            tile.store::<S, VECTORS>(simd, &mut sums, width);
-        } else {
-            simd.enter(
-                #[inline(always)]
-                move || tile.store::<S, VECTORS>(simd, &mut { sums }, columns - column),
-            );
-        }
+        position = fetching.position;
     }
+    position
 }
 
 struct Fetching<'a> {
@@ -317,43 +310,57 @@ fn add_run_by_lane<S: Simd, const ROWS: usize, const VECTORS: usize>(
     });
 }
 
-/// Where a register tile goes, and what it meets on its way.
+/// Where register tiles go, and what they meet on their way.
 #[derive(Clone, Copy)]
-struct Target<'a, const ROWS: usize> {
-    c: [Dst<'a>; ROWS],
-    residual: Option<[Src<'a>; ROWS]>,
+struct Target<'a> {
+    c: Listed<'a, true>,
+    residual: Option<Listed<'a>>,
     bias: Option<Src<'a>>,
-    column: usize,
     accumulate: bool,
     rectifier: Rectifier,
 }
 
-impl<const ROWS: usize> Target<'_, ROWS> {
-    /// The rows have `len` columns, and may end inside the last vector. All are read before any is written.
+impl Target<'_> {
     #[inline(always)]
-    fn store<S: Simd, const VECTORS: usize>(
+    fn fetch<const ROWS: usize>(&self, first: usize, column: usize, width: usize) {
+        if first < self.c.left() && ROWS <= self.c.left() - first {
+            for line in 0..width.div_ceil(PANEL) {
+                let at = column + line * PANEL;
+                unrolled!(row in 0..ROWS, { self.c.at(first + row).prefetch(at) });
+                if let Some(residual) = self.residual {
+                    unrolled!(row in 0..ROWS, { residual.at(first + row).prefetch(at) });
+                }
+            }
+        }
+    }
+
+    /// The tile may end before its last rows, and inside its last vector. All rows are read before any is written.
+    #[inline(always)]
+    fn store<S: Simd, const ROWS: usize, const VECTORS: usize>(
         &self,
         simd: S,
         sums: &mut [[S::Vector; VECTORS]; ROWS],
-        len: usize,
+        [first, column]: [usize; 2],
+        [height, len]: [usize; 2],
     ) {
         assert!(len > (VECTORS - 1) * S::LANES);
+        let number = |row: usize| first + row.min(height - 1);
         if self.accumulate {
-            unrolled!(row in 0..ROWS, { add_row(simd, self.c[row].src().part(self.column, len), &mut sums[row]) });
+            unrolled!(row in 0..ROWS, { add_row(simd, self.c.at(number(row)).src().part(column, len), &mut sums[row]) });
         }
         if let Some(bias) = self.bias {
             let mut biases = [simd.splat(-0.0); VECTORS];
-            add_row(simd, bias.part(self.column, len), &mut biases);
+            add_row(simd, bias.part(column, len), &mut biases);
             for (row, vector) in (0..ROWS * VECTORS).map(|index| (index / VECTORS, index % VECTORS)) {
                 sums[row][vector] = simd.add(sums[row][vector], biases[vector]);
             }
         }
         if let Some(residual) = self.residual {
-            unrolled!(row in 0..ROWS, { add_row(simd, residual[row].part(self.column, len), &mut sums[row]) });
+            unrolled!(row in 0..ROWS, { add_row(simd, residual.at(number(row)).part(column, len), &mut sums[row]) });
         }
         self.rectifier.apply(simd, sums.as_flattened_mut());
         unrolled!(row in 0..ROWS, {
-            let target = self.c[row].part(self.column, len);
+            let target = self.c.at(number(row)).part(column, len);
             for vector in 0..VECTORS - 1 {
                 target.store(simd, vector * S::LANES, sums[row][vector]);
             }

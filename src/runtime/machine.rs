@@ -115,6 +115,8 @@ costs! {
     across_tap: 0.85,
     /// Starting and storing a block of those.
     across_block: 12.0,
+    /// The factor by which those are slower where their pixels crowd into a few cache sets.
+    crowded_slowdown: 1.6,
     /// Setting up a task of those.
     across_task: 400.0,
     /// One tap of a depthwise vector in a window of any shape.

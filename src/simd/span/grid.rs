@@ -65,10 +65,26 @@ impl<'a> Offsets<'a> {
         self.list.len()
     }
 
+    pub fn as_slice(self) -> &'a [u32] {
+        self.list
+    }
+
+    /// The floats that hold all rows of this width.
+    #[inline(always)]
+    pub fn reach(self, width: usize) -> usize {
+        self.largest.saturating_add(width)
+    }
+
     /// The first `count` rows of `data`, from `origin` on.
     #[inline(always)]
-    pub fn rows(self, data: Src<'a>, origin: usize, count: usize, width: usize) -> Listed<'a> {
-        let first = data.part(origin, self.largest.saturating_add(width)).part(0, width);
+    pub fn rows<const W: bool>(
+        self,
+        data: Span<'a, f32, W>,
+        origin: usize,
+        count: usize,
+        width: usize,
+    ) -> Listed<'a, W> {
+        let first = data.part(origin, self.reach(width)).part(0, width);
         Listed { first, list: &self.list[..count] }
     }
 }
@@ -82,10 +98,9 @@ pub struct ListedTogether<'a, const N: usize> {
 
 impl<'a, const N: usize> ListedTogether<'a, N> {
     #[inline(always)]
-    pub fn new(offsets: Offsets<'a>, data: Src<'a>, origins: [usize; N], width: usize) -> Self {
-        let mut firsts = [data; N];
+    pub fn new(offsets: Offsets<'a>, mut firsts: [Src<'a>; N], width: usize) -> Self {
         for set in 0..N {
-            firsts[set] = offsets.rows(data, origins[set], 0, width).first;
+            firsts[set] = offsets.rows(firsts[set], 0, 0, width).first;
         }
         Self { firsts, list: offsets.list }
     }
@@ -119,12 +134,12 @@ impl<'a, const N: usize> ListedTogether<'a, N> {
 
 /// See [`Offsets::rows`].
 #[derive(Clone, Copy)]
-pub struct Listed<'a> {
-    first: Src<'a>,
+pub struct Listed<'a, const W: bool = false> {
+    first: Span<'a, f32, W>,
     list: &'a [u32],
 }
 
-impl<'a> Listed<'a> {
+impl<'a, const W: bool> Listed<'a, W> {
     #[inline(always)]
     pub fn left(&self) -> usize {
         self.list.len()
@@ -139,7 +154,7 @@ impl<'a> Listed<'a> {
     }
 
     #[inline(always)]
-    pub fn at(&self, index: usize) -> Src<'a> {
+    pub fn at(&self, index: usize) -> Span<'a, f32, W> {
         Span { start: self.first.start.wrapping_add(self.list[index] as usize), ..self.first }
     }
 }

@@ -14,6 +14,9 @@ const MAX_COLUMNS: usize = 256;
 /// A plane of one row has no other way to make a block long.
 const MAX_COLUMNS_OF_ONE_ROW: usize = 2048;
 
+/// The CPU fetches ahead in this many planes by itself.
+const MAX_STREAMS: usize = 4;
+
 /// Some outputs of one image.
 #[derive(Clone, Copy)]
 pub struct Rectangle {
@@ -117,7 +120,10 @@ impl Padded {
 
     pub fn may_be_in_place(&self) -> bool {
         let Geometry { stack, axes: [vertical, horizontal], .. } = self.geometry;
-        self.geometry.is_planar() && [stack, vertical] == [Axis::identity(1); 2] && horizontal.stride == 1
+        self.geometry.is_planar()
+            && self.geometry.inputs <= MAX_STREAMS
+            && [stack, vertical] == [Axis::identity(1); 2]
+            && horizontal.stride == 1
     }
 
     pub fn copy<'a>(

@@ -17,6 +17,8 @@ use crate::simd::{Dst, Isa, Src};
 
 /// A band of outputs is still in the level-1 cache for the rest of the epilogue, unless one row is longer.
 const BAND_FLOATS: usize = 4096;
+/// Pixels this far apart share so few sets of the level-1 cache that the inputs of a block evict one another.
+const CROWDING_CHANNELS: usize = 512;
 pub const MAX_KERNEL_FLOATS: usize = 1 << 20;
 
 #[derive(Clone, Copy)]
@@ -78,8 +80,11 @@ impl Method for DepthwiseLast {
 
     fn cycles(&self, costs: &Costs) -> f64 {
         let geometry = &self.geometry;
+        let crowding =
+            if geometry.groups.is_multiple_of(CROWDING_CHANNELS) { costs.crowded_slowdown } else { 1.0 };
         (geometry.images() * geometry.groups.div_ceil(self.isa.lanes())) as f64
             * across_cycles(costs, geometry)
+            * crowding
             + costs.fetch
                 * (geometry.lens()[if self.is_backwards { 0 } else { 2 }] + self.shared_floats()) as f64
     }

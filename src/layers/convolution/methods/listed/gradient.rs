@@ -151,9 +151,9 @@ impl ListedGradient {
         let Self { scheme, .. } = self;
         let [mut rows, mut c_rows] = [[0; MAX_CHUNK]; 2];
         let mut depth = [0; BLOCK_PIXELS];
-        let rows = scheme.list_weights(&mut rows, term.chunk, &term.staged);
+        let rows = Offsets::new(scheme.list_weights(&mut rows, term.chunk, &term.staged));
         let pitch = term.sums.strides[scheme.geometry.chunk_order()[3]] as u32;
-        let c_rows = list_offsets(&mut c_rows, 0, [1, 1, 1, rows.len()], [pitch; 4]);
+        let c_rows = Offsets::new(list_offsets(&mut c_rows, 0, [1, 1, 1, rows.len()], [pitch; 4]));
         let depth = Offsets::new(list_pixels(&mut depth, term.pixels.size, &term.staged.pixel_strides));
         let all = scheme.geometry.output_place(term.pixels, term.channels);
         let strides = self.packed_strides(&all);

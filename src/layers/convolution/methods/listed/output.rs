@@ -13,7 +13,7 @@ use crate::layers::convolution::places::{CHANNEL, Channels, GROUP, Place};
 use crate::layers::cuboid::{Cuboid, Cuboids};
 use crate::layers::split::{Cut, Parts, balance, unravel};
 use crate::runtime::{Costs, Crew, Phase, Worker};
-use crate::simd::{Dst, PANEL, Src};
+use crate::simd::{Dst, Offsets, PANEL, Src};
 
 /// The sides of the sums that wait in scratch memory.
 const BUFFERED_PIXELS: usize = 400;
@@ -154,8 +154,8 @@ impl ListedOutput {
             let in_place = if self.reads_in_place(&chunk) { staging.in_place(tensors.input) } else { None };
             let staged =
                 in_place.unwrap_or_else(|| worker.timed(Phase::Input, || staging.copy(tensors.input, block)));
-            let rows = list_pixels(&mut a_rows, live.size, &staged.pixel_strides);
-            let c_rows = list_pixels(&mut c_rows, live.size, &sums.strides);
+            let rows = Offsets::new(list_pixels(&mut a_rows, live.size, &staged.pixel_strides));
+            let c_rows = Offsets::new(list_pixels(&mut c_rows, live.size, &sums.strides));
             let (depth, entry) = scheme.list_depth(&mut depth, &chunk, &staged);
             let is_last = number + 1 == scheme.chunks.count();
             for block in scheme.blocks(&channels, self.block_columns) {
