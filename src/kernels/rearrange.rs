@@ -1,4 +1,4 @@
-//! Moves a block between two tensors with any strides: by runs, by transposed squares, or float by float.
+//! Moves a block between two tensors with any strides: by runs, transposed squares or shuffles, or float by float.
 
 use super::loops::{Loop, Loops, View};
 use crate::simd::{Dst, GridShape, Isa, PANEL, Simd, Src, dispatch};
@@ -27,6 +27,10 @@ enum Way {
     Runs,
     /// The first is contiguous in the source, and the second in the target.
     Squares,
+    /// The first takes every other float of the source, and is contiguous in the target.
+    Evens,
+    /// The first is contiguous in the source, and the second pairs two such lines in the target.
+    Pairs,
     Floats,
 }
 
@@ -54,14 +58,20 @@ impl Route {
             let first = match way {
                 Way::Runs => outer.take(|each| each.from == 1 && each.to == 1)?,
                 Way::Squares => outer.take(|each| each.from == 1 && mode != Mode::Add)?,
+                Way::Evens => outer.take(|each| each.from == 2 && each.to == 1 && mode != Mode::Add)?,
+                Way::Pairs => outer.take(|each| each.from == 1 && each.to == 2 && mode != Mode::Add)?,
                 Way::Floats => outer.take(|each| Some(each.len) == longest).unwrap_or(Loop::ONCE),
             };
-            let second =
-                if way == Way::Squares { outer.take(|each| each.to == 1)? } else { outer.take_innermost() };
+            let second = match way {
+                Way::Squares => outer.take(|each| each.to == 1)?,
+                Way::Pairs => outer.take(|each| each.to == 1 && each.len == 2)?,
+                _ => outer.take_innermost(),
+            };
             let isa = if way == Way::Squares { isa.fitting(first.len.min(second.len)) } else { isa };
             Some(Self { way, isa, inner: [first, second, outer.take_innermost()], outer })
         };
-        let routes = [Way::Floats, Way::Runs, Way::Squares].into_iter().filter_map(route);
+        let routes =
+            [Way::Floats, Way::Runs, Way::Squares, Way::Evens, Way::Pairs].into_iter().filter_map(route);
         routes.min_by(|a, b| a.cycles().total_cmp(&b.cycles())).expect("floats can always be moved")
     }
 
@@ -74,6 +84,8 @@ impl Route {
                 let square = VECTOR * 4.0 + SQUARE_FOR_EACH_LANE_PAIR * (lanes * lanes) as f64;
                 first.div_ceil(lanes) as f64 * second.div_ceil(lanes) as f64 * square
             }
+            Way::Evens => second as f64 * (2.0 * RUN + 2.0 * VECTOR * first.div_ceil(lanes) as f64),
+            Way::Pairs => 2.0 * RUN + VECTOR * (first.div_ceil(lanes) * (2 + lanes.ilog2() as usize)) as f64,
             Way::Floats => second as f64 * (2.0 * RUN + FLOAT * first as f64),
         };
         CALL + self.outer.turns() * (BLOCK + third as f64 * (plane + RUN))
@@ -89,7 +101,7 @@ pub fn rearrange_cycles<const AXES: usize>(
     Route::new(isa, sides, strides, Mode::Overwrite).cycles()
 }
 
-/// Touches no float outside the block.
+/// Writes no float outside the block, and reads none before its first or after its last.
 pub fn rearrange<const AXES: usize>(
     isa: Isa,
     sides: [usize; AXES],
@@ -137,6 +149,8 @@ fn follow(route: &Route, from: Src, to: Dst, mode: Mode) {
         (Way::Runs, Mode::Add) => each_block!(runs::<_, true>),
         (Way::Runs, _) => each_block!(runs::<_, false>),
         (Way::Squares, _) => each_block!(squares),
+        (Way::Evens, _) => each_block!(evens),
+        (Way::Pairs, _) => each_block!(pairs),
         (Way::Floats, _) => route.outer.for_each(|source, target| {
             let floats = if mode == Mode::Add { floats::<true> } else { floats::<false> };
             floats(route.inner, from.skip(source), to.skip(target));
@@ -212,6 +226,43 @@ fn squares<S: Simd>(simd: S, [read, written, planes]: [Loop; 3], from: Src, to: 
                         writes.step().store_clipped(simd, 0, square[lane]);
                     }
                 }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn evens<S: Simd>(simd: S, [line, rows, planes]: [Loop; 3], from: Src, to: Dst) {
+    let source = from.rows([(planes.len, planes.from), (rows.len, rows.from)], 2 * line.len - 1);
+    let target = to.rows([(planes.len, planes.to), (rows.len, rows.to)], line.len);
+    for plane in 0..planes.len {
+        for row in 0..rows.len {
+            let (from, to) = (source.at([plane, row]), target.at([plane, row]));
+            for at in (0..line.len).step_by(S::LANES) {
+                let low = from.load_or(simd, (2 * at) as isize, simd.zero());
+                let high = from.load_or(simd, (2 * at + S::LANES) as isize, simd.zero());
+                to.store_clipped(simd, at, simd.evens(low, high));
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn pairs<S: Simd>(simd: S, [line, pair, rows]: [Loop; 3], from: Src, to: Dst) {
+    let source = from.rows([(rows.len, rows.from), (2, pair.from)], line.len);
+    let target = to.rows([(rows.len, rows.to)], 2 * line.len);
+    for row in 0..rows.len {
+        let (first, second, to) = (source.at([row, 0]), source.at([row, 1]), target.at([row]));
+        for at in (0..line.len).step_by(S::LANES) {
+            let mut low = first.load_or(simd, at as isize, simd.zero());
+            let mut high = second.load_or(simd, at as isize, simd.zero());
+            // Each round rotates the bits of a float's position by one, and all but a full turn interleaves.
+            for _ in 0..S::LANES.ilog2() {
+                (low, high) = (simd.evens(low, high), simd.odds(low, high));
+            }
+            to.store_clipped(simd, 2 * at, low);
+            if 2 * at + S::LANES < to.len() {
+                to.store_clipped(simd, 2 * at + S::LANES, high);
             }
         }
     }

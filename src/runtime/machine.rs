@@ -57,7 +57,7 @@ costs! {
     gemm_tile: 48.0,
     /// A float from beyond the level-2 cache, when nothing hides the wait.
     fetch: 0.2,
-    /// A float of a tile's image that no cache holds.
+    /// A float of an image that no cache holds.
     fetch_from_memory: 0.8,
     /// A float that is moved on its own.
     scalar_copy: 1.4,
@@ -99,6 +99,8 @@ costs! {
     clear: 0.1,
     /// A vector of one dot product among several.
     dot_step: 0.55,
+    /// The same for planes that come from the level-2 cache.
+    plane_dot_step: 0.7,
     /// Adding up its lanes, and storing it.
     dot_sum: 8.0,
     /// Storing a row that ends inside a vector.

@@ -46,6 +46,8 @@ pub fn small_layers() -> impl Iterator<Item = Definition> {
         layer([2, 1, 20, 19], &[[7, 1, 1, 1, 0]; 2]),
         layer([2, 70, 1, 1], &[[4, 2, 1, 2, 1], [11, 4, 2, 1, 2]]),
         layer([2, 1, 3, 5], &[[4, 4, 1, 1, 0], [9, 2, 1, 1, 0]]),
+        layer([2, 2, 3, 14], &[[70, 1, 1, 1, 0]]),
+        layer([1, 21, 1, 2], &[[5, 3, 1, 1, 1]]),
     ];
     layers.into_iter().flat_map(in_both_layouts)
 }
@@ -81,6 +83,7 @@ fn every_method_fuses_every_kind_of_epilogue() {
         "depthwise-lines-packed",
         "depthwise-turned",
         "unfolded",
+        "plane-dots",
         "winograd8",
         "winograd6-precomputed",
         "fourier8",
@@ -103,6 +106,8 @@ fn layers_that_cross_every_block_match_the_reference() {
         layer([3, 5, 1, 1], &[[30, 5, 2, 2, 4]; 2]),
         layer([1, 1, 2, 2], &[[20, 5, 5, 1, 0]; 3]),
         layer([1, 1, 2, 2], &[[2, 3, 1, 12, 12], [40, 3, 1, 12, 12]]),
+        layer([1, 1, 200, 2], &[[70, 1, 1, 1, 0]]),
+        layer([2, 1, 2, 3], &[[20_000, 1, 1, 1, 0]]),
     ];
     for (variant, layer) in layers.into_iter().flat_map(in_both_layouts).enumerate().take(if is_emulated() {
         2

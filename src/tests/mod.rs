@@ -13,6 +13,7 @@ mod planning;
 mod pooling;
 mod prelu;
 mod races;
+mod rearranging;
 mod reference;
 #[cfg(target_family = "wasm")]
 mod webassembly;

@@ -10,6 +10,7 @@ mod gemm;
 mod indirect;
 mod listed;
 mod method;
+mod plane_dots;
 mod scatter;
 mod stencil;
 mod tiles;
@@ -78,6 +79,7 @@ methods! {
     listed::ListedOutput,
     listed::ListedGradient,
     unfolded::Unfolded,
+    plane_dots::PlaneDots,
     scatter::Scatter,
     tiles::TileOutput,
     tiles::TileGradient,

@@ -183,6 +183,7 @@ impl Scatter {
                     let place = geometry.output_place(&pixels, &Channels::of_group(group, depth.clone()));
                     let to = View { data: grads, strides: self.grad_strides(&pixels) };
                     worker.timed(Phase::Output, || {
+                        place.fetch(tensors.grad_output);
                         rearrange(isa, place.sides, &place.view(tensors.grad_output), &to, Mode::Overwrite)
                     });
                     let sides = [pixels.volume(), chunk.volume().next_multiple_of(isa.lanes()), depth.len()];

@@ -1,6 +1,6 @@
 //! The output by implicit GEMM: pixels in the lanes, and weights broadcast from the caller's array.
 
-use super::patches::Patches;
+use super::patches::{Patches, is_from_memory};
 use crate::kernels::dot::append_columns;
 use crate::kernels::epilogue::InRegisters;
 use crate::kernels::gemm::{Gemm, Operand, Prefetch, Supply, column_offset, gemm};
@@ -354,9 +354,14 @@ impl Method for GemmOutput {
         } else {
             costs.fetch / 2.0
         };
-        let slice = costs.gemm(self.isa, rows, columns - self.stragglers.min(columns - 1), depth)
-            + copy
-            + (rows * depth) as f64 * repack;
+        let multiply = costs.gemm(self.isa, rows, columns - self.stragglers.min(columns - 1), depth);
+        // The multiplication fetches the next slice, and with few rows it is over before that has arrived.
+        let arrival = if is_from_memory(geometry) && !geometry.is_pointwise() {
+            costs.fetch_from_memory * (depth * columns) as f64 / geometry.overlap() as f64
+        } else {
+            0.0
+        };
+        let slice = multiply.max(arrival) + copy + (rows * depth) as f64 * repack;
         let paste = if geometry.is_dense() { costs.fetch } else { costs.scalar_copy };
         self.tasks() as f64 * (self.depth.count as f64 * slice + (rows * columns) as f64 * paste)
     }

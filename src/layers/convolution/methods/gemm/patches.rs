@@ -10,6 +10,11 @@ use crate::runtime::settings;
 use crate::simd::{Dst, Isa, PANEL, Src};
 use std::ops::Range;
 
+/// Whether the input is too large to be in any cache.
+pub fn is_from_memory(geometry: &Geometry) -> bool {
+    geometry.lens()[0] >= 8 * settings().l2_floats
+}
+
 pub struct Patches<'a> {
     pub geometry: &'a Geometry,
     pub isa: Isa,
@@ -36,7 +41,7 @@ impl<'a> Patches<'a> {
         let geometry = &self.geometry;
         let plane = self.geometry.pixels();
         let [vertical, horizontal] = self.geometry.axes;
-        if self.input.len() < 8 * settings().l2_floats || rows.is_empty() {
+        if !is_from_memory(geometry) || rows.is_empty() {
             return Prefetch::Nothing;
         }
         let (image, first) = (self.pixels.start / plane, self.pixels.start % plane);
