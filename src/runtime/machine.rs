@@ -158,8 +158,9 @@ costs! {
 }
 
 impl Costs {
-    /// The level-2 cache takes whole lines slower than such vectors make them.
-    const WHOLE_LINE_VECTORS: Self = Self { kernel_store_slowdown: 1.7, ..Self::USUAL };
+    /// The level-2 cache takes whole lines slower than such vectors make them, but no line is needed twice.
+    const WHOLE_LINE_VECTORS: Self =
+        Self { kernel_store_slowdown: 1.7, crowded_slowdown: 1.0, listed_tile: 16.0, ..Self::USUAL };
 
     /// One call of the GEMM kernel with operands in cache.
     pub fn gemm(&self, isa: Isa, rows: usize, columns: usize, depth: usize) -> f64 {

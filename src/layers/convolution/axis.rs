@@ -75,6 +75,11 @@ impl Axis {
         if live.is_empty() { 0..1 } else { live }
     }
 
+    /// The taps of one output that meet no padding.
+    pub fn live_taps_of(&self, output: usize) -> Range<usize> {
+        within(self.position(output, 0), self.dilation, self.input, self.taps)
+    }
+
     /// Taps this far apart reach the same phase of the input.
     pub fn tap_period(&self) -> usize {
         if self.dilation == 1 {

@@ -4,7 +4,6 @@ use super::depthwise_last::{DepthwiseLast, MAX_KERNEL_FLOATS};
 use crate::kernels::depthwise::lines::{Line, PIXELS, Row, VECTORS, add_gradient_of_lines, correlate_lines};
 use crate::kernels::loops::{View, offset_of};
 use crate::kernels::rearrange::{Mode, rearrange};
-use crate::kernels::window::within;
 use crate::layers::convolution::axis::Axis;
 use crate::layers::convolution::blocks::segments::Segments;
 use crate::layers::convolution::form::Form;
@@ -38,6 +37,14 @@ pub struct DepthwiseLines {
     gradient: Option<(Segments, Parts)>,
     /// The kernel is `[tap][channel]` already.
     is_packed: bool,
+}
+
+/// About how many taps an output pays for. It skips those that meet padding, but is then a tap's worth slower.
+fn paid_taps(axis: &Axis) -> usize {
+    const SAMPLES: usize = 4;
+    let outputs = (0..SAMPLES).map(|sample| axis.outputs * (2 * sample + 1) / (2 * SAMPLES));
+    let live: usize = outputs.map(|output| axis.live_taps_of(output).len()).sum();
+    (live / SAMPLES + 1).min(axis.live_taps().len())
 }
 
 impl DepthwiseLines {
@@ -87,11 +94,9 @@ impl DepthwiseLines {
         let geometry = &self.geometry;
         let [sample, z, y, part] = unravel(run, self.run_grid());
         let [stack, vertical, horizontal] = geometry.all_axes();
-        let live =
-            |axis: &Axis, output| within(axis.position(output, 0), axis.dilation, axis.input, axis.taps);
         let mut count = 0;
-        for tap_z in live(stack, z) {
-            for tap_y in live(vertical, y) {
+        for tap_z in stack.live_taps_of(z) {
+            for tap_y in vertical.live_taps_of(y) {
                 let corner =
                     [sample, stack.position(z, tap_z) as usize, vertical.position(y, tap_y) as usize];
                 let weights = geometry.stored_tap([tap_z, tap_y, 0]) * pitch;
@@ -209,7 +214,7 @@ impl Method for DepthwiseLines {
         let vectors = (geometry.groups.div_ceil(self.block()) * VECTORS) as f64;
         let runs = self.run_grid().iter().product::<usize>() as f64;
         pixels
-            * (vectors * geometry.volume(|axis| axis.live_taps().len()) as f64 * costs.line_tap
+            * (vectors * geometry.volume(paid_taps) as f64 * costs.line_tap
                 + costs.fetch * geometry.groups as f64)
             + runs * costs.copy_call
             + costs.fetch * self.shared_floats() as f64
