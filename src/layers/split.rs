@@ -44,6 +44,11 @@ impl Parts {
     pub fn longest(&self) -> usize {
         self.len.min((self.units_each + self.longer.min(1)) * self.unit)
     }
+
+    /// The mean length of a part, as a share of the longest.
+    pub fn fill(&self) -> f64 {
+        self.len as f64 / (self.count as f64 * self.longest() as f64)
+    }
 }
 
 /// One dimension along which [`balance`] may cut.

@@ -3,8 +3,9 @@
 use super::convolution::{auto, same};
 use super::reference::PASSES;
 use super::*;
-use crate::layers::convolution::internals::plan_summary;
-use crate::{Activation, Algorithm, Conv2d, Convolution, Size};
+use crate::layers::convolution::internals::{all_candidates, estimate, plan_summary};
+use crate::runtime::Machine;
+use crate::{Activation, Algorithm, Conv2d, Convolution, Pass, Size};
 
 fn for_each_workspace(layer: &Conv2d, check: impl Fn(usize, usize) -> bool) {
     for algorithm in [
@@ -61,6 +62,24 @@ fn large_layers_split_evenly_over_sixteen_threads() {
                 "{layer:?} {pass:?}: {tasks} tasks of {method}"
             );
         }
+    }
+}
+
+/// Otherwise the planner prefers a slower method wherever a plane does not split into equal blocks.
+#[test]
+fn uneven_blocks_of_pixels_cost_what_they_hold() {
+    const MAX_SPREAD: f64 = 1.04;
+    for context in contexts() {
+        let for_each_column = (24..=48).map(|width| {
+            let layer = Conv2d { input_size: Size { width, height: 32 }, ..same(16, [512, 128], 1, 1) };
+            let candidates = all_candidates(&auto(&layer), &context, Pass::Output);
+            let gemm = &candidates.iter().find(|candidate| candidate.name == "gemm").unwrap().convolution;
+            estimate(gemm, &context, Pass::Output)(Machine::new(context.isa).costs()) / width as f64
+        });
+        let (lowest, highest) = for_each_column.fold((f64::INFINITY, 0.0), |(lowest, highest), cycles| {
+            (cycles.min(lowest), cycles.max(highest))
+        });
+        assert!(highest <= MAX_SPREAD * lowest, "{lowest} to {highest} cycles on {:?}", context.isa);
     }
 }
 

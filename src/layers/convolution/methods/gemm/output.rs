@@ -361,9 +361,10 @@ impl Method for GemmOutput {
         } else {
             0.0
         };
-        let slice = multiply.max(arrival) + copy + (rows * depth) as f64 * repack;
+        let fill = self.pixels.fill();
+        let slice = fill * (multiply.max(arrival) + copy) + (rows * depth) as f64 * repack;
         let paste = if geometry.is_dense() { costs.fetch } else { costs.scalar_copy };
-        self.tasks() as f64 * (self.depth.count as f64 * slice + (rows * columns) as f64 * paste)
+        self.tasks() as f64 * (self.depth.count as f64 * slice + fill * (rows * columns) as f64 * paste)
     }
 
     fn run(&self, crew: &Crew, shared: Dst, tensors: &Tensors) -> Outcome {
