@@ -17,6 +17,8 @@ pub use clock::{Phase, PhaseClock, now};
 pub use context::{Context, Crew, ThreadPool, Worker};
 pub use float_mode::{FloatMode, Subnormals};
 pub use machine::{Costs, Machine};
+#[cfg(all(test, target_family = "wasm"))]
+pub use platform::test_runner::report_progress;
 #[cfg(feature = "capi")]
 pub use pthreadpool::ForeignPool;
 #[cfg(feature = "rayon")]

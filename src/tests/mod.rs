@@ -15,8 +15,6 @@ mod prelu;
 mod races;
 mod rearranging;
 mod reference;
-#[cfg(target_family = "wasm")]
-mod webassembly;
 
 use crate::simd::Isa;
 use crate::{Context, ThreadPool};
@@ -52,7 +50,7 @@ fn for_random<S: Strategy>(cases: u32, values: S, test: impl Fn(S::Value)) {
 #[track_caller]
 fn contexts() -> impl Iterator<Item = Context<'static>> {
     #[cfg(target_family = "wasm")]
-    webassembly::report_progress();
+    crate::runtime::report_progress();
     Isa::testable().into_iter().take(if is_emulated() { 1 } else { usize::MAX }).map(|isa| {
         let mut context = Context::default();
         context.isa = isa;

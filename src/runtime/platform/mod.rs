@@ -9,5 +9,8 @@ pub mod placement;
 #[cfg_attr(windows, path = "windows.rs")]
 #[cfg_attr(not(any(elf, target_vendor = "apple", windows)), path = "webassembly.rs")]
 mod system;
+/// cbindgen:ignore
+#[cfg(all(test, target_family = "wasm"))]
+pub mod test_runner;
 
 pub use system::{find_pool, reported_l2_bytes};

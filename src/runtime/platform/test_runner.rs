@@ -1,4 +1,4 @@
-//! A bare module has no standard output, so the tests speak through `capi-tests/platforms/run-tests.mjs`.
+//! A bare WebAssembly module has no standard output, so the tests speak through `capi-tests/platforms/run-tests.mjs`.
 
 #[link(wasm_import_module = "runner")]
 unsafe extern "C" {
