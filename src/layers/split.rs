@@ -45,9 +45,9 @@ impl Parts {
         self.len.min((self.units_each + self.longer.min(1)) * self.unit)
     }
 
-    /// The mean length of a part, as a share of the longest.
-    pub fn fill(&self) -> f64 {
-        self.len as f64 / (self.count as f64 * self.longest() as f64)
+    /// How many of the longest part hold as much as all of them.
+    pub fn worth(&self) -> f64 {
+        self.len as f64 / self.longest() as f64
     }
 }
 

@@ -361,7 +361,7 @@ impl Method for GemmOutput {
         } else {
             0.0
         };
-        let fill = self.pixels.fill();
+        let fill = self.pixels.worth() / self.pixels.count as f64;
         let slice = fill * (multiply.max(arrival) + copy) + (rows * depth) as f64 * repack;
         let paste = if geometry.is_dense() { costs.fetch } else { costs.scalar_copy };
         self.tasks() as f64 * (self.depth.count as f64 * slice + fill * (rows * columns) as f64 * paste)

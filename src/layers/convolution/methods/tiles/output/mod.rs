@@ -265,8 +265,7 @@ impl Method for TileOutput {
         let cache = tiling.machine.l2_floats;
         let (tiles, blocks) = (tiling.tiles() as f64, self.tiles.count as f64);
         let product = costs.gemm(tiling.isa, self.tiles.longest(), geometry.outputs, self.slice_depth());
-        let multiply =
-            tiles / self.tiles.longest() as f64 * (self.slices.count * tiling.terms().len()) as f64 * product;
+        let multiply = self.tiles.worth() * (self.slices.count * tiling.terms().len()) as f64 * product;
 
         let spills = if self.input_floats() > cache {
             costs.fetch * (tiling.depth() * tiling.positions()) as f64
