@@ -103,7 +103,7 @@ static void vast(void) {
 }
 
 /* A bright half beside a half of zeros, as in a mask. */
-static void plain_sums(void) {
+static void masked(void) {
     const size_t side = c.layer.input_size.width;
     float *mask = result_array(c.input_count), *kernel = result_array(c.kernel_count);
     size_t size;
@@ -120,6 +120,10 @@ static void plain_sums(void) {
         for (size_t i = 0; i < c.output_count; i++) CHECK(i % side < 10 ? result[i] > 0 : result[i] == 0);
     }
     convolve(NULL);
+}
+
+static void plain_sums(void) {
+    masked();
     CHECK(is_close(result, c.output, c.output_count, 3e-6));
 }
 
@@ -131,6 +135,7 @@ int main(int argc, char** argv) {
                      {"sandboxed", sandboxed},
                      {"short-of-memory", short_of_memory},
                      {"vast", vast},
+                     {"masked", masked},
                      {"plain-sums", plain_sums}};
     c = make_case(square_layer(1, 32, 32, 24, 3, 1));
     result = result_array(c.output_count);

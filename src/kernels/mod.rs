@@ -40,6 +40,7 @@ pub mod interleaved;
 pub mod lanes;
 pub mod listed;
 pub mod loops;
+pub mod peaks;
 pub mod pooling;
 pub mod prelu;
 pub mod rearrange;

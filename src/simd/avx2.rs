@@ -39,6 +39,11 @@ unsafe impl Simd for Avx2 {
         fn max_or_nan(a: __m256, b: __m256) -> __m256 {
             _mm256_or_ps(_mm256_max_ps(a, b), _mm256_cmp_ps::<_CMP_UNORD_Q>(a, b))
         }
+        fn raise_peak(peak: __m256, a: __m256) -> __m256 {
+            // Without their signs, floats are ordered as their bits are, and NaN comes last.
+            let magnitude = _mm256_and_si256(_mm256_castps_si256(a), _mm256_set1_epi32(i32::MAX));
+            _mm256_castsi256_ps(_mm256_max_epu32(_mm256_castps_si256(peak), magnitude))
+        }
         fn shift_into_exponent(a: __m256) -> __m256 {
             _mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_castps_si256(a)))
         }

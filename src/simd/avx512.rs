@@ -48,6 +48,10 @@ unsafe impl Simd for Avx512 {
         fn max_or_nan(a: __m512, b: __m512) -> __m512 {
             _mm512_mask_max_ps(a, _mm512_cmp_ps_mask::<_CMP_ORD_Q>(a, a), a, b)
         }
+        fn raise_peak(peak: __m512, a: __m512) -> __m512 {
+            let magnitude = _mm512_castps_si512(_mm512_abs_ps(a));
+            _mm512_castsi512_ps(_mm512_max_epu32(_mm512_castps_si512(peak), magnitude))
+        }
         fn shift_into_exponent(a: __m512) -> __m512 {
             _mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(a)))
         }

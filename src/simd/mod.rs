@@ -90,6 +90,9 @@ pub const PANEL: usize = 16;
 /// Rows of the GEMM's register tile.
 pub const TILE_ROWS: usize = 6;
 
+/// Columns of the widest register tile.
+pub const MAX_TILE_COLUMNS: usize = 4 * PANEL;
+
 /// One instruction set. Whatever calls these must inline into [`Simd::enter`], or each becomes a call.
 ///
 /// # Safety
@@ -197,9 +200,21 @@ pub unsafe trait Simd: Copy {
         }
     }
 
+    /// [`Simd::LANES`], for code that has the token but not its type's name.
+    #[inline(always)]
+    fn lanes(self) -> usize {
+        Self::LANES
+    }
+
     #[inline(always)]
     fn zero(self) -> Self::Vector {
         self.splat(0.0)
+    }
+
+    /// The larger of `peak`, which is not negative, and the magnitude of `a`. NaN where either is.
+    #[inline(always)]
+    fn raise_peak(self, peak: Self::Vector, a: Self::Vector) -> Self::Vector {
+        self.max_or_nan(peak, self.max(self.sub(self.zero(), a), a))
     }
 
     /// Returns `a`, in a register and at this point of the program. Without it the scheduler reorders an

@@ -9,6 +9,7 @@ mod convolution;
 mod definition;
 mod fully_connected;
 mod functions;
+mod guard;
 mod planning;
 mod pooling;
 mod prelu;

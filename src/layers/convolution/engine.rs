@@ -68,7 +68,7 @@ impl Engine {
             form: Form::Raw,
             choice: self.choice,
             machine: Machine::new(context.isa),
-            confines_nan: !matches!(self.choice, Choice::Tiles(_)),
+            is_guarded: !matches!(self.choice, Choice::Tiles(_)),
         }
     }
 
@@ -89,8 +89,17 @@ impl Engine {
         let run = |[input, kernel, grad_output]: [Src; 3], result: &mut [f32], epilogue: Epilogue| {
             let [input, grad_output] =
                 if self.is_mirrored { [grad_output, input] } else { [input, grad_output] };
-            schedule
-                .run(&Tensors { input, kernel, grad_output, result: Dst::new(result), epilogue }, workspace)
+            schedule.run(
+                &Tensors {
+                    input,
+                    kernel,
+                    raw_kernel: kernel,
+                    grad_output,
+                    result: Dst::new(result),
+                    epilogue,
+                },
+                workspace,
+            )
         };
         match operands {
             Operands::Output { input, kernel, bias, residual, output } => {

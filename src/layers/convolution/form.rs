@@ -68,6 +68,8 @@ impl Scheme {
             && longest > 1
             && geometry.phases() <= MAX_SUB_KERNELS
             && geometry.kernel_area() <= MAX_KERNEL_AREA
+            // The guard reads a group's weights through 32-bit offsets.
+            && u32::try_from(geometry.kernel_strides()[0]).is_ok()
             && geometry.outputs > 2;
         let has_three_taps_with_stride_two = geometry.each(|axis| (axis.taps, axis.stride)) == [(3, 2); 2];
         let fits_in_pieces = suits && geometry.phases() * longest.div_ceil(4) <= MAX_SUB_KERNELS;

@@ -59,8 +59,8 @@ pub struct Job {
     pub form: Form,
     pub choice: Choice,
     pub machine: Machine,
-    /// The raw kernel is at hand, and a NaN must stay in the outputs whose windows hold it.
-    pub confines_nan: bool,
+    /// A transform may change the rounding, but not the meaning. Only a named algorithm has no guard.
+    pub is_guarded: bool,
 }
 
 impl Job {
@@ -78,7 +78,10 @@ impl Job {
 #[derive(Clone, Copy)]
 pub struct Tensors<'a> {
     pub input: Src<'a>,
+    /// In the job's form.
     pub kernel: Src<'a>,
+    /// As the caller stores it, if the job is guarded.
+    pub raw_kernel: Src<'a>,
     pub grad_output: Src<'a>,
     pub result: Dst<'a>,
     pub epilogue: Epilogue<'a>,

@@ -2,9 +2,8 @@
 
 use super::form::Form;
 use super::job::{Choice, Job, Label, Tensors};
-use super::methods::{Kind, Method, Outcome, Plan, with_method};
+use super::methods::{Kind, Method, Outcome, Plan, is_hand_made, with_method};
 use crate::runtime::{Context, Costs, Need, Scratch, Subnormals};
-use crate::simd::Src;
 
 use std::cell::Cell;
 
@@ -105,10 +104,10 @@ impl PlannedJob {
         }
     }
 
-    /// What does the job again, if this plan may spread a NaN that must be confined. That is rare, so it is the
+    /// What does the job again, if this plan cannot be trusted with its operands. That is rare, so it is the
     /// first plan that can, and not the fastest.
     fn fallback(&self) -> Option<Plan> {
-        if !self.job.confines_nan || !with_method!(&self.plan, method => method.may_spread_nan()) {
+        if !self.job.is_guarded || !with_method!(&self.plan, method => method.may_be_untrusted()) {
             return None;
         }
         let mut first = None;
@@ -131,14 +130,17 @@ impl PlannedJob {
         self.fallback().map_or(need, |fallback| need.max(fallback.need(0)))
     }
 
-    /// `scratch` has at least [`Self::need`]. `weights` are in the job's form.
-    pub fn run(&self, context: &Context, scratch: &Scratch, tensors: &Tensors, weights: Src) {
+    /// `scratch` has at least [`Self::need`].
+    pub fn run(&self, context: &Context, scratch: &Scratch, tensors: &Tensors) {
         let crew = context.crew(self.workers, Subnormals::Flush).with_scratch(scratch);
         let run = |plan: &Plan, tensors: &Tensors| with_method!(plan, method => method.run(&crew, scratch.shared(), tensors));
-        if run(&self.plan, &Tensors { kernel: weights, ..*tensors }) == Outcome::MayHaveSpreadNan
+        let must_be_exact = matches!(self.plan, Plan::TileOutput(_))
+            && self.job.is_guarded
+            && is_hand_made(&self.job.geometry, tensors.raw_kernel);
+        if (must_be_exact || run(&self.plan, tensors) == Outcome::Untrusted)
             && let Some(fallback) = self.fallback()
         {
-            run(&fallback, tensors);
+            run(&fallback, &Tensors { kernel: tensors.raw_kernel, ..*tensors });
         }
     }
 }

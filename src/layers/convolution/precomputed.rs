@@ -42,8 +42,10 @@ impl<'a> Precomputed<'a> {
         if matches!(self.job.choice, Choice::Gemm | Choice::Tiles(_)) { 0 } else { HEADER_FLOATS }
     }
 
+    /// The header, the kernel in the job's form, and the raw kernel if the guard needs that too.
     fn len_for(&self, job: &Job) -> Result<usize, Error> {
-        tensor_len::<f32>(&[job.kernel_floats().saturating_add(self.header_len())])
+        let raw = if job.is_guarded && !job.form.is_raw() { job.geometry.lens()[1] } else { 0 };
+        tensor_len::<f32>(&[job.kernel_floats().saturating_add(self.header_len() + raw)])
     }
 
     pub fn len(&self) -> Result<usize, Error> {
@@ -52,8 +54,10 @@ impl<'a> Precomputed<'a> {
 
     pub fn write(&self, kernel: &[f32], to: &mut [f32]) -> Result<(), Error> {
         let job = self.job.with_best_form();
-        require(to.len() >= self.len_for(&job)?, Error::InsufficientBuffer)?;
-        let (header, weights) = to.split_at_mut(self.header_len());
+        let to = to.get_mut(..self.len_for(&job)?).ok_or(Error::InsufficientBuffer)?;
+        let (header, rest) = to.split_at_mut(self.header_len());
+        let (weights, raw) = rest.split_at_mut(job.kernel_floats());
+        raw.copy_from_slice(&kernel[..raw.len()]);
         header.copy_from_slice(&self.header(job.form)[..header.len()]);
         job.write_kernel(self.context, Src::new(kernel), Dst::new(weights));
         Ok(())
@@ -61,10 +65,7 @@ impl<'a> Precomputed<'a> {
 
     /// A query cannot read the kernel, so it allows for each form that the kernel could have.
     pub fn workspace_len(&self, context: &Context) -> usize {
-        let len = |job: Job| {
-            Schedule::new(context, &Job { confines_nan: job.form.is_raw(), ..job }, Forms::Given)
-                .workspace_len()
-        };
+        let len = |job: Job| Schedule::new(context, &job, Forms::Given).workspace_len();
         if self.header_len() == 0 || self.job.choice == Choice::PlainSums {
             return len(self.job.with_best_form());
         }
@@ -85,11 +86,7 @@ impl<'a> Precomputed<'a> {
         require(is_allowed, Error::Argument("the kernel was precomputed without plain sums"))?;
         let weights = self.header_len()..self.len_for(&job)?;
         let floor = if has_workspace { self.workspace_len(&self.context.on_one_thread()) } else { 0 };
-        Ok((
-            Schedule::new(self.context, &Job { confines_nan: job.form.is_raw(), ..job }, Forms::Given)
-                .with_floor(floor),
-            weights,
-        ))
+        Ok((Schedule::new(self.context, &job, Forms::Given).with_floor(floor), weights))
     }
 
     /// The magic number, the form's place among the candidates, and a digest of that, the library's version

@@ -1,7 +1,8 @@
 //! Layers that own their weights, in the form that their plan reads.
 
 use super::engine::Operands;
-use super::job::Goal;
+use super::job::{Choice, Goal};
+use super::methods::is_hand_made;
 use super::schedule::{Forms, Schedule};
 use super::weights::{Floats, KeptJob};
 use super::{ConvLayer, Engine};
@@ -13,7 +14,7 @@ use std::fmt;
 /// A layer with its weights, made by [`ConvLayer::prepare`]. Any number of threads may run it at once.
 pub struct PreparedConv {
     layer: ConvLayer,
-    /// For other sizes, and for the rare call that must confine a NaN.
+    /// For other sizes, and for the outputs that a transform cannot be trusted with.
     kernel: Floats,
     bias: Option<Floats>,
     jobs: Option<Vec<KeptJob>>,
@@ -26,9 +27,13 @@ impl PreparedConv {
         kernel: &[f32],
         bias: Option<&[f32]>,
     ) -> Result<Self, Error> {
+        let mut layer = ConvLayer { plans: Default::default(), ..*layer };
+        if layer.engine.choice == Choice::Any && is_hand_made(&layer.engine.geometry, Src::new(kernel)) {
+            layer.engine.choice = Choice::PlainSums;
+        }
         let schedule = Schedule::new(context, &layer.engine.job(context, Goal::Output), Forms::Any);
         Ok(Self {
-            layer: ConvLayer { plans: Default::default(), ..*layer },
+            layer,
             kernel: Floats::copy_of(kernel)?,
             bias: bias.map(Floats::copy_of).transpose()?,
             jobs: schedule.keep(Src::new(kernel))?,

@@ -209,12 +209,16 @@ impl<'a> Schedule<'a> {
             // The input of a phase is the output's gradient.
             let is_phase = planned.job.goal != self.job.goal;
             let input = if is_phase { tensors.grad_output } else { tensors.input };
-            let prepared = match self.forms {
-                Forms::Prepared(kept) if !planned.job.form.is_raw() => KeptJob::serving(kept, &planned.job),
-                _ => None,
-            };
-            let weights = prepared.map_or(tensors.kernel, KeptJob::weights);
-            planned.run(self.context, &scratch, &Tensors { input, ..*tensors }, weights);
+            let (mut kernel, mut raw_kernel) = (tensors.kernel, tensors.kernel);
+            match self.forms {
+                _ if planned.job.form.is_raw() => {}
+                Forms::Prepared(kept) => {
+                    kernel = KeptJob::serving(kept, &planned.job).map_or(kernel, KeptJob::weights)
+                }
+                // A precomputed kernel ends in the raw one, if it is guarded.
+                _ => kernel = raw_kernel.take(planned.job.kernel_floats()),
+            }
+            planned.run(self.context, &scratch, &Tensors { input, kernel, raw_kernel, ..*tensors });
         });
         Ok(())
     }

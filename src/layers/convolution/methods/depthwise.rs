@@ -158,7 +158,7 @@ impl Method for Depthwise {
         0
     }
 
-    fn may_spread_nan(&self) -> bool {
+    fn may_be_untrusted(&self) -> bool {
         self.gradient
     }
 
@@ -190,6 +190,6 @@ impl Method for Depthwise {
                 }
             });
         });
-        Outcome::from_finite(finite.into_inner())
+        Outcome::trusted_if(finite.into_inner())
     }
 }

@@ -36,8 +36,8 @@ pub trait Method: Copy {
         0
     }
 
-    /// Whether [`Self::run`] can answer [`Outcome::MayHaveSpreadNan`].
-    fn may_spread_nan(&self) -> bool {
+    /// Whether [`Self::run`] can answer [`Outcome::Untrusted`].
+    fn may_be_untrusted(&self) -> bool {
         Self::KIND == Kind::Tiles
     }
 
@@ -63,12 +63,12 @@ impl Kind {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Outcome {
     Done,
-    /// A value that is not finite may have reached results whose windows do not hold it.
-    MayHaveSpreadNan,
+    /// A value may have reached results that do not depend on it, so plain sums must do the job again.
+    Untrusted,
 }
 
 impl Outcome {
-    pub fn from_finite(all_finite: bool) -> Self {
-        if all_finite { Self::Done } else { Self::MayHaveSpreadNan }
+    pub fn trusted_if(is_trusted: bool) -> Self {
+        if is_trusted { Self::Done } else { Self::Untrusted }
     }
 }

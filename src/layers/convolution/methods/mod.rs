@@ -19,7 +19,7 @@ mod unfolded;
 pub use depthwise_last::DepthwiseLast;
 pub use listed::ListedOutput;
 pub use method::{Kind, Method, Outcome};
-pub use tiles::{transform_whole_kernel, transformed_kernel_floats};
+pub use tiles::{is_hand_made, transform_whole_kernel, transformed_kernel_floats};
 
 use super::job::Job;
 

@@ -1,7 +1,7 @@
 //! The kernel gradient by tiles. A task sums one block of the transformed gradient over a segment of the
 //! tiles, and transforms it back.
 
-use super::image::{Selection, Spectra};
+use super::image::{Selection, Spectra, WildInputs};
 use super::kernel::KernelBlock;
 use super::{Tiling, label, schemes, slot_budget};
 use crate::kernels::gemm::{Gemm, Operand, Prefetch, Term, gemm};
@@ -28,10 +28,11 @@ pub struct TileGradient {
     segments: Segments,
     inputs: Parts,
     outputs: Parts,
+    is_guarded: bool,
 }
 
 impl TileGradient {
-    fn new(tiling: Tiling, workers: usize) -> Self {
+    fn new(job: &Job, tiling: Tiling, workers: usize) -> Self {
         let geometry = &tiling.geometry;
         let positions = tiling.kernel_positions();
         let sub_kernels = tiling.sub_kernels();
@@ -54,7 +55,7 @@ impl TileGradient {
             overhead: 16,
         };
         let [inputs, outputs] = balance(segments.blocks.count * geometry.groups, [inputs, outputs], workers);
-        Self { tiling, tiles, segments, inputs, outputs }
+        Self { tiling, tiles, segments, inputs, outputs, is_guarded: job.is_guarded }
     }
 
     fn grid(&self) -> [usize; 4] {
@@ -85,7 +86,7 @@ impl TileGradient {
             inputs * tiling.positions(),
             grads * tiling.positions(),
             sums * tiling.kernel_positions(),
-            tiling.temporary_floats(),
+            tiling.guarded_temporary_floats(),
         ]
     }
 
@@ -123,7 +124,8 @@ impl TileGradient {
                         tile: self.input_stride(),
                     };
                     worker.timed(Phase::Input, || {
-                        tiling.transform_input(tensors.input, &inputs, &select(channels), to, temporary)
+                        let wild = WildInputs::AsTheyAre;
+                        tiling.transform_input(tensors.input, &inputs, &select(channels), to, wild, temporary)
                     });
                 }
                 for (panel, channels) in panels(outputs.clone()) {
@@ -188,7 +190,7 @@ impl Method for TileGradient {
     fn plan(job: &Job, workers: usize, offer: impl FnMut(Self)) {
         if job.goal == Goal::KernelGradient {
             let tilings = schemes(job).map(|scheme| Tiling::new(&job.geometry, scheme, job.machine.isa));
-            tilings.map(|tiling| Self::new(tiling, workers)).for_each(offer);
+            tilings.map(|tiling| Self::new(job, tiling, workers)).for_each(offer);
         }
     }
 
@@ -240,6 +242,8 @@ impl Method for TileGradient {
             finite.fetch_and(self.task(worker, task, terms, shared, tensors), Relaxed);
         });
         self.segments.add_up(crew, self.tiling.isa, shared, tensors.result);
-        Outcome::from_finite(finite.into_inner())
+        Outcome::trusted_if(
+            finite.into_inner() && !(self.is_guarded && self.tiling.may_be_swamped(crew, tensors)),
+        )
     }
 }

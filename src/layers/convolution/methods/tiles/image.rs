@@ -1,9 +1,11 @@
 //! Moves tiles between image planes and the transformed domain, one panel of channels at a time.
 
 use super::Tiling;
+use super::guard::WILD_INPUT;
 use crate::kernels::epilogue::Epilogue;
 use crate::kernels::interleaved::{interleaved_to_lanes, lanes_to_interleaved};
 use crate::kernels::lanes::{Finish, Pixels, lanes_to_planes, planes_to_lanes};
+use crate::kernels::peaks::clear_from;
 use crate::kernels::transform::{Lines, Step, Strided, Values, transform};
 use crate::kernels::window::{Buffer, Planes, Window, copy_window, paste_window};
 use crate::layers::convolution::places::Channels;
@@ -25,6 +27,13 @@ pub struct Selection {
     pub group: usize,
     pub channels: Range<usize>,
     pub tiles: Range<usize>,
+}
+
+/// How inputs from [`WILD_INPUT`] up, and NaN, are transformed.
+#[derive(Clone, Copy, PartialEq)]
+pub enum WildInputs {
+    AsTheyAre,
+    AsZeros,
 }
 
 #[derive(Clone, Copy)]
@@ -70,7 +79,7 @@ impl Tiling {
     }
 
     /// The real image of a region, and the first of its outputs.
-    fn locate(&self, region: &Region) -> (usize, [usize; 2]) {
+    pub(super) fn locate(&self, region: &Region) -> (usize, [usize; 2]) {
         let [image, y, x] =
             unravel(region.image, [self.geometry.images(), self.lattices[0], self.lattices[1]]);
         let first = |i: usize, lattice: usize| {
@@ -112,6 +121,7 @@ impl Tiling {
         inputs: &Range<usize>,
         selection: &Selection,
         to: Spectra<Dst>,
+        wild: WildInputs,
         temporary: Dst,
     ) {
         let geometry = &self.geometry;
@@ -146,6 +156,9 @@ impl Tiling {
             }
             if is_compacted {
                 planes_to_lanes(self.isa, &compacted.src(), [0, 0], pixels);
+            }
+            if wild == WildInputs::AsZeros {
+                clear_from(self.isa, WILD_INPUT, pixels.data.part(0, pixels.size[0] * pixels.row));
             }
         });
     }

@@ -6,11 +6,13 @@
 //! dilation becomes more images, one for each phase.
 
 mod gradient;
+mod guard;
 mod image;
 mod kernel;
 mod output;
 
 pub use gradient::TileGradient;
+pub use guard::is_hand_made;
 pub use kernel::{transform_whole_kernel, transformed_kernel_floats};
 pub use output::TileOutput;
 
@@ -62,7 +64,7 @@ struct SubKernel {
 
 /// A scheme laid over a geometry.
 #[derive(Clone, Copy)]
-struct Tiling {
+pub struct Tiling {
     /// With stride 1, if outputs are dropped or the basis has the stride.
     geometry: Geometry,
     scheme: Scheme,
@@ -236,5 +238,10 @@ impl Tiling {
     /// Floats of scratch memory that the transforms of images and of the kernel take turns to use.
     fn temporary_floats(&self) -> usize {
         self.strip().floats().max(self.kernel_temporary_floats()).next_multiple_of(PANEL)
+    }
+
+    /// The same, with room for the guard.
+    fn guarded_temporary_floats(&self) -> usize {
+        self.temporary_floats().max(self.guard_floats()).next_multiple_of(PANEL)
     }
 }

@@ -5,10 +5,12 @@ mod supply;
 
 use supply::KernelSupply;
 
-use super::image::{Selection, Spectra};
+use super::guard::{Suspects, WILD_WEIGHT};
+use super::image::{Selection, Spectra, WildInputs};
 use super::kernel::{KernelBlock, MAX_DEPTH, transform_whole_kernel};
 use super::{MAX_FLOATS_IN_SLOTS, MAX_SHARED_FLOATS, Tiling, label, schemes, slot_budget};
 use crate::kernels::gemm::{Gemm, Operand, gemm};
+use crate::kernels::peaks::peak;
 use crate::layers::convolution::form::{Form, TileLayout};
 use crate::layers::convolution::job::{Goal, Job, Tensors};
 use crate::layers::convolution::methods::method::{Kind, Label, Method, Outcome};
@@ -32,10 +34,11 @@ pub struct TileOutput {
     channels: Parts,
     /// The tasks of a block take its transformed input from an earlier stage, so that none repeats that work.
     shares_inputs: bool,
+    is_guarded: bool,
 }
 
 impl TileOutput {
-    fn new(tiling: Tiling, supply: KernelSupply, workers: usize) -> Self {
+    fn new(job: &Job, tiling: Tiling, supply: KernelSupply, workers: usize) -> Self {
         let geometry = &tiling.geometry;
         let cache = tiling.machine.l2_floats;
         let chunk = tiling.isa.tile_columns().max(PANEL);
@@ -69,7 +72,15 @@ impl TileOutput {
         };
         let channels = Cut { len: geometry.outputs, unit: chunk, limit: usize::MAX, overhead: 16 };
         let [tiles, channels] = balance(geometry.groups, [tiles, channels], workers);
-        let plan = Self { tiling, supply, slices, tiles, channels, shares_inputs: false };
+        let plan = Self {
+            tiling,
+            supply,
+            slices,
+            tiles,
+            channels,
+            shares_inputs: false,
+            is_guarded: job.is_guarded,
+        };
         // With no more blocks than workers, the shared inputs take no more room than they would in the slots.
         let blocks = geometry.groups * tiles.count;
         let fits = blocks <= workers && blocks * plan.input_floats() <= MAX_FLOATS_IN_SLOTS / 2;
@@ -119,8 +130,8 @@ impl TileOutput {
         ]
     }
 
-    /// Floats for the transformed input, the products, a block of the kernel, and the transforms.
-    fn buffers(&self) -> [usize; 4] {
+    /// Floats for the transformed input, the products, a block of the kernel, the guard's list, and the transforms.
+    fn buffers(&self) -> [usize; 5] {
         let positions = self.tiling.kernel_positions();
         let panels = self.chunk() / PANEL;
         let stored_whole =
@@ -129,7 +140,8 @@ impl TileOutput {
             if self.shares_inputs { 0 } else { self.input_floats() },
             panels * self.tiles.longest() * self.product_stride(),
             if stored_whole { 0 } else { panels * positions * self.kernel_stride() },
-            self.tiling.temporary_floats(),
+            Suspects::floats(&self.tiling, self.tiles.longest()),
+            self.tiling.guarded_temporary_floats(),
         ]
     }
 
@@ -139,7 +151,15 @@ impl TileOutput {
     }
 
     /// Transforms one panel of a block's input. Blocks are counted through the groups.
-    fn transform_input(&self, input: Src, block: usize, panel: usize, to: Dst, temporary: Dst) {
+    fn transform_input(
+        &self,
+        input: Src,
+        block: usize,
+        panel: usize,
+        to: Dst,
+        wild: WildInputs,
+        temporary: Dst,
+    ) {
         let tiling = &self.tiling;
         let sub_kernels = self.tiling.sub_kernels();
         let (tile, position) = self.input_strides();
@@ -149,7 +169,14 @@ impl TileOutput {
         if let Some(channels) = chunks(0..real.len() * sub_kernels, PANEL).nth(panel) {
             let data = to.skip(slice * tiling.positions() * position + panel * PANEL);
             let selection = Selection { group, channels, tiles: self.tiles.get(block) };
-            tiling.transform_input(input, &real, &selection, Spectra { data, position, tile }, temporary);
+            tiling.transform_input(
+                input,
+                &real,
+                &selection,
+                Spectra { data, position, tile },
+                wild,
+                temporary,
+            );
         }
     }
 
@@ -158,17 +185,32 @@ impl TileOutput {
         let sub_kernels = self.tiling.sub_kernels();
         let mut slot = worker.slot;
         let [group, block, part] = unravel(task, self.grid());
-        let [inputs, products, kernel_block, temporary] = self.buffers().map(|len| slot.take(len));
+        let [inputs, products, kernel_block, list, temporary] = self.buffers().map(|len| slot.take(len));
         let tiles = self.tiles.get(block);
         let (tile, position) = self.input_strides();
-        let inputs = shared_inputs.unwrap_or_else(|| {
-            for panel in 0..self.input_panels() {
-                worker.timed(Phase::Input, || {
-                    self.transform_input(tensors.input, task / self.channels.count, panel, inputs, temporary)
-                });
+        let transform_inputs = |wild: WildInputs| {
+            for panel in (0..self.input_panels()).filter(|_| shared_inputs.is_none()) {
+                self.transform_input(
+                    tensors.input,
+                    task / self.channels.count,
+                    panel,
+                    inputs,
+                    wild,
+                    temporary,
+                );
             }
-            inputs
+        };
+        let suspects = worker.timed(Phase::Input, || {
+            // The transform goes first, because it fetches the input while it computes.
+            transform_inputs(WildInputs::AsTheyAre);
+            let suspects =
+                self.is_guarded.then(|| tiling.survey(tensors.input, group, tiles.clone(), list, temporary));
+            if suspects.as_ref().is_some_and(|suspects| suspects.has_wild_input) {
+                transform_inputs(WildInputs::AsZeros);
+            }
+            suspects
         });
+        let inputs = shared_inputs.unwrap_or(inputs);
         let slice_inputs = |slice: usize| inputs.skip(slice * tiling.positions() * position);
         let panel_stride = self.tiles.longest() * self.product_stride();
         let mut finite = true;
@@ -210,6 +252,11 @@ impl TileOutput {
                 });
             }
         }
+        if let Some(suspects) = suspects {
+            worker.timed(Phase::Multiply, || {
+                tiling.mend(&suspects, self.channels.get(part), tensors, temporary)
+            });
+        }
         finite
     }
 
@@ -229,11 +276,11 @@ impl Method for TileOutput {
         for scheme in schemes(job).take_while(|_| job.goal == Goal::Output) {
             let tiling = Tiling::new(&job.geometry, scheme, job.machine.isa);
             if let Form::Tiles(_, layout) = job.form {
-                return offer(Self::new(tiling, KernelSupply::Precomputed(layout), workers));
+                return offer(Self::new(job, tiling, KernelSupply::Precomputed(layout), workers));
             }
-            offer(Self::new(tiling, KernelSupply::JustInTime, workers));
+            offer(Self::new(job, tiling, KernelSupply::JustInTime, workers));
             if tiling.kernel_floats(TileLayout::Padded) <= MAX_SHARED_FLOATS {
-                offer(Self::new(tiling, KernelSupply::UpFront, workers));
+                offer(Self::new(job, tiling, KernelSupply::UpFront, workers));
             }
         }
     }
@@ -325,11 +372,19 @@ impl Method for TileOutput {
         let block_inputs = |block: usize| inputs.skip(block * self.input_floats());
         if self.shares_inputs {
             let panels = self.input_panels();
+            let wild = if self.is_guarded { WildInputs::AsZeros } else { WildInputs::AsTheyAre };
             crew.run(self.tasks() / self.channels.count * panels, &|worker, task| {
                 let block = task / panels;
                 let temporary = worker.slot;
                 worker.timed(Phase::Input, || {
-                    self.transform_input(tensors.input, block, task % panels, block_inputs(block), temporary)
+                    self.transform_input(
+                        tensors.input,
+                        block,
+                        task % panels,
+                        block_inputs(block),
+                        wild,
+                        temporary,
+                    )
                 });
             });
         }
@@ -338,6 +393,8 @@ impl Method for TileOutput {
             let shared = self.shares_inputs.then(|| block_inputs(task / self.channels.count));
             finite.fetch_and(self.task(worker, task, shared, &tensors), Relaxed);
         });
-        Outcome::from_finite(finite.into_inner())
+        // No wild input was transformed, so only wild weights can have spread what is not finite.
+        let has_tame_weights = || peak(self.tiling.isa, tensors.raw_kernel) < WILD_WEIGHT;
+        Outcome::trusted_if(!self.is_guarded || finite.into_inner() || has_tame_weights())
     }
 }
