@@ -45,7 +45,8 @@ function(nnpack_rust_package name)
     set(source "${PROJECT_BINARY_DIR}/${name}.c")
     set(finish COMMAND "${CMAKE_COMMAND}" -E touch "${source}" BYPRODUCTS "${archive}")
   endif()
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/src/*.rs" "${PROJECT_SOURCE_DIR}/pthreadpool/src/*.rs")
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/src/*.rs"
+       "${PROJECT_SOURCE_DIR}/pthreadpool/src/*.rs" "${PROJECT_SOURCE_DIR}/float-mode/src/*.rs")
   add_custom_command(
     OUTPUT "${source}"
     COMMAND "${NNPACK_CARGO}" ${build} --release --locked --lib --package ${arg_PACKAGE}

@@ -29,7 +29,7 @@ typedef struct pthreadpool* pthreadpool_t;
 #define NNPACK_EXTENSIONS 1
 
 /** major * 10000 + minor * 100 + patch. */
-#define NNPACK_VERSION 200
+#define NNPACK_VERSION 300
 
 /** An old name for `nnp_convolution_transform_strategy_compute`. */
 #define nnp_convolution_transform_strategy_block_based nnp_convolution_transform_strategy_compute

@@ -1,6 +1,7 @@
 // Every loop function of the companion pool visits each index once, and its flags and sleep work.
 #include "check.h"
 #include <dirent.h>
+#include <sys/auxv.h>
 
 #include <atomic>
 #include <cfenv>
@@ -156,6 +157,12 @@ int main() {
     CHECK(rounds_upward() && std::fesetround(FE_TONEAREST) == 0);
     pthreadpool_parallelize_1d(
         pool, [](size_t) { CHECK(!keeps_subnormals()); }, 99, PTHREADPOOL_FLAG_DISABLE_DENORMALS);
+#ifdef __aarch64__
+    // FZ16 is for halves, and reads as zero on a CPU without their arithmetic.
+    pthreadpool_parallelize_1d(
+        pool, [](size_t) { CHECK(!(getauxval(AT_HWCAP) & HWCAP_FPHP) || (__builtin_aarch64_get_fpcr() >> 19 & 1)); }, 99,
+        PTHREADPOOL_FLAG_DISABLE_DENORMALS);
+#endif
     pthreadpool_parallelize_1d(pool, [](size_t) { CHECK(keeps_subnormals()); }, 99);
     for (int ms = 0; sleeping_workers() < 2; ms++) CHECK(ms < 20000 && usleep(1000) == 0);
     pthreadpool_destroy(pool);

@@ -1,9 +1,5 @@
 //! `libpthreadpool`: the C functions of `include/pthreadpool.h`, which documents them.
 
-#[expect(dead_code, reason = "shared with nnpack, which uses the rest")]
-// Git for Windows checks the link out as a text file.
-#[cfg_attr(windows, path = "../../src/runtime/float_mode.rs")]
-mod float_mode;
 mod pool;
 mod thread;
 

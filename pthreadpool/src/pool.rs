@@ -2,8 +2,8 @@
 //!
 //! Each thread gets an even share of the indices, and then helps with the shares of the others.
 
-use crate::float_mode::{FloatMode, Subnormals};
 use crate::thread::{Routine, Thread};
+use nnpack_float_mode::{FloatMode, Subnormals};
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::*};
 use std::sync::{Condvar, Mutex, PoisonError};
 

@@ -5,10 +5,12 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
+/// What becomes of the numbers that are too small for a full mantissa.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Subnormals {
     /// Read and written as zero, where the CPU can, so that they cost no time.
     Flush,
+    /// As the mode has them already.
     Keep,
 }
 
@@ -20,15 +22,19 @@ impl FloatMode {
     /// Rounds to nearest and traps nothing, whatever the host has set.
     pub const STANDARD: Self = Self(cpu::STANDARD);
 
-    #[allow(dead_code, reason = "for the companion pool, which shares this file")]
+    /// The calling thread's.
     pub fn current() -> Self {
         Self(cpu::current())
     }
 
+    /// The same, but for its subnormals.
+    #[inline]
     pub fn with(self, subnormals: Subnormals) -> Self {
         Self(if subnormals == Subnormals::Flush { self.0 | cpu::FLUSH } else { self.0 })
     }
 
+    /// Calls `task` in this mode.
+    #[inline]
     pub fn run(self, task: &mut dyn FnMut()) {
         let mut call = Call { task, outcome: Ok(()) };
         cpu::call_in_mode(self.0, &mut call);
@@ -93,7 +99,8 @@ mod cpu {
     use std::arch::asm;
 
     pub const STANDARD: u32 = 0;
-    pub const FLUSH: u32 = 1 << 24;
+    /// FZ, and FZ16 for halves, which a CPU without their arithmetic ignores.
+    pub const FLUSH: u32 = 1 << 24 | 1 << 19;
 
     pub fn current() -> u32 {
         let mode: u64;

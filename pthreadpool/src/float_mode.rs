@@ -1,1 +1,0 @@
-../../src/runtime/float_mode.rs
