@@ -23,6 +23,8 @@ static inline void on_first_touch(int signal_number) {
 }
 
 static inline void watch(const float* input, size_t count, size_t expected) {
+    /* On a busy machine an earlier call may have stalled. The library then works alone for up to 500 ms. */
+    usleep(510000);
     watched = input, watched_count = count, threads_expected = expected, threads_seen = 0;
     signal(SIGSEGV, on_first_touch);
     protect(input, count * sizeof(float), PROT_NONE);

@@ -50,8 +50,9 @@ fn vast_sizes_are_answered_at_once() {
 }
 
 #[test]
-fn plain_sums_leave_zeros_exact() {
+fn zeros_stay_exact_and_plain_sums_are_more_accurate() {
     let program = link("guarded_hosts.c");
+    run(&program, &["masked"]);
     succeed(command(&program).arg("plain-sums").env("NNPACK_PLAIN_SUMS", "1"));
     let with_transforms = command(&program).arg("plain-sums").output().unwrap();
     assert!(!with_transforms.status.success(), "the layer no longer shows a transform's noise");
@@ -80,6 +81,11 @@ fn native_affinity_is_changed_only_when_asked() {
     run(&program, &["sandboxed"]);
     let asked = command(&program).arg("sandboxed").env("NNPACK_MOVE_WORKERS", "1").status().unwrap();
     assert_eq!(asked.signal(), Some(SIGSYS));
+}
+
+#[test]
+fn native_pool_that_stalls_gets_few_calls_and_later_all() {
+    run(&compile("stalling_pool.c", &["-rdynamic", &built("libnnpack.so")]), &[]);
 }
 
 #[test]

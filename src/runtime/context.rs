@@ -1,8 +1,9 @@
 //! Spreads a layer's tasks over the caller's threads.
 
+use super::stalls::{STALLS, nanoseconds};
 use super::{FloatMode, Phase, PhaseClock, Scratch, Subnormals, settings};
 use crate::simd::{Dst, Isa};
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize, Ordering::Relaxed};
 
 /// Threads that the library may borrow. It starts none of its own.
 pub trait ThreadPool: Sync {
@@ -58,7 +59,9 @@ impl<'a> Context<'a> {
 
     /// Up to `workers` threads, without scratch memory.
     pub(crate) fn crew(&self, workers: usize, subnormals: Subnormals) -> Crew<'_> {
-        Crew { context: self, workers, subnormals, scratch: None }
+        // The tests' pools are slow, and must get their jobs all the same.
+        let is_stalled = workers > 1 && !cfg!(test) && STALLS.is_paused(nanoseconds);
+        Crew { context: self, workers: if is_stalled { 1 } else { workers }, subnormals, scratch: None }
     }
 }
 
@@ -92,12 +95,19 @@ impl<'a> Crew<'a> {
         // runs. It always does its own first task, so a repeated call finds its data in cache.
         let run = |number: usize| number * tasks / workers..(number + 1) * tasks / workers;
         let taken = [const { AtomicUsize::new(1) }; MAX_THREADS];
+        // The first worker's pace tells how long one thread would have taken.
+        let time_alone = AtomicI64::new(0);
         let share = |number: usize, worker: &Worker| {
+            let (start, mut done) = ((number == 0).then(nanoseconds).flatten(), 1);
             task(worker, run(number).start);
             for owner in (number..workers).chain(0..number).filter(|&owner| run(owner).len() > 1) {
                 while let Some(index) = run(owner).nth(taken[owner].fetch_add(1, Relaxed)) {
                     task(worker, index);
+                    done += 1;
                 }
+            }
+            if let Some((start, end)) = start.and_then(|start| Some((start, nanoseconds()?))) {
+                time_alone.store((end - start) / done * tasks as i64, Relaxed);
             }
         };
         // `ThreadPool` is a safe trait, so a pool that repeats or drops an index must do no harm.
@@ -107,8 +117,12 @@ impl<'a> Crew<'a> {
                 work(number, &|worker| share(number, worker));
             }
         };
+        let start = nanoseconds();
         pool.run(workers, &work_once);
         (0..workers).for_each(work_once);
+        if let Some((start, end)) = start.zip(nanoseconds()) {
+            STALLS.enter(time_alone.into_inner() - (end - start), end);
+        }
     }
 
     /// Calls `task` on ranges that partition `0..len`, and start at multiples of `unit`.

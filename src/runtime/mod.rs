@@ -2,7 +2,6 @@
 
 mod clock;
 mod context;
-mod float_mode;
 mod machine;
 mod platform;
 mod pool_functions;
@@ -12,11 +11,12 @@ mod pthreadpool;
 mod rayon;
 mod scratch;
 mod settings;
+mod stalls;
 
 pub use clock::{Phase, PhaseClock, now};
 pub use context::{Context, Crew, ThreadPool, Worker};
-pub use float_mode::{FloatMode, Subnormals};
 pub use machine::{Costs, Machine};
+pub use nnpack_float_mode::{FloatMode, Subnormals};
 #[cfg(all(test, target_family = "wasm"))]
 pub use platform::test_runner::report_progress;
 #[cfg(feature = "capi")]
