@@ -15,9 +15,9 @@ def main() -> None:
         parser.error(f"{script} does not exist")
     sys.argv, sys.path[0] = sys.argv[1:], str(script.resolve().parent)
 
-    import nnpack.torch
+    from nnpack.torch._workers import enable_here_and_in_workers
 
-    nnpack.torch.enable()
+    enable_here_and_in_workers()
     runpy.run_path(sys.argv[0], run_name="__main__")
 
 

@@ -38,7 +38,7 @@ mod _native {
     #[pymodule_export]
     use crate::{
         convolution::{Convolution, count_pass, counts},
-        memory::Sample,
+        memory::digest,
         norm::normalise_backward,
         pooling::Pooling,
         program::{Placement, Program, ProgramBuilder},

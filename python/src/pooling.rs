@@ -6,8 +6,9 @@ use crate::threads::{by_rows, rows_each, share_out};
 use pyo3::prelude::*;
 use std::ops::Range;
 
-/// For finding indices, which are worked out in 32 bits, and whose buffers grow with the window.
+/// For finding indices, which are worked out in 32 bits, and whose buffers grow with the window and the row.
 const MAX_PLANE: usize = 1 << 30;
+const MAX_ROW: usize = 1 << 16;
 const MAX_WINDOW: usize = 1 << 12;
 
 #[derive(Clone, Copy)]
@@ -102,6 +103,7 @@ impl Pooling {
         let (sizes, outputs) = (three(&sides), three(&self.output_size(sides)?));
         let [volume, output_volume] = [sizes, outputs].map(|sides| sides.iter().product::<usize>());
         let Axis { window, stride, .. } = self.axes[2];
+        require(sizes[2] <= MAX_ROW, "a row is too long")?;
         require(volume <= MAX_PLANE && window.max(stride) <= MAX_WINDOW, "a plane or a window is too large")?;
         // SAFETY: Python has checked the input against these sizes, and has just made the results.
         let (input, values, indices): (_, &mut [f32], &mut [i64]) = unsafe {

@@ -56,3 +56,9 @@ def with_statistics(model, shape):
                     module.bias.normal_(0, 0.2)
         model.train()(torch.randn(4, *shape))
     return model.eval()
+
+
+def misaligned(tensor):
+    """A copy at an odd address, as a safetensors file may map it."""
+    memory = bytearray(tensor.numel() * tensor.element_size() + 1)
+    return torch.frombuffer(memory, dtype=tensor.dtype, offset=1).view(tensor.shape).copy_(tensor)

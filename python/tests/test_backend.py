@@ -1,12 +1,14 @@
 """What the backend promises about weights, shapes, threads and gradients."""
 
 import copy
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from helpers import assert_close, counting, python, with_statistics
+from helpers import assert_close, counting, misaligned, python, with_statistics
 from torch import nn
+from torch.autograd import forward_ad
 
 import nnpack.torch
 
@@ -34,6 +36,20 @@ def x():
         yield torch.randn(2, 8, 12, 12)
 
 
+def train_one_filter(model):
+    model.first.weight.grad = torch.zeros_like(model.first.weight)
+    model.first.weight.grad[7] = 1
+    torch.optim.Adam([model.first.weight], lr=0.5, fused=True).step()
+
+
+def load_by_swapping(model):
+    torch.__future__.set_swap_module_params_on_conversion(True)
+    try:
+        model.load_state_dict(block().state_dict())
+    finally:
+        torch.__future__.set_swap_module_params_on_conversion(False)
+
+
 def test_it_needs_neither_the_import_nor_the_hook():
     script = (
         "import sys, torch; torch.set_grad_enabled(False)\n"
@@ -52,6 +68,11 @@ def test_it_needs_neither_the_import_nor_the_hook():
         lambda model: model.load_state_dict(block().state_dict(), assign=True),
         lambda model: model.second.weight.data.mul_(2),
         lambda model: model.second.bias.data.normal_(),
+        lambda model: model.first.weight.data.mul_(torch.arange(16).view(-1, 1, 1, 1) != 7),
+        lambda model: model.first.weight.detach().numpy().put(500, 3),
+        lambda model: model.first.weight.data.copy_(model.first.weight.roll(1, 0)),
+        train_one_filter,
+        load_by_swapping,
         lambda model: setattr(model.first.weight, "data", torch.randn(16, 8, 3, 3)),
         lambda model: (model.train()(torch.rand(4, 8, 5, 5)), model.eval()),
     ],
@@ -150,3 +171,151 @@ def test_with_gradients_it_gives_the_hooks_results():
     got = results(compiled(model))
     with nnpack.torch.enabled():
         assert all(map(torch.equal, got, results(model)))
+
+
+def test_freezing_keeps_the_first_weights(x):
+    model = block()
+    fast, want = compiled(model, options={"freezing": True}), model(x)
+    assert_close(fast(x), want)
+    model.first.weight.data.mul_(2)
+    assert_close(fast(x), want)
+
+
+def test_modes_and_other_options_are_accepted(x):
+    model = block()
+    assert_close(compiled(model, mode="max-autotune")(x), model(x))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        fast = compiled(model, options={"epilogue_fusion": True})
+        assert_close([fast(x), fast(x[:1])], [model(x), model(x[:1])])
+    (warning,) = [str(each.message) for each in caught if "nnpack" in str(each.message)]
+    assert "epilogue_fusion" in warning and "freezing, plain_sums" in warning
+
+
+@pytest.mark.parametrize("needs_gradient", [False, True])
+def test_plain_sums_are_an_option(needs_gradient):
+    conv, image = nn.Conv2d(32, 32, 3), torch.randn(1, 32, 40, 40)
+    exact = nn.functional.conv2d(image.double(), conv.weight.double(), conv.bias.double())
+    with torch.set_grad_enabled(needs_gradient):
+        usual, plain = ((compiled(conv, options={"plain_sums": on})(image) - exact).abs().max() for on in (False, True))
+    assert plain < usual
+
+
+def test_weights_at_any_byte(x):
+    model = block()
+    want = model(x)
+    for tensor in (*model.parameters(), model.norm.running_mean):
+        tensor.data = misaligned(tensor.detach())
+    with counting(2):
+        assert_close(compiled(model)(misaligned(x)), want)
+
+
+def test_a_model_that_was_made_in_half_under_inference_mode(x):
+    with torch.inference_mode():
+        model = Block().eval().half()
+    model.float()
+    assert_close(compiled(model)(x), model(x))
+
+
+class Masked(nn.Conv2d):
+    def forward(self, x):
+        self.weight.data *= self.mask
+        return super().forward(x)
+
+
+def test_a_layer_that_masks_its_own_weights(x):
+    model = Masked(8, 8, 3)
+    model.register_buffer("mask", (torch.rand(8, 8, 3, 3) > 0.5).float())
+    twin, fast = copy.deepcopy(model), compiled(model)
+    for _ in range(2):
+        assert_close(fast(x), twin(x))
+        assert torch.equal(model.weight, twin.weight)
+        model.weight.add_(1), twin.weight.add_(1)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("lazy", [torch._neg_view, lambda x: torch._efficientzerotensor(x.shape, dtype=x.dtype)])
+def test_negated_views_and_zero_tensors(lazy, dtype):
+    conv, image = nn.Conv2d(8, 8, 3, padding=1, dtype=dtype), torch.randn(2, 8, 6, 6, dtype=dtype)
+    grad = lazy(torch.randn_like(image))
+    assert_close(*(torch.autograd.grad(run(image), conv.weight, grad)[0] + 0 for run in (compiled(conv), conv)))
+    with torch.no_grad():
+        assert_close(compiled(conv)(lazy(image)), conv(lazy(image)))
+
+
+def test_interpolations_keep_their_derivatives_under_transforms():
+    conv, images = nn.Conv2d(2, 2, 3, padding=1), torch.randn(3, 1, 2, 6, 6)
+
+    def resized(image):
+        y = conv(image)
+        return nn.functional.interpolate(y, scale_factor=2).sum() * y
+
+    def gradient(run):
+        return torch.autograd.grad(run(images).square().sum(), conv.weight)
+
+    assert_close(gradient(compiled(torch.vmap(resized))), gradient(torch.vmap(resized)))
+
+    def by_duals(image):
+        with forward_ad.dual_level():
+            return forward_ad.unpack_dual(resized(forward_ad.make_dual(image, images[1]))).tangent
+
+    with torch.no_grad():
+        for tangent in (by_duals, lambda image: torch.func.jvp(resized, (image,), (images[1],))[1]):
+            assert_close(compiled(tangent)(images[0]), tangent(images[0]))
+
+
+def test_a_fractional_factor_picks_eagers_pixels():
+    model = nn.Sequential(nn.Conv2d(2, 4, 1), nn.Upsample(scale_factor=(1.3, 1.5)), nn.Conv2d(4, 2, 1))
+    image = torch.randn(1, 2, 3, 90)
+    with torch.no_grad():
+        assert_close(compiled(model)(image), model(image))
+
+
+@pytest.mark.parametrize("breaks", [False, True])
+def test_a_view_stays_an_alias(x, breaks):
+    model = block()
+
+    def both(image):
+        pooled = nn.functional.adaptive_avg_pool2d(model.first(image), 1)
+        flat = pooled.flatten(1)
+        if breaks:
+            torch._dynamo.graph_break()
+            flat.relu_()
+        return pooled, flat
+
+    (pooled, flat), want = compiled(both)(x), both(x)[0].relu()
+    flat if breaks else flat.relu_()
+    assert_close(pooled, want)
+
+
+def test_a_norm_of_a_transposed_input_has_eagers_strides(x):
+    norm, signal = with_statistics(nn.BatchNorm1d(8), (8, 5)), torch.randn(2, 5, 8).transpose(1, 2)
+    assert_close(compiled(lambda x: norm(x).relu())(signal), norm(signal).relu())
+
+
+MEMORY = """
+import ctypes, gc, threading, torch
+torch.set_grad_enabled(False)
+def megabytes():
+    gc.collect(), ctypes.CDLL(None).malloc_trim(0)
+    return int(open("/proc/self/statm").read().split()[1]) / 256
+def build():
+    wide = [torch.nn.Conv2d(1500, 1500, 3, padding=1), torch.nn.Conv2d(1500, 3, 1)]
+    thin = [torch.nn.Conv2d(3, 32, 3), torch.nn.Conv2d(32, 32, 3), torch.nn.Conv2d(32, 1500, 1, 128)]
+    return torch.compile(torch.nn.Sequential(*thin, *wide), backend="nnpack", dynamic=True)
+build()(torch.ones(1, 3, 600, 600))
+start, model = megabytes(), build()
+model(torch.ones(1, 3, 600, 600))
+loaded = megabytes()
+threads = [threading.Thread(target=torch.no_grad()(model), args=[torch.ones(1, 3, 1024, 1024)]) for _ in range(2)]
+[thread.start() for thread in threads], [thread.join() for thread in threads]
+used = megabytes()
+del model, threads
+print(loaded - start, used - loaded, megabytes() - start)
+"""
+
+
+def test_memory_comes_back():
+    run = python("-c", MEMORY)
+    loaded, after_large_inputs, after_deleting = map(float, run.stdout.split() or pytest.fail(run.stderr))
+    assert loaded > 64 and after_large_inputs < 64 and after_deleting < 64

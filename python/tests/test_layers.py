@@ -4,7 +4,7 @@ import random
 
 import pytest
 import torch
-from helpers import check, counting
+from helpers import assert_close, check, counting, misaligned
 from torch.nn import functional
 
 import nnpack.torch
@@ -125,12 +125,27 @@ def test_strides_of_axes_with_one_element_decide_the_layout_too():
         check(lambda strides=strides: functional.conv2d(x, weight.as_strided(weight.shape, strides)), served=1)
 
 
-def test_plain_sums_keep_zeros_exact():
+def test_zeros_stay_exact_and_plain_sums_round_less():
     x, weight = torch.zeros(1, 32, 40, 40), torch.randn(32, 32, 3, 3)
     x[:, :, :9] = 1000 * torch.rand(32, 9, 40)
+    exact, errors = functional.conv2d(x.double(), weight.double()), []
     for plain_sums in (False, True):
         with nnpack.torch.enabled(plain_sums=plain_sums), counting(1):
-            assert functional.conv2d(x, weight)[:, :, 9:].any() != plain_sums
+            y = functional.conv2d(x, weight)
+        assert not y[:, :, 9:].any()
+        errors.append((y - exact).abs().max())
+    assert errors[1] < errors[0]
+
+
+@pytest.mark.parametrize("odd", range(4))
+def test_tensors_at_any_byte_are_served(odd):
+    tensors = [torch.randn(2, 4, 6, 6), torch.randn(6, 4, 3, 3), torch.randn(6), torch.randn(2, 6, 4, 4)]
+    want = functional.conv2d(*tensors[:3]), backward(tensors[3], *tensors[:2], [6], *PLAIN, [True] * 3)
+    tensors[odd] = misaligned(tensors[odd])
+    with nnpack.torch.enabled(), counting(2):
+        assert_close(
+            (functional.conv2d(*tensors[:3]), backward(tensors[3], *tensors[:2], [6], *PLAIN, [True] * 3)), want
+        )
 
 
 @pytest.mark.parametrize("seed", range(150))

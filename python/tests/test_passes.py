@@ -66,7 +66,7 @@ def twice(value, use):
         (lambda m, x: m.norm(m.conv(x) + x), "convolve+residual scale_and_shift+norm"),
         (lambda m, x: twice(m.conv(x), m.norm), "convolve scale_and_shift+norm"),
         (lambda m, x: m.norm(m.conv(x)[:, :, 1:]), "convolve | scale_and_shift+norm"),
-        (lambda m, x: m.norm(m.conv(x).transpose(2, 3)), "convolve"),
+        (lambda m, x: m.norm(m.conv(x).transpose(2, 3)), "convolve | scale_and_shift+norm"),
     ],
 )
 def test_folding_norms(made, body, steps):

@@ -3,6 +3,7 @@
 import importlib.metadata
 import os
 import sys
+import textwrap
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -42,18 +43,97 @@ def test_pytorchs_library_is_found_on_each_platform(platform, name, tmp_path, mo
     assert _host.cpu_library(tmp_path) == tmp_path / name
 
 
-def test_switches_nest_and_leave_pytorch_as_it_was():
-    def tables():
-        return [torch._C._dispatch_dump_table(f"aten::{name}") for name in nnpack.torch.hook._kernels]
+def alone(script):
+    """Runs a script in a process that has no other thread, and gives what it printed."""
+    run = python("-c", "import torch, nnpack.torch\n" + textwrap.dedent(script))
+    assert run.returncode == 0, run.stderr
+    return run.stdout
 
-    before = tables()
-    with nnpack.torch.enabled(plain_sums=True):
-        with nnpack.torch.enabled():
-            assert not nnpack.torch.hook.plain_sums
-        assert nnpack.torch.hook.plain_sums and tables() != before
-    assert tables() == before
-    with counting(0):
-        functional.conv2d(X, W)
+
+def test_switches_nest_and_leave_pytorch_as_it_was():
+    alone("""
+        def tables():
+            return [torch._C._dispatch_dump_table(f"aten::{name}") for name in nnpack.torch.hook._kernels]
+
+        before, plain_sums = tables(), nnpack.torch.hook.switch.plain_sums
+        with nnpack.torch.enabled(plain_sums=True):
+            with nnpack.torch.enabled():
+                assert not plain_sums()
+                nnpack.torch.disable()
+                assert tables() == before
+            assert plain_sums() and tables() != before
+        assert tables() == before
+        torch.conv1d(torch.ones(1, 1, 4), torch.ones(1, 1, 4))
+        assert nnpack.torch.counts() == (0, 0)
+
+        # Whichever kernel fails to install, none stays.
+        impl = torch.library.Library.impl
+        for refused in nnpack.torch.hook._kernels:
+            torch.library.Library.impl = lambda self, name, *rest: 1 / 0 if name == refused else impl(self, name, *rest)
+            try:
+                nnpack.torch.enable()
+                raise SystemExit("no error")
+            except ZeroDivisionError:
+                assert tables() == before
+    """)
+
+
+def test_threads_switch_while_others_compute():
+    def work(_):
+        for _ in range(300):
+            with nnpack.torch.enabled():
+                y = functional.max_pool2d(functional.silu(functional.conv2d(X[:1, :, :8, :8], W)), 2)
+            nnpack.torch.disable()
+            assert_close(y, want)
+
+    want = functional.max_pool2d(functional.silu(functional.conv2d(X[:1, :, :8, :8], W)), 2)
+    with counting(1200), ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4)))
+        assert_close(functional.max_pool2d(functional.silu(functional.conv2d(X[:1, :, :8, :8], W)), 2), want)
+
+
+def test_dynamo_does_not_compile_the_kernels():
+    def looping(x):
+        for _ in range(2):
+            x = functional.max_pool2d(functional.silu(functional.conv2d(x, W)), 2)
+            torch._dynamo.graph_break()
+        return x
+
+    def frames():
+        torch.compiler.reset(), torch._dynamo.utils.counters.clear()
+        torch.compile(looping, backend="eager")(X)
+        return torch._dynamo.utils.counters["frames"]["total"]
+
+    without_the_hook = frames()
+    with nnpack.torch.enabled(), counting(2):
+        assert frames() == without_the_hook
+
+
+def test_a_wide_row_takes_no_memory_of_its_own():
+    alone("""
+        import resource
+        torch.set_num_threads(1)
+        x = torch.ones(1, 2, 1, 20_000_000)
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        # Room for the values and the indices, and little more.
+        resource.setrlimit(resource.RLIMIT_AS, (used + 13 * x.numel(),) * 2)
+        nnpack.torch.enable()
+        assert torch.nn.functional.max_pool2d(x, 1, return_indices=True)[1][0, 1, 0, -1] == 19_999_999
+    """)
+
+
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_a_scripts_workers_have_the_hook(tmp_path, method):
+    (tmp_path / "script.py").write_text(
+        "import multiprocessing, sys, torch\n"
+        "def work():\n"
+        "    torch.conv1d(torch.ones(1, 1, 4), torch.ones(1, 1, 4))\n"
+        "    return sys.modules['nnpack.torch'].counts().served\n"
+        "if __name__ == '__main__':\n"
+        "    print(multiprocessing.get_context(sys.argv[1]).Pool(1).apply(work))\n"
+    )
+    run = python("-m", "nnpack", tmp_path / "script.py", method)
+    assert run.stdout == "1\n", run.stderr
 
 
 def test_a_script_runs_unchanged_and_logs_each_call(tmp_path):

@@ -1,6 +1,5 @@
 """Makes PyTorch's CPU convolutions run on this library. `torch.compile(backend="nnpack")` needs no import."""
 
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -14,8 +13,6 @@ from nnpack.torch._hook import hook  # noqa: E402 (it needs the PyTorch that has
 
 __all__ = ["Counts", "counts", "disable", "enable", "enabled"]
 
-_lock = threading.Lock()
-
 
 class Counts(NamedTuple):
     """Convolutions so far, in either direction."""
@@ -25,29 +22,20 @@ class Counts(NamedTuple):
 
 
 def enable(*, plain_sums: bool = False) -> None:
-    """Serves convolutions in the whole process. With `plain_sums` they use no transform, so zeros stay exact."""
-    with _lock:
-        hook.install(plain_sums)
+    """Serves convolutions in the whole process. With `plain_sums` they use no transform, and round ten times less."""
+    hook.switch.set(True, plain_sums)
 
 
 def disable() -> None:
-    """Leaves PyTorch exactly as it was."""
-    with _lock:
-        hook.remove()
+    """Lets PyTorch's own kernels serve again, once no other thread is inside `enabled`."""
+    hook.switch.set(False, False)
 
 
 @contextmanager
 def enabled(*, plain_sums: bool = False) -> Iterator[None]:
     """As `enable`, and restores what held before on leaving."""
-    was_installed, had_plain_sums = hook.is_installed, hook.plain_sums
-    enable(plain_sums=plain_sums)
-    try:
+    with hook.switch.scope(plain_sums):
         yield
-    finally:
-        if was_installed:
-            enable(plain_sums=had_plain_sums)
-        else:
-            disable()
 
 
 def counts() -> Counts:

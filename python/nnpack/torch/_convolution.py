@@ -9,9 +9,10 @@ import torch
 from torch import Tensor, float32
 from torch._C._dynamo.guards import TensorGuards, _empty_strided_cpu  # type: ignore[attr-defined]
 
-from nnpack.torch._layout import as_dense
+from nnpack.torch._layout import as_dense, is_readable
 from nnpack.torch._plan import Arguments, Plan, make_plan
 
+FLOAT = float32.itemsize
 Gradients = tuple[Tensor | None, ...]
 
 
@@ -54,9 +55,9 @@ def forward(
     plan = _plan((x, weight) if bias is None else (x, weight, bias), arguments, plain_sums, False)
     if isinstance(plan, str):
         return plan
-    if plan.copies_anything:
+    if plan.copies_anything or (x.data_ptr() | weight.data_ptr() | (0 if bias is None else bias.data_ptr())) % FLOAT:
         x, weight = as_dense(x, plan.is_last), as_dense(weight, plan.has_last_kernel)
-        bias = None if bias is None else bias.contiguous()
+        bias = None if bias is None else as_dense(bias, False)
     output: Tensor = _empty_strided_cpu(plan.output_shape, plan.output_strides, float32)
     try:
         plan.layer.forward(
@@ -75,9 +76,9 @@ def backward(
         return plan
     if grad_output.shape != plan.output_shape or grad_output.dtype != float32:
         return "the output's gradient does not match the output"
-    if grad_output.stride() != plan.output_strides:
+    if grad_output.stride() != plan.output_strides or not is_readable(grad_output):
         grad_output = as_dense(grad_output, plan.is_last)
-    if plan.copies_anything:
+    if plan.copies_anything or (x.data_ptr() | weight.data_ptr()) % FLOAT:
         x, weight = as_dense(x, plan.is_last), as_dense(weight, plan.is_last)
     gradients = [
         _empty_strided_cpu(*layout, float32) if is_wanted else None

@@ -1,7 +1,7 @@
 """The two dense layouts of a tensor whose axes are `[batch, channels, sides...]`."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -40,5 +40,19 @@ def dense_copy(tensor: Tensor, is_last: bool) -> Tensor:
     return tensor.new_empty_strided(tensor.shape, dense_strides(tensor.shape, is_last)).copy_(tensor)
 
 
+def is_lazy(tensor: Tensor) -> bool:
+    """Whether its memory holds other values than it has. The dispatcher resolves that, but not for a backend."""
+    return tensor.is_neg() or tensor.is_conj() or tensor._is_zerotensor()
+
+
+def resolved(tensor: Any) -> Any:
+    return torch.empty_like(tensor).copy_(tensor) if tensor is not None and is_lazy(tensor) else tensor
+
+
+def is_readable(tensor: Tensor) -> bool:
+    """Weights that are mapped from a file may lie at any byte."""
+    return not is_lazy(tensor) and tensor.data_ptr() % tensor.element_size() == 0
+
+
 def as_dense(tensor: Tensor, is_last: bool) -> Tensor:
-    return tensor if is_dense(tensor, is_last) else dense_copy(tensor, is_last)
+    return tensor if is_dense(tensor, is_last) and is_readable(tensor) else dense_copy(tensor, is_last)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from nnpack import _native
-from nnpack.torch._layout import dense_strides, is_dense
+from nnpack.torch._layout import dense_strides, is_dense, is_lazy
 
 
 class Arguments(NamedTuple):
@@ -86,5 +86,6 @@ def make_plan(
         return "the tensors' shapes do not match"
     shape = (x.shape[0], filter.output_channels, *layer.output_size)
     are_dense = is_dense(x, is_last) and is_dense(weight, has_last_kernel) and (bias is None or bias.is_contiguous())
+    copies_anything = not are_dense or any(map(is_lazy, tensors))
     layouts = [(tuple(each), dense_strides(each, is_last)) for each in (x.shape, weight.shape, shape[1:2])]
-    return Plan(layer, is_last, shape, dense_strides(shape, is_last), not are_dense, has_last_kernel, layouts)
+    return Plan(layer, is_last, shape, dense_strides(shape, is_last), copies_anything, has_last_kernel, layouts)

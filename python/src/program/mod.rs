@@ -138,6 +138,7 @@ pub struct Program {
 
 /// Arenas that no call is using. All programs share them, so that the next finds its memory mapped and in cache.
 static ARENAS: Mutex<Vec<Vec<f32>>> = Mutex::new(Vec::new());
+const MAX_KEPT_FLOATS: usize = (40 << 20) / size_of::<f32>();
 const LINE_FLOATS: usize = 16;
 
 #[pymethods]
@@ -171,7 +172,9 @@ impl Program {
         }
         let start = arena.as_ptr().align_offset(LINE_FLOATS * size_of::<f32>());
         let outcome = python.detach(|| self.run_steps(placement, &inputs, &mut outputs, &mut arena[start..]));
-        if let Ok(mut arenas) = ARENAS.try_lock() {
+        if let Ok(mut arenas) = ARENAS.try_lock()
+            && arenas.iter().map(Vec::len).sum::<usize>() + arena.len() <= MAX_KEPT_FLOATS
+        {
             arenas.push(arena);
         }
         outcome.map(|()| count_served(self.convolutions)).map_err(raised)

@@ -5,7 +5,8 @@ see it. For inference the known operators become steps, the steps are fused, and
 native call.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,6 +16,8 @@ from torch.fx import GraphModule
 
 from nnpack.torch._backend import fusion
 from nnpack.torch._backend.interpolation import keep_interpolations_whole
+from nnpack.torch._backend.norms import give_norms_dense_inputs
+from nnpack.torch._backend.options import Options, read_options
 from nnpack.torch._backend.recognise import recognise_steps
 from nnpack.torch._backend.steps import is_plain_tensor
 from nnpack.torch._backend.stretches import join_stretches
@@ -23,19 +26,18 @@ from nnpack.torch._hook import hook
 aten = torch.ops.aten
 
 
-def _convolution(*arguments: Any) -> Any:
-    return hook.convolution(*arguments)
-
-
-def _convolution_backward(*arguments: Any) -> Any:
-    return hook.convolution_backward(*arguments)
-
-
-def serve_convolutions(module: GraphModule) -> None:
+def serve_convolutions(module: GraphModule, options: Options) -> None:
     """Gives the convolutions that are left to the hook's kernels, whether or not it is installed."""
+
+    def convolution(*arguments: Any) -> Any:
+        return hook.convolution(options.plain_sums, *arguments)
+
+    def convolution_backward(*arguments: Any) -> Any:
+        return hook.convolution_backward(options.plain_sums, *arguments)
+
     kernels: dict[Any, Any] = {
-        aten.convolution.default: _convolution,
-        aten.convolution_backward.default: _convolution_backward,
+        aten.convolution.default: convolution,
+        aten.convolution_backward.default: convolution_backward,
     }
     for node in module.graph.nodes:
         if node.target in kernels and not node.kwargs:
@@ -44,13 +46,13 @@ def serve_convolutions(module: GraphModule) -> None:
                 node.target = kernels[node.target]
 
 
-def _compile_for_gradients(module: GraphModule, _examples: Sequence[Any]) -> Callable[..., Any]:
-    serve_convolutions(module)
+def _compile_for_gradients(options: Options, module: GraphModule, _examples: Sequence[Any]) -> Callable[..., Any]:
+    serve_convolutions(module, options)
     module.recompile()
     return make_boxed_func(module.forward)  # type: ignore[no-any-return]
 
 
-def _compile_for_inference(module: GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
+def _compile_for_inference(options: Options, module: GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
     placeholders = module.graph.find_nodes(op="placeholder")
     metadata = torch._guards.TracingContext.get().fw_metadata
     # Parameters and buffers are the inputs that are expected to stay as they are.
@@ -58,16 +60,21 @@ def _compile_for_inference(module: GraphModule, examples: Sequence[Any]) -> Call
     recognise_steps(module.graph, weights)
     for rewrite in fusion.PASSES:
         rewrite(module.graph)
-    join_stretches(module)
-    return _compile_for_gradients(module, examples)
+    join_stretches(module, options)
+    return _compile_for_gradients(options, module, examples)
 
 
-def compile_graph(module: GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
+def compile_graph(
+    module: GraphModule, examples: Sequence[Any], options: Mapping[str, Any] | None = None, **_mode_and_name: Any
+) -> Callable[..., Any]:
     """The entry point that `torch.compile(backend="nnpack")` finds."""
+    known = read_options(options or {})
     keep_interpolations_whole(module)
+    give_norms_dense_inputs(module)
     backend = aot_autograd(
-        fw_compiler=_compile_for_gradients,
-        bw_compiler=_compile_for_gradients,
-        inference_compiler=_compile_for_inference,
+        fw_compiler=partial(_compile_for_gradients, known),
+        bw_compiler=partial(_compile_for_gradients, known),
+        inference_compiler=partial(_compile_for_inference, known),
+        keep_inference_input_mutations=True,
     )
     return backend(module, examples)

@@ -104,6 +104,8 @@ def _reshape_of_one_pixel(node: Node) -> Step | None:
     inner = step_of(x)
     if (
         not inner
+        # Another user could tell that a copy is no alias.
+        or len(x.users) > 1
         or len(shape) < 2
         or not all(are_equal([*shape[:2]] + [1] * (len(s) - 2), s) for s in (shape, shape_of(x)))
     ):

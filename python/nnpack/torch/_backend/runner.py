@@ -1,19 +1,20 @@
 """Runs a stretch of steps as one native program, which it builds again whenever the weights have changed."""
 
-import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 from torch.fx import Node
 
 from nnpack import _native
+from nnpack.torch._backend.options import Options
 from nnpack.torch._backend.steps import Step, shape_of
 from nnpack.torch._backend.watch import Watch
 from nnpack.torch._backend.weights import kernel_and_bias, scale_and_shift
 from nnpack.torch._hook import hook
 from nnpack.torch._host import IS_VERBOSE, log
-from nnpack.torch._layout import dense_copy, dense_strides, is_dense
+from nnpack.torch._layout import dense_copy, dense_strides, is_dense, is_readable, resolved
 from nnpack.torch._plan import Filter
 
 MAX_PLACEMENTS = 64
@@ -34,8 +35,7 @@ class Placed(NamedTuple):
 
 class Prepared(NamedTuple):
     program: _native.Program
-    # `None` for weights that do not count their changes, which are then prepared for each call.
-    watch: Watch | None
+    watch: Watch
     plain_sums: bool
     # The inputs that the program itself transposes.
     takes_planar: list[bool]
@@ -44,12 +44,17 @@ class Prepared(NamedTuple):
 
 
 def _add_step(
-    builder: _native.ProgramBuilder, step: Step, inputs: list[int], values: Mapping[Node, Tensor], channels: Any
+    builder: _native.ProgramBuilder,
+    step: Step,
+    inputs: list[int],
+    values: Mapping[Node, Tensor],
+    channels: Any,
+    plain_sums: bool,
 ) -> int:
     match step.kind:
         case "convolve":
             kernel, bias = kernel_and_bias(step, values)
-            filter = Filter(kernel.shape, step.options, hook.plain_sums)
+            filter = Filter(kernel.shape, step.options, plain_sums)
             biases = None if bias is None else bias.tolist()
             return builder.convolve(inputs, filter, (kernel.data_ptr(), kernel.numel()), biases, step.then)
         case "scale_and_shift" if step.norm:
@@ -67,41 +72,40 @@ def _add_step(
 
 
 class Stretch:
-    def __init__(self, steps: dict[Node, Step], outputs: list[Output]) -> None:
-        self.steps, self.outputs = steps, outputs
+    def __init__(self, steps: dict[Node, Step], outputs: list[Output], options: Options) -> None:
+        self.steps, self.outputs, self.options = steps, outputs, options
         self.inputs = list(dict.fromkeys(node for step in steps.values() for node in step.inputs if node not in steps))
         self.weights = list(dict.fromkeys(node for step in steps.values() for node in step.weights))
         self._channels = {node: shape_of(node)[1] for node in steps}
-        # Models of one class share their compiled graph, so each is known by its first weight.
-        self._prepared: dict[int, Prepared] = {}
+        # Models of one class share their compiled graph, so each is known by its weights' addresses.
+        self._prepared: dict[tuple[int, ...], Prepared] = {}
 
-    def _prepare(self, inputs: Sequence[Tensor], weights: Sequence[Tensor]) -> Prepared:
-        watch = None if any(weight.is_inference() for weight in weights) else Watch(weights)
+    def _prepare(self, inputs: Sequence[Tensor], weights: Sequence[Tensor], watch: Watch, plain_sums: bool) -> Prepared:
         builder = _native.ProgramBuilder([x.shape for x in inputs])
         takes_planar = [not is_dense(x, is_last=True) for x in inputs]
         numbers = {
             node: builder.transpose([index], True) if takes_planar[index] else index
             for index, node in enumerate(self.inputs)
         }
-        values = {node: weight.detach() for node, weight in zip(self.weights, weights, strict=True)}
+        values = {node: resolved(weight.detach()) for node, weight in zip(self.weights, weights, strict=True)}
         for node, step in self.steps.items():
             numbers[node] = _add_step(
-                builder, step, [numbers[value] for value in step.inputs], values, self._channels[node]
+                builder, step, [numbers[value] for value in step.inputs], values, self._channels[node], plain_sums
             )
         results = [
             numbers[output.node] if output.is_last else builder.transpose([numbers[output.node]], False)
             for output in self.outputs
         ]
-        return Prepared(builder.finish(results), watch, hook.plain_sums, takes_planar, {})
+        return Prepared(builder.finish(results), watch, plain_sums, takes_planar, {})
 
     def _current(self, inputs: Sequence[Tensor], weights: Sequence[Tensor]) -> Prepared:
-        key = id(weights[0]) if weights else 0
+        key, plain_sums = tuple(map(Tensor.data_ptr, weights)), self.options.plain_sums or hook.switch.plain_sums()
         old = self._prepared.get(key)
-        if old and old.plain_sums == hook.plain_sums and old.watch and old.watch.is_current(weights):
+        if old and old.plain_sums == plain_sums and (self.options.freezing or old.watch.is_current(key)):
             return old
-        if weights and not old:
-            weakref.finalize(weights[0], _forget, weakref.ref(self), key)
-        new = self._prepared[key] = self._prepare(inputs, weights)
+        watch = Watch(weights, lambda _: self._prepared.pop(key, None))
+        with torch.inference_mode():
+            new = self._prepared[key] = self._prepare(inputs, weights, watch, plain_sums)
         return new
 
     def __call__(self, inputs: Sequence[Tensor], weights: Sequence[Tensor]) -> list[Tensor]:
@@ -118,7 +122,7 @@ class Stretch:
             found = placements[signature] = Placed(placement, gapped, layouts)
         placement, copies, layouts = found
         inputs = [
-            dense_copy(x, not is_planar) if is_copied or x.is_neg() or x.data_ptr() % x.element_size() else x
+            dense_copy(x, not is_planar) if is_copied or not is_readable(x) else x
             for x, is_planar, is_copied in zip(inputs, takes_planar, copies, strict=True)
         ]
         results = [inputs[0].new_empty_strided(*layout) for layout in layouts]
@@ -126,8 +130,3 @@ class Stretch:
         if IS_VERBOSE:
             log(f"stretch of {len(self.steps)} steps, inputs={[list(x.shape) for x in inputs]} served")
         return results
-
-
-def _forget(stretch: "weakref.ref[Stretch]", key: int) -> None:
-    if alive := stretch():
-        alive._prepared.pop(key, None)

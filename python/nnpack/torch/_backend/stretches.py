@@ -7,21 +7,27 @@ import torch
 from torch.fx import GraphModule, Node
 
 from nnpack.torch._backend.interpolation import interpolate
+from nnpack.torch._backend.options import Options
 from nnpack.torch._backend.runner import Output, Stretch
 from nnpack.torch._backend.steps import layout_of, step, step_of
 
 aten = torch.ops.aten
-# Like pointwise operators, these take any strides, and give a new tensor that follows them.
-FOLLOWING_THEIR_INPUT = (interpolate, aten.constant_pad_nd.default)
 MAX_LOOKAHEAD = 16
+
+
+def follows_its_input(node: Node) -> bool:
+    """Whether it takes any strides, and gives the same values in a new tensor that follows them."""
+    if node.target is interpolate:
+        # With a fractional factor, PyTorch's kernels for the two layouts may pick different pixels.
+        return all(float(factor).is_integer() for factor in node.args[2] or ())  # type: ignore[union-attr, arg-type]
+    return node.target is aten.constant_pad_nd.default or torch.Tag.pointwise in getattr(node.target, "tags", ())
 
 
 def takes_any_layout(user: Node, depth: int = MAX_LOOKAHEAD) -> bool:
     """Whether neither it nor anything behind it can tell which strides its inputs had."""
     if user.target is step or user.target is aten.sym_size.int:
         return True
-    is_pointwise = torch.Tag.pointwise in getattr(user.target, "tags", ())
-    follows = is_pointwise or user.target in FOLLOWING_THEIR_INPUT
+    follows = follows_its_input(user)
     return follows and depth > 0 and all(takes_any_layout(later, depth // len(user.users) - 1) for later in user.users)
 
 
@@ -41,7 +47,7 @@ def _groups(nodes: list[Node]) -> list[list[Node]]:
     return [group for group in groups if group]
 
 
-def join_stretches(module: GraphModule) -> None:
+def join_stretches(module: GraphModule, options: Options) -> None:
     graph = module.graph
     # Later stretches go first, because their steps refer to the nodes that earlier ones replace.
     groups = [
@@ -49,7 +55,7 @@ def join_stretches(module: GraphModule) -> None:
         for group in _groups(list(graph.nodes))
     ]
     for group, outputs in reversed(groups):
-        stretch = Stretch({node: node.meta["step"] for node in group}, outputs)
+        stretch = Stretch({node: node.meta["step"] for node in group}, outputs, options)
 
         def run_stretch(inputs: Any, weights: Any, stretch: Stretch = stretch) -> Any:
             return stretch(inputs, weights)

@@ -1,38 +1,31 @@
-"""Notices when weights have changed since they were prepared."""
+"""Notices when weights have changed since they were prepared, and when they are gone.
 
-import operator
-from collections.abc import Sequence
+PyTorch does not count the writes of fused optimisers, through `.data` or NumPy, or by another process. So each call
+reads every byte.
+"""
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from torch import Tensor
 
 from nnpack import _native
 
-_version = operator.attrgetter("_version")
 
-
-def _sampled_addresses(weight: Tensor) -> list[int]:
-    """Of both ends, and of the largest value, which any scaling changes even among zeros."""
-    addresses = []
-    for flat in {0, weight.numel() - 1, int(weight.abs().argmax())}:
-        offset = 0
-        for side, stride in zip(reversed(weight.shape), reversed(weight.stride()), strict=True):
-            flat, index = divmod(flat, side)
-            offset += index * stride
-        addresses.append(weight.data_ptr() + offset * weight.element_size())
-    return addresses
+def span(tensor: Tensor) -> int:
+    """The bytes from the first element to the end of the last."""
+    last = sum((side - 1) * stride for side, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return (last + 1) * tensor.element_size()
 
 
 class Watch:
-    def __init__(self, weights: Sequence[Tensor]) -> None:
-        # These keep the memory from being freed, and so other weights from getting its addresses.
-        self._aliases = [weight.detach() for weight in weights]
-        self._addresses = list(map(Tensor.data_ptr, weights))
-        self._versions = list(map(_version, weights))
-        self._sample = _native.Sample([address for weight in weights for address in _sampled_addresses(weight)])
+    """For the weights at these addresses. It holds no tensor, because `swap_tensors` refuses one that is held."""
 
-    def is_current(self, weights: Sequence[Tensor]) -> bool:
-        return (
-            self._addresses == list(map(Tensor.data_ptr, weights))
-            and self._versions == list(map(_version, weights))
-            and self._sample.is_current()
-        )
+    def __init__(self, weights: Sequence[Tensor], on_death: Callable[[Any], object]) -> None:
+        self._storages = [weakref.ref(weight.untyped_storage(), on_death) for weight in weights]
+        self._spans = [span(weight) for weight in weights]
+        self._digest = _native.digest([weight.data_ptr() for weight in weights], self._spans)
+
+    def is_current(self, addresses: Sequence[int]) -> bool:
+        return _native.digest(addresses, self._spans) == self._digest
