@@ -9,6 +9,7 @@ mod workload;
 
 use nnpack::internals::{Costs, all_candidates, costs, estimate, methods_used, phases, plan_summary};
 use nnpack::{Context, Conv, Layout, Pass, ThreadPool};
+use std::collections::BTreeMap;
 use timing::compare;
 use workload::{Tensors, runner};
 
@@ -58,11 +59,26 @@ struct Outcome {
     repeated: f64,
     /// Each candidate with its seconds.
     timed: Vec<(Estimate, f64)>,
+    /// For each method of the choice, how many times as long the choice among the others takes.
+    losses: Vec<(String, f64)>,
+    suite: String,
 }
 
-fn report(label: &str, conv: Conv, pass: Pass, method: &str) -> Outcome {
-    /// Some others would take seconds.
-    const MAX_ESTIMATE_OVER_CHOICE: f64 = 4.0;
+/// Some others would take seconds.
+const MAX_ESTIMATE_OVER_CHOICE: f64 = 4.0;
+
+/// The methods in a plan's name, without their variants.
+fn methods(name: &str, pass: Pass) -> Vec<String> {
+    let method = |name: &str| {
+        let plain = ["-packed", "-by-tap", "-up-front", "-precomputed"]
+            .iter()
+            .fold(name, |name, end| name.trim_end_matches(end));
+        format!("{plain}{}", if pass == Pass::KernelGradient { " (kernel gradient)" } else { "" })
+    };
+    name.split('+').map(method).collect()
+}
+
+fn report(suite: &str, label: &str, conv: Conv, pass: Pass, method: &str) -> Outcome {
     let (context, sixteen) = (Context::default(), Context::with_pool(&SixteenThreads));
     let layer = conv.build().unwrap();
     let mut tensors = Tensors::new(&layer);
@@ -99,8 +115,19 @@ fn report(label: &str, conv: Conv, pass: Pass, method: &str) -> Outcome {
         println!(" | input {input:2.0}% kernel {kernel:2.0}% output {output:2.0}% multiply {multiply:2.0}%");
         timed.push((cycles, seconds));
     }
+    let loss_without = |method: String| {
+        let others =
+            layers.iter().zip(&timed).filter(|((name, _), _)| !methods(name, pass).contains(&method));
+        let next = others
+            .map(|(_, (cycles, seconds))| (cycles(&costs()), seconds))
+            .min_by(|a, b| a.0.total_cmp(&b.0));
+        let loss = next.map_or(MAX_ESTIMATE_OVER_CHOICE, |(_, seconds)| seconds / times[0]);
+        println!("    without {method}: {loss:.2} times as long");
+        (method, loss)
+    };
+    let losses = methods(&layers[0].0, pass).into_iter().map(loss_without).collect();
     let evenness = tasks as f64 / (16 * tasks.div_ceil(workers)) as f64;
-    Outcome { seconds: times[0], regret, timed, evenness, repeated }
+    Outcome { seconds: times[0], regret, timed, evenness, repeated, losses, suite: suite.into() }
 }
 
 fn main() {
@@ -111,7 +138,9 @@ fn main() {
         Err(_) => [include_str!("race/layers.txt"), include_str!("pytorch/layers.txt")].concat(),
     };
     let mut outcomes = Vec::new();
+    let mut section = None;
     for line in text.lines().filter(|line| !line.starts_with('#')) {
+        section = line.strip_prefix('[').map(|name| name.trim_end_matches(']')).or(section);
         let words: Vec<&str> = line.split_whitespace().collect();
         let operations =
             words.get(1).map_or("", |&list| if list == "all" { "forward,dgrad,wgrad" } else { list });
@@ -127,6 +156,7 @@ fn main() {
                 format!("{operation}/{}{}", words[0], if words.contains(&"last") { "/last" } else { "" });
             if wanted.split('|').any(|part| label.contains(part)) {
                 outcomes.push(report(
+                    section.unwrap_or(operation),
                     &label,
                     parse_layer(&words[2..]).expect("a line is malformed"),
                     pass,
@@ -136,6 +166,7 @@ fn main() {
         }
     }
     refit(&outcomes);
+    report_losses(&outcomes);
     summarise(outcomes);
 }
 
@@ -167,6 +198,32 @@ fn refit(outcomes: &[Outcome]) {
     let [before, after] = [costs(), best].map(|costs| 100.0 * misfit(outcomes, &costs).sqrt());
     println!("estimates are typically {before:.0}% off, and would be {after:.0}% off with these costs:");
     best.entries().iter().for_each(|(name, cycles)| println!("    {name}: {cycles:.3},"));
+}
+
+/// A method earns its code if its absence costs some suite 2%, or some layer a third.
+fn report_losses(outcomes: &[Outcome]) {
+    let mut by_method = BTreeMap::<_, Vec<_>>::new();
+    for outcome in outcomes {
+        outcome
+            .losses
+            .iter()
+            .for_each(|(method, loss)| by_method.entry(method).or_default().push((&outcome.suite, *loss)));
+    }
+    println!("{:40} chosen  without it: worst suite  worst layer", "method");
+    for (method, losses) in by_method {
+        let of_suite = |suite: &String| {
+            let layers = outcomes.iter().filter(|outcome| outcome.suite == *suite).count();
+            losses
+                .iter()
+                .filter(|(own, _)| *own == suite)
+                .map(|(_, loss)| loss)
+                .product::<f64>()
+                .powf(1.0 / layers as f64)
+        };
+        let suite = losses.iter().map(|(suite, _)| of_suite(suite)).fold(0.0, f64::max);
+        let layer = losses.iter().map(|(_, loss)| *loss).fold(0.0, f64::max);
+        println!("{method:40} {:6} {suite:24.3} {layer:12.2}", losses.len());
+    }
 }
 
 fn summarise(mut outcomes: Vec<Outcome>) {

@@ -89,7 +89,8 @@ fn the_companion_pool_has_the_functions_of_debians_header_and_the_later_ones() {
 fn the_environment_chooses_the_instruction_set_and_the_log() {
     let program = link("logged.c");
     let with = |variable, value| succeed(command(&program).env(variable, value));
-    assert_eq!(with("NNPACK_ISA", "scalar"), ("scalar\n".into(), String::new()));
+    let narrowest = if cfg!(target_arch = "x86_64") { "sse2\n" } else { "scalar\n" };
+    assert_eq!(with("NNPACK_ISA", "scalar"), (narrowest.into(), String::new()));
     let ((widest, silence), (chosen, warning)) = (with("NNPACK_ISA", ""), with("NNPACK_ISA", "mmx"));
     assert!(chosen == widest && silence.is_empty());
     assert!(

@@ -7,7 +7,7 @@ use harness::*;
 /// The widest instruction set first. An emulator is there for that one only.
 fn instruction_sets() -> &'static [&'static str] {
     let all: &[&str] =
-        if cfg!(target_arch = "x86_64") { &["avx512", "avx2", "sse2", "scalar"] } else { &["", "scalar"] };
+        if cfg!(target_arch = "x86_64") { &["avx512", "avx2", "sse2"] } else { &["", "scalar"] };
     if std::env::var_os("NNPACK_TEST_EMULATED").is_some() { &all[..1] } else { all }
 }
 

@@ -49,7 +49,7 @@ fn choose_isa(widest: &str) -> (&'static CStr, Isa) {
         log(format_args!("ignoring NNPACK_ISA={widest}: the known names are {}", names.join(", ")));
     }
     let mut allowed = Isa::known().skip(first.unwrap_or(0));
-    allowed.find_map(|(name, isa)| Some((name, isa?))).unwrap_or((c"scalar", Isa::SCALAR))
+    allowed.find_map(|(name, isa)| Some((name, isa?))).unwrap_or(Isa::BASELINE)
 }
 
 /// Virtual machines report nothing or nonsense, and a very large cache is shared between cores.

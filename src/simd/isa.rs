@@ -3,6 +3,7 @@
 use super::Simd;
 #[cfg(target_arch = "aarch64")]
 use super::neon::Neon;
+#[cfg(any(test, not(target_arch = "x86_64")))]
 use super::portable::Portable;
 #[cfg(target_arch = "x86_64")]
 use super::{avx2::Avx2, avx512::Avx512, sse2::Sse2};
@@ -21,6 +22,8 @@ pub enum Isa {
     Neon(Neon),
     #[cfg(target_feature = "simd128")]
     Simd128(super::simd128::Simd128),
+    /// Every x86-64 CPU has SSE2, so there only the tests build it.
+    #[cfg(any(test, not(target_arch = "x86_64")))]
     Scalar(Portable<4>),
     /// Exercises AVX-512's blocking and tails on any x86 CPU.
     #[cfg(all(test, target_arch = "x86_64"))]
@@ -41,6 +44,7 @@ macro_rules! dispatch {
             $crate::simd::Isa::Neon($simd) => dispatch!(@enter $simd, $body),
             #[cfg(target_feature = "simd128")]
             $crate::simd::Isa::Simd128($simd) => dispatch!(@enter $simd, $body),
+            #[cfg(any(test, not(target_arch = "x86_64")))]
             $crate::simd::Isa::Scalar($simd) => dispatch!(@enter $simd, $body),
             #[cfg(all(test, target_arch = "x86_64"))]
             $crate::simd::Isa::Wide($simd) => dispatch!(@enter $simd, $body),
@@ -53,9 +57,13 @@ macro_rules! dispatch {
 pub(crate) use dispatch;
 
 impl Isa {
-    pub const SCALAR: Isa = Isa::Scalar(Portable);
+    /// What every CPU of this architecture has, by name.
+    #[cfg(target_arch = "x86_64")]
+    pub const BASELINE: (&CStr, Isa) = (c"sse2", Isa::Sse2(Sse2));
+    #[cfg(not(target_arch = "x86_64"))]
+    pub const BASELINE: (&CStr, Isa) = (c"scalar", Isa::Scalar(Portable));
 
-    /// Every instruction set of this architecture by name, widest first; `None` where the CPU lacks it.
+    /// Every instruction set of this architecture by name, widest first; `None` where the CPU or the build lacks it.
     pub fn known() -> impl Iterator<Item = (&'static CStr, Option<Isa>)> {
         [
             #[cfg(target_arch = "x86_64")]
@@ -68,7 +76,7 @@ impl Isa {
             (c"neon", Some(Isa::Neon(Neon))),
             #[cfg(target_feature = "simd128")]
             (c"simd128", Some(Isa::Simd128(super::simd128::Simd128))),
-            (c"scalar", Some(Isa::SCALAR)),
+            (c"scalar", cfg!(not(target_arch = "x86_64")).then_some(Isa::BASELINE.1)),
         ]
         .into_iter()
     }
@@ -78,10 +86,20 @@ impl Isa {
     pub fn testable() -> Vec<Isa> {
         let emulated = [
             #[cfg(target_arch = "x86_64")]
+            Isa::Scalar(Portable),
+            #[cfg(target_arch = "x86_64")]
             Isa::Wide(Portable),
         ];
         Isa::known().filter_map(|(_, isa)| isa).chain(emulated).collect()
     }
+
+    /// The sets that have no masked loads and stores, which a sanitizer cannot see.
+    #[cfg(test)]
+    pub const PORTABLE: &[Isa] = &[
+        Isa::Scalar(Portable),
+        #[cfg(target_arch = "x86_64")]
+        Isa::Wide(Portable),
+    ];
 
     /// An instruction set that wastes fewer lanes on rows of only `len` floats, or else this one.
     pub fn fitting(self, len: usize) -> Isa {
@@ -117,6 +135,7 @@ impl Isa {
             Isa::Neon(simd) => of(simd),
             #[cfg(target_feature = "simd128")]
             Isa::Simd128(simd) => of(simd),
+            #[cfg(any(test, not(target_arch = "x86_64")))]
             Isa::Scalar(simd) => of(simd),
             #[cfg(all(test, target_arch = "x86_64"))]
             Isa::Wide(simd) => of(simd),

@@ -13,9 +13,10 @@ fn no_task_of_a_convolution_touches_what_another_writes() {
     let pool = Threads(8);
     let mut context = Context::with_pool(&pool);
     context.cycles_worth_a_thread = 1.0;
-    // The sanitizer cannot see masked loads and stores, and this set has none.
-    context.isa = Isa::SCALAR;
-    for layer in small_layers() {
+    for (layer, &isa) in
+        small_layers().flat_map(|layer| Isa::PORTABLE.iter().map(move |isa| (layer.clone(), isa)))
+    {
+        context.isa = isa;
         // SiLU after a residual, which is a pass of its own over what a task has written.
         let case = AnyCase::new(layer, 25);
         for pass in PASSES {

@@ -18,7 +18,7 @@ use std::ops::Range;
 pub const MAX_DEPTH: usize = 128;
 
 pub fn transformed_kernel_floats(geometry: &Geometry, scheme: Scheme, layout: TileLayout) -> usize {
-    Tiling::new(geometry, scheme, Isa::SCALAR).kernel_floats(layout)
+    Tiling::new(geometry, scheme, Isa::BASELINE.1).kernel_floats(layout)
 }
 
 impl TileLayout {
