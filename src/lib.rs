@@ -65,6 +65,15 @@ pub use layers::source::Source;
 pub use runtime::Rayon;
 pub use runtime::{Context, ThreadPool};
 
+/// What this project's Python package needs besides the API. It may change in any release.
+#[cfg(feature = "binding")]
+#[doc(hidden)]
+pub mod binding {
+    pub use crate::layers::elementwise::{Operation, silu_gradient};
+    pub use crate::layers::norm::BatchNorm;
+    pub use crate::layers::pooling::{Pool, PoolWindow};
+}
+
 /// The instruction set in use, as `NNPACK_ISA` spells it.
 pub fn isa() -> &'static str {
     runtime::settings().isa_name.to_str().unwrap_or_default()

@@ -6,6 +6,7 @@ use super::memory::{Array, check, read_value};
 use super::operands::{Pointers, Workspace};
 use super::status::nnp_status;
 use super::types::PoolHandle;
+use crate::layers::convolution::Call;
 use crate::layers::shape::tensor_len;
 use std::ffi::c_void;
 use std::ptr::null_mut;
@@ -25,11 +26,11 @@ unsafe fn run(
             let conv = nnp_conv::decode(layer)?;
             notes.add(format_args!("{conv}"));
             let engine = conv.engine_for(pointers.goal())?;
-            let schedule = engine.schedule(context, pointers.goal())?;
+            let call = Call::new(&engine, engine.schedule(context, pointers.goal())?);
             if workspace.is_query() {
-                return workspace.answer(notes, || Ok(schedule.workspace_len()));
+                return workspace.answer(notes, || Ok(call.workspace_len()));
             }
-            pointers.run(&engine, &schedule, 0..engine.lens()[1], workspace, notes)
+            pointers.run(&call, 0..engine.lens()[1], workspace, notes)
         })
     }
 }
@@ -142,7 +143,7 @@ pub unsafe extern "C" fn nnp_function_output(
                 read_value(parameters.cast())?
             })?;
             notes.add(format_args!("function={function:?} count={count}"));
-            function.curve()?;
+            function.checked()?;
             if tensor_len::<f32>(&[count])? == 0 {
                 return Ok(());
             }

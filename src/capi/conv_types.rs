@@ -131,6 +131,7 @@ impl nnp_conv {
             is_transposed: has(NNP_CONV_TRANSPOSED),
             layout: layout(NNP_CONV_CHANNELS_LAST),
             kernel_layout: layout(NNP_CONV_KERNEL_CHANNELS_LAST),
+            gaps: Default::default(),
             has_plain_sums: has(NNP_CONV_PLAIN_SUMS),
             function: Function::Identity,
             has_odd_list: false,

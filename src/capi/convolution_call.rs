@@ -110,7 +110,7 @@ impl Call {
             // SAFETY: the caller vouches for the memory.
             (true, false) => Activation::Relu(unsafe { read_value(parameter.cast()) }?),
         };
-        activation.rectifier()?;
+        activation.function()?;
         Ok(activation)
     }
 
@@ -129,7 +129,7 @@ impl Call {
         unsafe {
             // A buffer without a size is refused before the kernel is read.
             self.workspace.array(|| 0)?;
-            let (schedule, weights) = match (strategy, self.operands) {
+            let (call, weights) = match (strategy, self.operands) {
                 (Strategy::Precompute, Pointers::Output { kernel, .. }) => {
                     notes.add(format_args!("precompute"));
                     let kernel = Array::read(kernel, weights);
@@ -143,11 +143,11 @@ impl Call {
                     let has_workspace = !self.workspace.buffer.is_null();
                     convolution
                         .precomputed(context)
-                        .schedule(has_workspace, |index| Some(kernel.add(index).read()))?
+                        .call(has_workspace, |index| Some(kernel.add(index).read()))?
                 }
-                _ => (convolution.schedule(context, pass)?, 0..weights),
+                _ => (convolution.call(context, pass)?, 0..weights),
             };
-            self.operands.run(&convolution.engine, &schedule, weights, self.workspace, notes)
+            self.operands.run(&call, weights, self.workspace, notes)
         }
     }
 }

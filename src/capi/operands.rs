@@ -4,7 +4,7 @@ use super::call::Notes;
 use super::memory::{Array, check, read_value};
 use super::status::Refusal;
 use crate::Error;
-use crate::layers::convolution::{Engine, Goal, Operands, Schedule};
+use crate::layers::convolution::{Call, Goal, Operands};
 use crate::layers::shape::tensor_len;
 use std::ffi::c_void;
 use std::ops::Range;
@@ -71,18 +71,17 @@ impl Pointers {
     /// Each pointer is NULL or has what the header promises.
     pub unsafe fn run(
         self,
-        engine: &Engine,
-        schedule: &Schedule,
+        call: &Call,
         weights: Range<usize>,
         workspace: Workspace,
         notes: &mut Notes,
     ) -> Result<(), Refusal> {
-        let [inputs, _, outputs] = engine.lens();
-        let channels = engine.output_channels();
-        notes.add(format_args!("algorithm={schedule}"));
+        let [inputs, _, outputs] = call.engine.lens();
+        let channels = call.engine.output_channels();
+        notes.add(format_args!("algorithm={call}"));
         // SAFETY: the caller vouches for the memory, and `check` for the rest.
         unsafe {
-            let workspace = workspace.array(|| schedule.workspace_len())?.or_null();
+            let workspace = workspace.array(|| call.workspace_len())?.or_null();
             let operands = match self {
                 Self::Output { input, kernel, bias, residual, output } => {
                     let input = Array::read(input, inputs);
@@ -136,7 +135,7 @@ impl Pointers {
                     }
                 }
             };
-            Ok(engine.run(schedule, operands, workspace.optional_mut())?)
+            Ok(call.run(operands, workspace.optional_mut())?)
         }
     }
 }

@@ -43,7 +43,7 @@ pub unsafe extern "C" fn nnp_prepared_conv_create(
 }
 
 /// Extension: computes `function(sum + bias + residual)` for any batch and input size. It is fastest near those that
-/// the layer was made for; with just those, a repeated call neither plans nor allocates.
+/// the layer was made for; a repeated call neither plans nor allocates, for up to eight pairs of a size and a thread count.
 ///
 /// # Safety
 /// `input_size` holds the layer's `rank` sides, and each tensor has the shape that follows. `residual` may be NULL.
@@ -74,9 +74,8 @@ pub unsafe extern "C" fn nnp_prepared_conv_output(
             let residual = Array::read(residual, outputs).or_null();
             let output = Array::written(output, outputs);
             check(&[input.extent(), residual.extent(), output.extent()])?;
-            let schedule = prepared.schedule(context, engine);
-            notes.add(format_args!("algorithm={schedule}"));
-            Ok(prepared.run(&schedule, engine, input.slice(), residual.optional(), output.slice_mut())?)
+            let note = |methods: &dyn std::fmt::Display| notes.add(format_args!("algorithm={methods}"));
+            Ok(prepared.run(context, engine, input.slice(), residual.optional(), output.slice_mut(), note)?)
         })
     }
 }

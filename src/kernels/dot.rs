@@ -93,7 +93,7 @@ pub fn append_columns(isa: Isa, product: &Gemm, vectors: Src, count: usize, sums
             let target = c.data.part(row * c.row + columns + column, 1);
             let sum = sums.get(column * rows + row) + epilogue.bias_of(row);
             let sum = if product.accumulate { sum + target.get(0) } else { sum };
-            target.set(0, simd.to_array(epilogue.rectifier.of_vector(simd, simd.splat(sum)))[0]);
+            target.set(0, simd.to_array(epilogue.function.if_cheap(simd, simd.splat(sum)))[0]);
         }
     });
 }

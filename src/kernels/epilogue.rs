@@ -1,25 +1,28 @@
-//! What happens to a finished sum on its way to the output: `function(sum + bias + residual)`.
+//! What happens to a finished sum on its way to the output: `function(sum · scale + bias + residual)`.
 //!
 //! Kernels apply the part that suits their registers, and a pass over the block just written does the rest.
 
-pub use super::function::{Curve, Rectifier};
-use super::function::{gelu, hardswish, sigmoid, silu};
+use super::function::Function;
 use super::loops::{Loop, Loops};
 use crate::simd::{Dst, Isa, PANEL, Simd, Src, dispatch};
 
 #[derive(Clone, Copy, Default)]
 pub struct Epilogue<'a> {
     /// One value for each output channel.
+    pub scale: Option<Src<'a>>,
+    /// The same.
     pub bias: Option<Src<'a>>,
     /// Laid out as the output is.
     pub residual: Option<Src<'a>>,
-    pub curve: Curve,
+    pub function: Function,
 }
 
+/// The part of an epilogue that every kernel applies before it stores a sum.
 #[derive(Clone, Copy, Default)]
 pub struct InRegisters<'a> {
     pub bias: Option<Src<'a>>,
-    pub rectifier: Rectifier,
+    /// A cheap one.
+    pub function: Function,
 }
 
 impl InRegisters<'_> {
@@ -31,124 +34,122 @@ impl InRegisters<'_> {
 
 impl<'a> Epilogue<'a> {
     pub fn is_nothing(&self) -> bool {
-        self.bias.is_none() && self.residual.is_none() && self.curve == Curve::default()
+        !self.has_terms() && self.function == Function::Identity
+    }
+
+    fn has_terms(&self) -> bool {
+        self.scale.is_some() || self.bias.is_some() || self.residual.is_some()
     }
 
     /// For the part of the output that starts at this channel and at this float.
     pub fn skip(&self, channel: usize, offset: usize) -> Self {
         Self {
+            scale: self.scale.map(|scale| scale.skip(channel)),
             bias: self.bias.map(|bias| bias.skip(channel)),
             residual: self.residual.map(|residual| residual.skip(offset)),
-            curve: self.curve,
+            function: self.function,
         }
     }
 
-    /// For the output channels from `first` on.
-    pub fn in_registers(&self, first: usize) -> InRegisters<'a> {
-        let rectifier = match (self.curve, self.residual) {
-            (Curve::Rectifier(rectifier), None) => rectifier,
-            _ => Rectifier::Identity,
-        };
-        InRegisters { bias: self.bias.map(|bias| bias.skip(first)), rectifier }
-    }
-
-    /// What [`Self::in_registers`] leaves undone.
-    pub fn remainder(&self) -> Self {
-        match (self.curve, self.residual) {
-            (Curve::Rectifier(_), None) => Self::default(),
-            _ => Self { bias: None, ..*self },
-        }
-    }
-
-    /// Applies it to a block of `sums`. The `from` strides of `loops` are those of the bias.
-    pub fn apply(&self, isa: Isa, mut loops: Loops, sums: Src, output: Dst) {
-        let line = loops.take_innermost();
-        if line.to == 1 && self.bias.is_none() && self.residual.is_none() && sums.starts_at(output) {
-            return dispatch!(isa, simd => loops.for_each(#[inline(always)] |_, start| {
-                self.curve.apply_in_place(simd, output.part(start, line.len))
-            }));
-        }
-        let pass = &Pass { epilogue: self, line, outer: loops, sums, output };
-        macro_rules! sweep {
-            ($function:expr) => {
-                dispatch!(isa, simd => pass.sweep(simd, #[inline(always)] |x| $function(simd, [x])[0]))
-            };
-        }
-        match self.curve {
-            Curve::Rectifier(rectifier) => {
-                dispatch!(isa, simd => pass.sweep(simd, #[inline(always)] |x| rectifier.of_vector(simd, x)))
+    /// What a kernel applies to the channels from `first` on, and what is left for a pass.
+    pub fn split(&self, first: usize) -> (InRegisters<'a>, Self) {
+        let bias = self.bias.map(|bias| bias.skip(first));
+        match self {
+            Self { scale: Some(_), .. } => (InRegisters::default(), *self),
+            Self { residual: None, function, .. } if function.is_cheap() => {
+                (InRegisters { bias, function: *function }, Self::default())
             }
-            Curve::Sigmoid => sweep!(sigmoid),
-            Curve::Silu => sweep!(silu),
-            Curve::Hardswish => sweep!(hardswish),
-            Curve::Gelu => sweep!(gelu),
+            _ => (InRegisters { bias, function: Function::Identity }, Self { bias: None, ..*self }),
         }
     }
 
-    /// As [`Self::apply`] for a whole span that has one bias.
-    pub fn apply_to_line(&self, isa: Isa, sums: Src, output: Dst) {
-        self.apply(isa, Loops::new([output.len()], [[0], [1]], |_| 0), sums, output);
+    /// Applies it to a block of `sums`. The `from` strides of `loops` count channels.
+    pub fn apply(&self, isa: Isa, mut loops: Loops, sums: Dst) {
+        let line = loops.take_innermost();
+        // A costly function takes a line once it has its terms, or for gaps a copy of it.
+        let costly = Some(self.function).filter(|function| !function.is_cheap() || !self.has_terms());
+        dispatch!(isa, simd => loops.for_each(#[inline(always)] |channel, start| {
+            if line.to > 1 {
+                return self.skip(channel, start).apply_over_gaps(simd, isa, line, sums.skip(start));
+            }
+            let values = sums.part(start, line.len);
+            if self.has_terms() {
+                self.skip(channel, start).apply_cheaply(simd, line.from, values);
+            }
+            if let Some(function) = costly {
+                function.apply(isa, values.src(), values);
+            }
+        }));
     }
-}
 
-struct Pass<'a> {
-    epilogue: &'a Epilogue<'a>,
-    line: Loop,
-    outer: Loops,
-    sums: Src<'a>,
-    output: Dst<'a>,
-}
-
-impl Pass<'_> {
+    /// All but a costly function, for sums whose channels lie `step` apart.
     #[inline(always)]
-    fn sweep<S: Simd>(&self, simd: S, function: impl Fn(S::Vector) -> S::Vector) {
-        let Loop { len, from: bias_step, to: step } = self.line;
-        let Epilogue { bias, residual, .. } = *self.epilogue;
-        self.outer.for_each(
-            #[inline(always)]
-            |channel, start| {
-                let mut done = 0;
-                if step == 1 && (bias.is_none() || bias_step <= 1) {
-                    let vectors = [(len / S::LANES, S::LANES)];
-                    let sums = self.sums.skip(start).rows(vectors, S::LANES);
-                    let terms = residual.unwrap_or(self.sums).skip(start).rows(vectors, S::LANES);
-                    let outputs = self.output.skip(start).rows(vectors, S::LANES);
-                    let one_bias = simd.splat(bias.map_or(-0.0, |bias| bias.get(channel)));
-                    let biases = bias.filter(|_| bias_step == 1);
-                    for index in 0..len / S::LANES {
-                        let bias = if let Some(biases) = biases {
-                            biases.load(simd, channel + index * S::LANES)
-                        } else {
-                            one_bias
-                        };
-                        let mut sum = simd.add(sums.at([index]).load(simd, 0), bias);
-                        if residual.is_some() {
-                            sum = simd.add(sum, terms.at([index]).load(simd, 0));
-                        }
-                        outputs.at([index]).store(simd, 0, function(sum));
-                    }
-                    done = len - len % S::LANES;
-                }
-                for first in (done..len).step_by(S::LANES) {
-                    let (at, count) = (start + first * step, S::LANES.min(len - first));
-                    let mut sum = pick(simd, self.sums.skip(at), step, count);
-                    if let Some(bias) = bias {
-                        sum = simd
-                            .add(sum, pick(simd, bias.skip(channel + first * bias_step), bias_step, count));
-                    }
-                    if let Some(residual) = residual {
-                        sum = simd.add(sum, pick(simd, residual.skip(at), step, count));
-                    }
-                    let result = function(sum);
-                    if step == 1 {
-                        self.output.part(at, count).store_clipped(simd, 0, result);
-                    } else {
-                        let values = simd.to_array(result);
-                        (0..count).for_each(|lane| self.output.set(at + lane * step, values[lane]));
-                    }
-                }
-            },
-        );
+    fn apply_cheaply<S: Simd>(&self, simd: S, step: usize, sums: Dst) {
+        let whole = if step <= 1 { sums.len() / S::LANES } else { 0 };
+        let (lanes, by_channel) = ([(whole, S::LANES)], [(whole * step, S::LANES)]);
+        let constants = [(self.scale, 1.0), (self.bias, -0.0)]
+            .map(|(values, neutral)| values.map_or(neutral, |values| values.get(0)));
+        let [scales, biases] = [self.scale, self.bias]
+            .map(|values| Some(values?.rows(by_channel, S::LANES)).filter(|_| step == 1));
+        let (vectors, residual) =
+            (sums.rows(lanes, S::LANES), self.residual.map(|residual| residual.rows(lanes, S::LANES)));
+        for index in 0..whole {
+            let scale = if let Some(scales) = scales {
+                scales.at([index]).load(simd, 0)
+            } else {
+                simd.splat(constants[0])
+            };
+            let bias = if let Some(biases) = biases {
+                biases.at([index]).load(simd, 0)
+            } else {
+                simd.splat(constants[1])
+            };
+            let mut sum = simd.mul_add(vectors.at([index]).load(simd, 0), scale, bias);
+            if let Some(residual) = residual {
+                sum = simd.add(sum, residual.at([index]).load(simd, 0));
+            }
+            vectors.at([index]).store(simd, 0, self.function.if_cheap(simd, sum));
+        }
+        for first in (whole * S::LANES..sums.len()).step_by(S::LANES) {
+            let line = Loop { len: S::LANES.min(sums.len() - first), from: step, to: 1 };
+            let sum = self.skip(first * step, first).of_vector(simd, line, sums.src().skip(first));
+            sums.store_clipped(simd, first, sum);
+        }
+    }
+
+    #[inline(always)]
+    fn apply_over_gaps<S: Simd>(&self, simd: S, isa: Isa, line: Loop, sums: Dst) {
+        for first in (0..line.len).step_by(S::LANES) {
+            let (part, sums) =
+                (Loop { len: S::LANES.min(line.len - first), ..line }, sums.skip(first * line.to));
+            let mut values = simd.to_array(self.skip(first * line.from, first * line.to).of_vector(
+                simd,
+                part,
+                sums.src(),
+            ));
+            let values = Dst::new(&mut values[..S::LANES]);
+            if !self.function.is_cheap() {
+                self.function.apply(isa, values.src(), values);
+            }
+            (0..part.len).for_each(|lane| sums.set(lane * line.to, values.get(lane)));
+        }
+    }
+
+    /// All but a costly function, for a line of at most one vector.
+    #[inline(always)]
+    fn of_vector<S: Simd>(&self, simd: S, line: Loop, sums: Src) -> S::Vector {
+        let scale = if let Some(scale) = self.scale {
+            pick(simd, scale, line.from, line.len)
+        } else {
+            simd.splat(1.0)
+        };
+        let bias =
+            if let Some(bias) = self.bias { pick(simd, bias, line.from, line.len) } else { simd.splat(-0.0) };
+        let mut sum = simd.mul_add(pick(simd, sums, line.to, line.len), scale, bias);
+        if let Some(residual) = self.residual {
+            sum = simd.add(sum, pick(simd, residual, line.to, line.len));
+        }
+        self.function.if_cheap(simd, sum)
     }
 }
 

@@ -2,112 +2,101 @@
 
 use super::exp::{HIGHEST_EXPONENT, LOWEST_EXPONENT, exp_factors};
 use super::relu::leaky;
-use crate::simd::{Dst, Simd};
+use crate::simd::{Dst, Isa, Simd, Src, dispatch};
 
-/// A function that is cheap enough to apply while the sums are in registers.
+/// A function of one value. Each gives NaN for NaN and its limits at ±∞, and is within 1e-6 of the exact result,
+/// relative to the larger of that and 1.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Rectifier {
+#[non_exhaustive]
+pub enum Function {
+    /// `x`.
     #[default]
     Identity,
-    /// Multiplies what has its sign bit set by this slope.
-    Leaky(f32),
+    /// `x` times this finite slope where `x < 0`. With a slope of 0 that is 0, for −∞ too.
+    Relu(f32),
+    /// `min(max(x, low), high)`, for `low ≤ high`.
     Clamp(f32, f32),
-}
-
-impl Rectifier {
-    #[inline(always)]
-    pub fn apply<S: Simd>(self, simd: S, sums: &mut [S::Vector]) {
-        match self {
-            Rectifier::Identity => {}
-            Rectifier::Leaky(slope) => {
-                for index in 0..sums.len() {
-                    sums[index] = leaky(simd, sums[index], sums[index], simd.splat(slope));
-                }
-            }
-            Rectifier::Clamp(low, high) => {
-                for index in 0..sums.len() {
-                    sums[index] = clamp(simd, sums[index], low, high);
-                }
-            }
-        }
-    }
-
-    #[inline(always)]
-    pub fn of_vectors<S: Simd, const N: usize>(self, simd: S, mut sums: [S::Vector; N]) -> [S::Vector; N] {
-        self.apply(simd, &mut sums);
-        sums
-    }
-
-    #[inline(always)]
-    pub fn of_vector<S: Simd>(self, simd: S, sum: S::Vector) -> S::Vector {
-        self.of_vectors(simd, [sum])[0]
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Curve {
-    Rectifier(Rectifier),
+    /// `1 / (1 + e⁻ˣ)`.
     Sigmoid,
+    /// `x · sigmoid(x)`.
     Silu,
+    /// `x · min(max(x + 3, 0), 6) / 6`.
     Hardswish,
+    /// `x · Φ(x)`, the exact form.
     Gelu,
 }
 
-impl Default for Curve {
-    fn default() -> Self {
-        Curve::Rectifier(Rectifier::Identity)
+impl Function {
+    /// Whether it is cheap enough to apply while the sums are in registers.
+    pub(crate) fn is_cheap(self) -> bool {
+        matches!(self, Function::Identity | Function::Relu(_) | Function::Clamp(..))
     }
-}
 
-impl Curve {
-    /// For a kernel that has just written `line`.
+    /// Leaves the sums as they are, unless it [is cheap](Self::is_cheap). In kernels a slope multiplies whatever has
+    /// its sign bit set, as NNPACK's does.
     #[inline(always)]
-    pub fn apply_in_place<S: Simd>(self, simd: S, line: Dst) {
-        macro_rules! sweep {
-            ($($function:ident).+) => {
-                simd.enter(
-                    #[inline(always)]
-                    move || {
-                        map_in_place(
-                            simd,
-                            line,
-                            #[inline(always)]
-                            |x| $($function).+(simd, x),
-                            #[inline(always)]
-                            |x| $($function).+(simd, x),
-                        )
-                    },
-                )
-            };
+    pub(crate) fn apply_if_cheap<S: Simd>(self, simd: S, sums: &mut [S::Vector]) {
+        if let Function::Clamp(low, high) = self {
+            for index in 0..sums.len() {
+                sums[index] = clamp(simd, sums[index], low, high);
+            }
+        } else if let Function::Relu(slope) = self {
+            for index in 0..sums.len() {
+                sums[index] = leaky(simd, sums[index], sums[index], simd.splat(slope));
+            }
         }
+    }
+
+    #[inline(always)]
+    pub(crate) fn if_cheap<S: Simd>(self, simd: S, sum: S::Vector) -> S::Vector {
+        let mut sums = [sum];
+        self.apply_if_cheap(simd, &mut sums);
+        sums[0]
+    }
+
+    /// Applies it to a line, which may be its own result.
+    pub(crate) fn apply(self, isa: Isa, from: Src, to: Dst) {
         match self {
-            Curve::Rectifier(rectifier) => sweep!(rectifier.of_vectors),
-            Curve::Sigmoid => sweep!(sigmoid),
-            Curve::Silu => sweep!(silu),
-            Curve::Hardswish => sweep!(hardswish),
-            Curve::Gelu => sweep!(gelu),
+            Function::Identity if from.starts_at(to) => {}
+            Function::Identity => to.copy_from(from.part(0, to.len())),
+            Function::Relu(slope) => map!(isa, from, to, |simd, x| Function::Relu(slope).of_cheap(simd, x)),
+            Function::Clamp(low, high) => {
+                map!(isa, from, to, |simd, x| Function::Clamp(low, high).of_cheap(simd, x))
+            }
+            Function::Sigmoid => map!(isa, from, to, |simd, x| sigmoid(simd, x)),
+            Function::Silu => map!(isa, from, to, |simd, x| silu(simd, x)),
+            Function::Hardswish => map!(isa, from, to, |simd, x| hardswish(simd, x)),
+            Function::Gelu => map!(isa, from, to, |simd, x| gelu(simd, x)),
         }
+    }
+
+    #[inline(always)]
+    fn of_cheap<S: Simd, const N: usize>(self, simd: S, mut x: [S::Vector; N]) -> [S::Vector; N] {
+        self.apply_if_cheap(simd, &mut x);
+        x
     }
 }
 
 /// A function takes several at a time, because it is a long chain of dependent operations.
-const VECTORS: usize = 4;
+pub const VECTORS: usize = 4;
 
+/// See [`map!`].
 #[inline(always)]
-fn map_in_place<S: Simd>(
+pub fn map_line<S: Simd>(
     simd: S,
-    line: Dst,
+    from: Src,
+    to: Dst,
     of_several: impl Fn([S::Vector; VECTORS]) -> [S::Vector; VECTORS],
     of_one: impl Fn([S::Vector; 1]) -> [S::Vector; 1],
 ) {
-    let block = VECTORS * S::LANES;
-    let blocks = line.rows([(line.len() / block, block)], block);
-    for index in 0..line.len() / block {
-        let block = blocks.at([index]);
-        block.store_vectors(simd, 0, of_several(block.load_vectors(simd, 0)));
+    let (block, from) = (VECTORS * S::LANES, from.part(0, to.len()));
+    let blocks = [(to.len() / block, block)];
+    let (sources, targets) = (from.rows(blocks, block), to.rows(blocks, block));
+    for index in 0..to.len() / block {
+        targets.at([index]).store_vectors(simd, 0, of_several(sources.at([index]).load_vectors(simd, 0)));
     }
-    for at in (line.len() - line.len() % block..line.len()).step_by(S::LANES) {
-        line.store_clipped(simd, at, of_one([line.load_or(simd, at as isize, simd.zero())])[0]);
+    for at in (to.len() - to.len() % block..to.len()).step_by(S::LANES) {
+        to.store_clipped(simd, at, of_one([from.load_or(simd, at as isize, simd.zero())])[0]);
     }
 }
 

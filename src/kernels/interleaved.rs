@@ -65,7 +65,7 @@ fn scatter<S: Simd>(
 ) -> bool {
     let (from, to, zero) = (*from, *to, simd.zero());
     let Window { start, step, size: [rows, columns] } = *window;
-    let InRegisters { bias, rectifier } = *epilogue;
+    let InRegisters { bias, function } = *epilogue;
     let corner = start[0] as usize * to.row + start[1] as usize * to.column;
     let strides = [step[0].saturating_mul(to.row), step[1].saturating_mul(to.column)];
     // Zero times the sum of everything: NaN from the first value that is not finite.
@@ -83,7 +83,7 @@ fn scatter<S: Simd>(
                 let (value, pixel) = (values.step().load(simd, 0), pixels.step());
                 sum = simd.add(sum, value);
                 pixel.prefetch(from.ahead);
-                pixel.store_clipped(simd, 0, rectifier.of_vector(simd, simd.add(value, bias)));
+                pixel.store_clipped(simd, 0, function.if_cheap(simd, simd.add(value, bias)));
             }
             probe = simd.mul_add(sum, zero, probe);
         }

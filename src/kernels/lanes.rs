@@ -120,7 +120,7 @@ fn scatter<S: Simd, const WHOLE: bool>(
     let to = *to;
     let zero = simd.zero();
     let Pixels { size: [rows, columns], ahead, .. } = from;
-    let Finish { epilogue: InRegisters { bias, rectifier }, accumulate } = *finish;
+    let Finish { epilogue: InRegisters { bias, function }, accumulate } = *finish;
     let taken = if WHOLE { S::LANES } else { columns.min(S::LANES) };
     // Zero times the sum of everything: NaN from the first value that is not finite.
     let mut probe = zero;
@@ -149,7 +149,7 @@ fn scatter<S: Simd, const WHOLE: bool>(
                     }
                 }
                 probe = simd.mul_add(simd.add(sums[0], sums[1]), zero, probe);
-                rectifier.apply(simd, square.as_mut());
+                function.apply_if_cheap(simd, square.as_mut());
                 let square = simd.transpose(square);
                 let mut lines = target.walk([row, x, 0]);
                 // What the previous square has added must not be added again.

@@ -3,21 +3,20 @@
 //!
 //! Two lists of offsets describe any rank, stride, dilation and layout, and no window is ever copied.
 
-use super::epilogue::{Curve, Epilogue, Rectifier};
+use super::epilogue::Epilogue;
+use super::function::Function;
+use crate::runtime::blocks::L1_FLOATS;
 use crate::simd::{
-    Dst, Grid, Isa, Listed, ListedTogether, Offsets, PANEL, Simd, Src, TILE_ROWS, Walk, dispatch,
+    Dst, Grid, Isa, LINE_FLOATS, Listed, ListedTogether, Offsets, Simd, Src, TILE_ROWS, Walk, dispatch,
 };
 use std::ops::Range;
 
 /// Tiles of this height and of [`TILE_ROWS`] add up to any even number of rows.
-const SHORT_ROWS: usize = 4;
+pub const SHORT_ROWS: usize = 4;
 /// Steps in depth for each turn of the innermost loop.
 pub const RUN: usize = 4;
 /// A tile of this depth takes as long as a line from memory.
 const MIN_STEPS_TO_FETCH: usize = 64;
-
-/// The rows of A and C that go through all columns together, and stay in the level-1 cache meanwhile.
-const BAND_FLOATS: usize = 4096;
 
 /// What an entry of the depth's list leads to in A.
 #[derive(Clone, Copy, PartialEq)]
@@ -45,7 +44,7 @@ pub struct Product<'a> {
     pub c: Dst<'a>,
     pub c_rows: Offsets<'a>,
     pub accumulate: bool,
-    /// The bias is indexed by column.
+    /// The scale and the bias are indexed by column.
     pub epilogue: Epilogue<'a>,
     /// Whether A comes from beyond the level-2 cache.
     pub fetches_a: bool,
@@ -77,9 +76,9 @@ impl Product<'_> {
 
 pub fn multiply(isa: Isa, product: &Product) {
     match product.entry {
-        Entry::Float => dispatch!(isa, simd => all_tiles::<_, FLOAT>(simd, product)),
-        Entry::Run => dispatch!(isa, simd => all_tiles::<_, RUNS>(simd, product)),
-        Entry::Row => dispatch!(isa, simd => all_tiles::<_, ROW>(simd, product)),
+        Entry::Float => dispatch!(isa, simd => all_tiles::<_, FLOAT>(simd, isa, product)),
+        Entry::Run => dispatch!(isa, simd => all_tiles::<_, RUNS>(simd, isa, product)),
+        Entry::Row => dispatch!(isa, simd => all_tiles::<_, ROW>(simd, isa, product)),
     }
 }
 
@@ -93,15 +92,15 @@ struct Band {
 }
 
 #[inline(always)]
-fn all_tiles<S: Simd, const ENTRY: u8>(simd: S, product: &Product) {
+fn all_tiles<S: Simd, const ENTRY: u8>(simd: S, isa: Isa, product: &Product) {
     let Product { rows, columns, epilogue, .. } = *product;
     let [tall, short] = row_tiles(rows.len());
     let width = S::TILE_VECTORS * S::LANES;
     let steps = (tall + short) * columns.div_ceil(width) * product.steps();
-    let pace = product.upcoming.len().div_ceil(steps).min(width.div_ceil(PANEL) * PANEL / RUN);
+    let pace = product.upcoming.len().div_ceil(steps).min(width.div_ceil(LINE_FLOATS) * LINE_FLOATS / RUN);
     let whole = columns - columns % width;
     let tall_rows = rows.len().min(tall * TILE_ROWS);
-    let band_rows = (BAND_FLOATS / (TILE_ROWS * (product.steps() + columns))).max(1) * TILE_ROWS;
+    let band_rows = (L1_FLOATS / (TILE_ROWS * (product.steps() + columns))).max(1) * TILE_ROWS;
     let mut band = Band { rows: 0..0, columns: 0..0, upcoming: 0, pace };
     while band.rows.end < rows.len() {
         let start = band.rows.end;
@@ -118,11 +117,12 @@ fn all_tiles<S: Simd, const ENTRY: u8>(simd: S, product: &Product) {
                 of_height::<S, SHORT_ROWS, ENTRY>(simd, product, &band)
             };
         }
-        if !matches!(epilogue.curve, Curve::Rectifier(_)) {
+        if !epilogue.function.is_cheap() {
             // A costly function follows while the rows are in the level-1 cache.
             let c_rows = &product.c_rows.as_slice()[band.rows.clone()];
             for run in c_rows.chunk_by(|&row, &next| row as usize + columns == next as usize) {
-                epilogue.curve.apply_in_place(simd, product.c.part(run[0] as usize, run.len() * columns));
+                let sums = product.c.part(run[0] as usize, run.len() * columns);
+                epilogue.function.apply(isa, sums.src(), sums);
             }
         }
     }
@@ -170,13 +170,10 @@ fn one_band<S: Simd, const ROWS: usize, const VECTORS: usize, const ENTRY: u8>(
     let target = Target {
         c: c_rows.rows(product.c, 0, count, columns),
         residual: epilogue.residual.map(|residual| c_rows.rows(residual, 0, count, columns)),
+        scale: epilogue.scale,
         bias: epilogue.bias,
         accumulate,
-        rectifier: if let Curve::Rectifier(rectifier) = epilogue.curve {
-            rectifier
-        } else {
-            Rectifier::Identity
-        },
+        function: epilogue.function,
     };
     let tiles = band.columns.len().div_ceil(width);
     let steps = depth.len() * if ENTRY == RUNS { RUN } else { 1 };
@@ -234,8 +231,8 @@ fn products<S: Simd, const ROWS: usize, const VECTORS: usize, const ENTRY: u8>(
     let mut sums = [[simd.zero(); VECTORS]; ROWS];
     while if ENTRY == RUNS { a.left() > 0 } else { S::UNROLLS && a.left() >= RUN } {
         let b_steps = b.take(RUN);
-        for line in 0..(VECTORS * S::LANES).div_ceil(PANEL) {
-            fetching.upcoming.prefetch(fetching.position + line * PANEL);
+        for line in 0..(VECTORS * S::LANES).div_ceil(LINE_FLOATS) {
+            fetching.upcoming.prefetch(fetching.position + line * LINE_FLOATS);
         }
         fetching.position += RUN * fetching.pace;
         let (mut elements, offset) = a.step();
@@ -315,17 +312,18 @@ fn add_run_by_lane<S: Simd, const ROWS: usize, const VECTORS: usize>(
 struct Target<'a> {
     c: Listed<'a, true>,
     residual: Option<Listed<'a>>,
+    scale: Option<Src<'a>>,
     bias: Option<Src<'a>>,
     accumulate: bool,
-    rectifier: Rectifier,
+    function: Function,
 }
 
 impl Target<'_> {
     #[inline(always)]
     fn fetch<const ROWS: usize>(&self, first: usize, column: usize, width: usize) {
         if first < self.c.left() && ROWS <= self.c.left() - first {
-            for line in 0..width.div_ceil(PANEL) {
-                let at = column + line * PANEL;
+            for line in 0..width.div_ceil(LINE_FLOATS) {
+                let at = column + line * LINE_FLOATS;
                 unrolled!(row in 0..ROWS, { self.c.at(first + row).prefetch(at) });
                 if let Some(residual) = self.residual {
                     unrolled!(row in 0..ROWS, { residual.at(first + row).prefetch(at) });
@@ -348,6 +346,13 @@ impl Target<'_> {
         if self.accumulate {
             unrolled!(row in 0..ROWS, { add_row(simd, self.c.at(number(row)).src().part(column, len), &mut sums[row]) });
         }
+        if let Some(scale) = self.scale {
+            let mut scales = [simd.splat(-0.0); VECTORS];
+            add_row(simd, scale.part(column, len), &mut scales);
+            for (row, vector) in (0..ROWS * VECTORS).map(|index| (index / VECTORS, index % VECTORS)) {
+                sums[row][vector] = simd.mul(sums[row][vector], scales[vector]);
+            }
+        }
         if let Some(bias) = self.bias {
             let mut biases = [simd.splat(-0.0); VECTORS];
             add_row(simd, bias.part(column, len), &mut biases);
@@ -358,7 +363,7 @@ impl Target<'_> {
         if let Some(residual) = self.residual {
             unrolled!(row in 0..ROWS, { add_row(simd, residual.at(number(row)).part(column, len), &mut sums[row]) });
         }
-        self.rectifier.apply(simd, sums.as_flattened_mut());
+        self.function.apply_if_cheap(simd, sums.as_flattened_mut());
         unrolled!(row in 0..ROWS, {
             let target = self.c.at(number(row)).part(column, len);
             for vector in 0..VECTORS - 1 {

@@ -30,8 +30,18 @@ macro_rules! each {
     }};
 }
 
+/// Writes `$value` of each array of vectors `$x` in the line `$from` to the line `$to`.
+macro_rules! map {
+    ($isa:expr, $from:expr, $to:expr, |$simd:ident, $x:ident| $value:expr) => {
+        dispatch!($isa, $simd => $crate::kernels::function::map_line(
+            $simd, $from, $to, #[inline(always)] |$x| $value, #[inline(always)] |$x| $value,
+        ))
+    };
+}
+
 pub mod depthwise;
 pub mod dot;
+pub mod elementwise;
 pub mod epilogue;
 mod exp;
 pub mod function;
@@ -40,13 +50,18 @@ pub mod interleaved;
 pub mod lanes;
 pub mod listed;
 pub mod loops;
+pub mod matmul;
+pub mod norm;
 pub mod peaks;
 pub mod pooling;
 pub mod prelu;
 pub mod rearrange;
+pub mod reduce;
 pub mod relu;
+pub mod sample;
 pub mod softmax;
 pub mod softmax_columns;
+mod special;
 pub mod stencil;
 pub mod sum;
 pub mod transform;

@@ -14,12 +14,12 @@ pub const TERMS_IN_F32: usize = 16;
 
 /// Room for two blocks while they are converted.
 #[repr(align(64))]
-pub struct Staging {
+pub struct Widened {
     floats: [[f32; BLOCK]; 2],
     halves: [f16; BLOCK],
 }
 
-impl Staging {
+impl Widened {
     pub fn new() -> Self {
         Self { floats: [[0.0; BLOCK]; 2], halves: [f16::ZERO; BLOCK] }
     }
@@ -254,13 +254,13 @@ pub struct PreluBlock<'a, T> {
     pub ahead: usize,
 }
 
-pub fn prelu<T: Convert>(isa: Isa, block: &PreluBlock<T>, staging: &mut Staging) {
-    dispatch!(isa, simd => apply(simd, block, staging));
+pub fn prelu<T: Convert>(isa: Isa, block: &PreluBlock<T>, widened: &mut Widened) {
+    dispatch!(isa, simd => apply(simd, block, widened));
 }
 
 #[inline(always)]
-fn apply<S: Simd, T: Convert>(simd: S, block: &PreluBlock<T>, staging: &mut Staging) {
-    let Staging { floats: [first, second], halves } = staging;
+fn apply<S: Simd, T: Convert>(simd: S, block: &PreluBlock<T>, widened: &mut Widened) {
+    let Widened { floats: [first, second], halves } = widened;
     let input = T::widen(block.input, first, halves);
     let values = if let Some(grads) = block.grads { T::widen(grads, second, halves) } else { input };
     let wide = [input, values];

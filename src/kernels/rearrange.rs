@@ -1,7 +1,7 @@
 //! Moves a block between two tensors with any strides: by runs, transposed squares or shuffles, or float by float.
 
 use super::loops::{Loop, Loops, View};
-use crate::simd::{Dst, GridShape, Isa, PANEL, Simd, Src, dispatch};
+use crate::simd::{Dst, GridShape, Isa, LINE_FLOATS, Simd, Src, dispatch};
 
 // Rough cycles, to choose a route by.
 const CALL: f64 = 120.0;
@@ -125,12 +125,12 @@ pub fn clear<const AXES: usize>(sides: [usize; AXES], to: &View<Dst, AXES>) {
 pub fn fetch<const AXES: usize>(sides: [usize; AXES], from: &View<Src, AXES>) {
     const LONG_RUN: usize = 512;
     let mut loops = Loops::new(sides, [from.strides; 2], |each| each.from);
-    let run = loops.take(|each| each.from < PANEL).map_or(1, |run| (run.len - 1) * run.from + 1);
+    let run = loops.take(|each| each.from < LINE_FLOATS).map_or(1, |run| (run.len - 1) * run.from + 1);
     let rows = loops.take_innermost();
     if run < LONG_RUN {
         loops.for_each(|start, _| {
             for row in (0..rows.len).map(|row| start + row * rows.from) {
-                from.data.prefetch_lines(row, run.div_ceil(PANEL));
+                from.data.prefetch_lines(row, run.div_ceil(LINE_FLOATS));
                 from.data.prefetch(row + run - 1);
             }
         });

@@ -1,6 +1,6 @@
 //! Leaky ReLU, which is also its own gradient.
 
-use crate::simd::{Dst, Isa, PANEL, Simd, Src, dispatch};
+use crate::simd::{Dst, Isa, LINE_FLOATS, Simd, Src, dispatch};
 
 /// `value · slope` where `sign_of` has its sign bit set, and `value` elsewhere.
 #[inline(always)]
@@ -20,7 +20,7 @@ pub fn relu(isa: Isa, input: Src, values: Option<Src>, output: Dst, slope: f32) 
 /// saves reading it.
 pub fn relu_streaming(isa: Isa, input: Src, values: Src, output: Dst, slope: f32) {
     let (first, len) = (output.misalignment(), output.len());
-    let body = (len - first) / PANEL * PANEL;
+    let body = (len - first) / LINE_FLOATS * LINE_FLOATS;
     for (start, len) in [(0, first), (first + body, len - first - body)] {
         relu(isa, input.part(start, len), Some(values.part(start, len)), output.part(start, len), slope);
     }

@@ -1,5 +1,6 @@
 //! Softmax over rows of any length.
 
+use super::elementwise::zip_lines;
 use super::exp::exp;
 use crate::simd::{Dst, Isa, Simd, Src, dispatch};
 
@@ -14,7 +15,7 @@ pub struct Part {
 
 /// Stores `exp(x − largest)`, and fetches the memory after both spans meanwhile.
 pub fn exponentiate(isa: Isa, input: Src, output: Dst) -> Part {
-    dispatch!(isa, simd => exponentiate_part(simd, input, output))
+    dispatch!(isa, simd => exponentiate_part(simd, input, output, f32::MIN, 1.0))
 }
 
 pub fn scale(isa: Isa, values: Dst, factor: f32) {
@@ -27,16 +28,49 @@ pub fn softmax_rows(isa: Isa, input: Src, output: Dst, len: usize) {
         short_rows(simd, input, output, len);
     } else {
         for start in (0..input.len()).step_by(len) {
-            let part = exponentiate_part(simd, input.part(start, len), output.part(start, len));
+            let part = exponentiate_part(simd, input.part(start, len), output.part(start, len), f32::MIN, 1.0);
             scale_part(simd, output.part(start, len), 1.0 / part.sum);
         }
     });
 }
 
+/// `scores = scale · scores + mask`.
+pub fn add_mask(isa: Isa, scale: f32, mask: Src, scores: Dst) {
+    dispatch!(isa, simd => zip_lines(simd, [scores.src(), mask], scores, #[inline(always)] |[x, mask]| simd.scale_add(x, scale, mask)));
+}
+
+/// One block of attention's scores, whose rows are parts of longer ones.
+pub struct Scores<'a> {
+    pub values: Dst<'a>,
+    pub len: usize,
+    pub pitch: usize,
+    /// It is positive, and multiplies the scores.
+    pub factor: f32,
+    /// What each row's earlier parts have given, with its stride and its length.
+    pub outputs: (Dst<'a>, usize, usize),
+}
+
+/// Exponentiates each row against its largest score so far, and brings what it has summed to the same scale.
+pub fn continue_rows(isa: Isa, scores: &Scores, so_far: &mut [Part]) {
+    let (outputs, stride, width) = scores.outputs;
+    dispatch!(isa, simd => for (row, old) in so_far.iter_mut().enumerate() {
+        let line = scores.values.part(row * scores.pitch, scores.len);
+        let mut new = exponentiate_part(simd, line.src(), line, old.largest, scores.factor);
+        if new.largest > old.largest && old.sum != 0.0 {
+            let weight = simd.to_array(exp(simd, simd.splat((old.largest - new.largest) * scores.factor)))[0];
+            scale_part(simd, outputs.part(row * stride, width), weight);
+            old.sum *= weight;
+        }
+        new.sum += old.sum;
+        *old = new;
+    });
+}
+
 const UNROLL: usize = 4;
 
+/// As [`exponentiate`] for the input times a positive `factor`. The largest value is at least `floor`.
 #[inline(always)]
-fn exponentiate_part<S: Simd>(simd: S, input: Src, output: Dst) -> Part {
+fn exponentiate_part<S: Simd>(simd: S, input: Src, output: Dst, floor: f32, factor: f32) -> Part {
     let len = input.len();
     let step = UNROLL * S::LANES;
     let nothing = simd.splat(f32::NEG_INFINITY);
@@ -56,24 +90,27 @@ fn exponentiate_part<S: Simd>(simd: S, input: Src, output: Dst) -> Part {
         lanes = simd.max(simd.evens(lanes, lanes), simd.odds(lanes, lanes));
     }
     // A finite stand-in, so that a part with only −∞ adds nothing to its row instead of NaN.
-    let largest = simd.to_array(lanes)[0].max(f32::MIN);
-    let shift = simd.splat(largest);
+    let largest = simd.to_array(lanes)[0].max(floor);
+    let (shift, factor) = (simd.splat(largest), simd.splat(factor));
     let mut total = simd.zero();
     for index in 0..len / step {
         let mut sum = simd.splat(-0.0);
         for vector in 0..UNROLL {
-            if (vector * S::LANES).is_multiple_of(crate::simd::PANEL) {
+            if (vector * S::LANES).is_multiple_of(crate::simd::LINE_FLOATS) {
                 input.prefetch(len + index * step + vector * S::LANES);
                 output.prefetch(len + index * step + vector * S::LANES);
             }
-            let value = exp(simd, simd.sub(inputs.at([index]).load(simd, vector * S::LANES), shift));
+            let value = exp(
+                simd,
+                simd.mul(simd.sub(inputs.at([index]).load(simd, vector * S::LANES), shift), factor),
+            );
             outputs.at([index]).store(simd, vector * S::LANES, value);
             sum = simd.add(sum, value);
         }
         total = simd.add(total, sum);
     }
     for at in (len / step * step..len).step_by(S::LANES) {
-        let value = exp(simd, simd.sub(input.load_or(simd, at as isize, nothing), shift));
+        let value = exp(simd, simd.mul(simd.sub(input.load_or(simd, at as isize, nothing), shift), factor));
         output.store_clipped(simd, at, value);
         total = simd.add(total, value);
     }

@@ -125,7 +125,7 @@ fn correlate<S: Simd, const ROWS: usize>(
                     if stencil.is_long {
                         sums = totals;
                     }
-                    epilogue.rectifier.apply(simd, &mut sums);
+                    epilogue.function.apply_if_cheap(simd, &mut sums);
                     let mut rows = output.data.walk(plane * output.plane + y * output.row + x, &column);
                     if width >= S::LANES {
                         for row in 0..ROWS {

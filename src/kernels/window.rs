@@ -4,11 +4,12 @@
 
 use super::loops::View;
 use super::rearrange::{Mode, rearrange};
+use crate::runtime::blocks::L1_FLOATS;
 use crate::simd::{Dst, Grid, Isa, PANEL, Simd, Span, Src, dispatch};
 use std::ops::Range;
 
 /// About this many floats are copied while the next are fetched.
-const BATCH_FLOATS: usize = 1024;
+const BATCH_FLOATS: usize = L1_FLOATS / 4;
 
 /// Planes of one size, evenly spaced.
 #[derive(Clone, Copy)]

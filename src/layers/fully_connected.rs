@@ -1,15 +1,12 @@
-//! Fully connected layers. With a batch, each pass is a 1×1 convolution in disguise.
+//! Fully connected layers. Each pass is a matrix product.
 
-use super::convolution::{Activation, Algorithm, Conv2d, Convolution, Kernel};
-use super::shape::{Size, require_lens, tensor_len};
+use super::matmul::{Matmul, Operands, Storage};
+use super::shape::{require_lens, tensor_len};
 use crate::error::{Error, require};
-use crate::kernels::dot::{Dots, ROW_UNIT, dots, dots_with_halves};
+use crate::kernels::dot::{Dots, ROW_UNIT, dots_with_halves};
 use crate::kernels::sum::sum_rows;
 use crate::runtime::{Context, Phase, Subnormals};
-use crate::simd::{Dst, Isa, PANEL, Src};
-
-/// A smaller batch would leave too many of the GEMM's lanes empty.
-const MIN_BATCH_FOR_GEMM: usize = 13;
+use crate::simd::{Dst, PANEL, Src};
 
 /// A fully connected layer without a bias. Inputs are `[batch][input channel]`, outputs
 /// `[batch][output channel]`, and the kernel is `[output channel][input channel]`.
@@ -37,13 +34,6 @@ impl FullyConnected {
         ])
     }
 
-    /// The convolution whose input is our kernel, whose kernel is our output, and whose output is our input.
-    fn as_convolution(&self) -> Result<Convolution, Error> {
-        let row = Size { width: self.input_channels, height: 1 };
-        let layer = Conv2d::new(self.output_channels, self.batch_size, row, Size::square(1));
-        Convolution::new(&layer, Algorithm::Direct, Activation::Identity)
-    }
-
     /// Computes the output.
     pub fn output(
         &self,
@@ -52,11 +42,15 @@ impl FullyConnected {
         kernel: &[f32],
         output: &mut [f32],
     ) -> Result<(), Error> {
-        if self.batch_size < MIN_BATCH_FOR_GEMM {
-            return self.by_dot_products(context, input, kernel, output, dots);
-        }
-        self.lens::<f32>()?;
-        self.as_convolution()?.kernel_gradient(context, kernel, input, output, None, None)
+        require_lens([input.len(), kernel.len(), output.len()], self.lens::<f32>()?)?;
+        let Self { batch_size, input_channels, output_channels } = *self;
+        let sides = [batch_size, input_channels, output_channels];
+        multiply(
+            context,
+            Matmul::new(context.isa, sides, Storage::Strided([1, input_channels])),
+            [input, kernel],
+            output,
+        )
     }
 
     /// Computes the output from 16-bit weights in Arm's alternative format. That is IEEE half precision,
@@ -68,18 +62,7 @@ impl FullyConnected {
         kernel: &[u16],
         output: &mut [f32],
     ) -> Result<(), Error> {
-        self.by_dot_products(context, input, kernel, output, dots_with_halves)
-    }
-
-    fn by_dot_products<W: Sync + Send>(
-        &self,
-        context: &Context,
-        input: &[f32],
-        kernel: &[W],
-        output: &mut [f32],
-        multiply: fn(Isa, &Dots<W>),
-    ) -> Result<(), Error> {
-        require_lens([input.len(), kernel.len(), output.len()], self.lens::<W>()?)?;
+        require_lens([input.len(), kernel.len(), output.len()], self.lens::<u16>()?)?;
         let len = self.input_channels;
         let output = Dst::new(output);
         // A thread pays sooner than the time alone suggests, because its weights stay in its own cache.
@@ -100,7 +83,7 @@ impl FullyConnected {
                     output: output.skip(rows.start),
                     output_stride: self.output_channels,
                 };
-                worker.timed(Phase::Multiply, || multiply(context.isa, &job));
+                worker.timed(Phase::Multiply, || dots_with_halves(context.isa, &job));
             },
         );
         Ok(())
@@ -114,8 +97,10 @@ impl FullyConnected {
         kernel: &[f32],
         grad_input: &mut [f32],
     ) -> Result<(), Error> {
-        self.lens::<f32>()?;
-        self.as_convolution()?.output(context, kernel, Kernel::Raw(grad_output), None, grad_input, None)
+        require_lens([grad_input.len(), kernel.len(), grad_output.len()], self.lens::<f32>()?)?;
+        let sides = [self.batch_size, self.output_channels, self.input_channels];
+        let product = Matmul::new(context.isa, sides, Storage::Strided([self.input_channels, 1]));
+        multiply(context, product, [grad_output, kernel], grad_input)
     }
 
     /// Computes the gradient of the kernel, and if asked that of a bias, summed over the batch.
@@ -128,9 +113,11 @@ impl FullyConnected {
         grad_bias: Option<&mut [f32]>,
     ) -> Result<(), Error> {
         let channels = self.output_channels;
-        self.lens::<f32>()?;
+        require_lens([input.len(), grad_kernel.len(), grad_output.len()], self.lens::<f32>()?)?;
         require_lens([grad_bias.as_ref().map_or(channels, |bias| bias.len())], [channels])?;
-        self.as_convolution()?.input_gradient(context, input, grad_output, grad_kernel, None)?;
+        let sides = [channels, self.batch_size, self.input_channels];
+        let product = Matmul::new(context.isa, sides, Storage::Strided([self.input_channels, 1]));
+        multiply(context, Matmul { a_strides: [1, channels], ..product }, [grad_output, input], grad_kernel)?;
         if let Some(grad_bias) = grad_bias.map(Dst::new) {
             let crew = context.crew(context.workers_for(grad_output.len() as f64 / 4.0), Subnormals::Flush);
             crew.run_ranges(channels, PANEL, &|_, range| {
@@ -146,4 +133,9 @@ impl FullyConnected {
         }
         Ok(())
     }
+}
+
+fn multiply(context: &Context, product: Matmul, [a, b]: [&[f32]; 2], c: &mut [f32]) -> Result<(), Error> {
+    let operands = Operands::new(Src::new(a), Src::new(b), Dst::new(c), product.columns);
+    product.run(context, Dst::new(&mut []), 1, &|_| operands)
 }

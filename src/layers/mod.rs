@@ -1,14 +1,22 @@
 //! One module a layer. Each validates its arguments, plans, and splits the work into calls of kernels.
 #![forbid(unsafe_code)]
 
+pub mod attention;
 pub mod convolution;
+pub mod copy;
 mod cuboid;
+pub mod elementwise;
 pub mod fully_connected;
 pub mod function;
+pub mod matmul;
+mod nest;
+pub mod norm;
 pub mod pooling;
 pub mod prelu;
+pub mod reduce;
 pub mod relu;
+pub mod sample;
 pub mod shape;
 pub mod softmax;
 pub mod source;
-mod split;
+pub mod split;

@@ -8,7 +8,7 @@ use super::source::Source;
 use super::split::{Parts, Region, regions};
 use crate::error::{Error, require};
 use crate::kernels::prelu::{
-    BLOCK, Convert, PreluBlock, Staging, TERMS_IN_F32, add_runs, prelu, prelu_run, repeat_each,
+    BLOCK, Convert, PreluBlock, TERMS_IN_F32, Widened, add_runs, prelu, prelu_run, repeat_each,
 };
 use crate::kernels::sum::sum_rows;
 use crate::runtime::{Context, Need, Scratch, Subnormals};
@@ -81,12 +81,12 @@ struct Tables {
     slopes: [f32; BLOCK + PANEL],
     sums: [f32; BLOCK + PANEL],
     totals: [f64; BLOCK],
-    staging: Staging,
+    widened: Widened,
 }
 
 impl Tables {
     fn new() -> Self {
-        Self { slopes: [0.0; _], sums: [0.0; _], totals: [0.0; _], staging: Staging::new() }
+        Self { slopes: [0.0; _], sums: [0.0; _], totals: [0.0; _], widened: Widened::new() }
     }
 }
 
@@ -241,7 +241,7 @@ impl Prelu {
         let segments = Parts::new(repeats, 1, (len / owners / LONG_BLOCK).min(64 / owners));
         let partial_len =
             if grad_slope.is_some() && segments.count > 1 { segments.count * slope_len } else { 0 };
-        let scratch = Scratch::new(Need { shared: partial_len, slot: 0, workers: 0 }, None)?;
+        let scratch = Scratch::new(Need::default().sharing::<f32>(partial_len), None)?;
         let partials = scratch.shared();
         let crew = context.crew(context.workers_for(len as f64 / 3.0), Subnormals::Keep);
         crew.run_ranges(segments.count * owners, 1, &|_, tasks| {
@@ -305,7 +305,7 @@ impl Prelu {
                 slope_sums: operands.grad_slope.map(|_| sums),
                 ahead: repeats.peek().map_or(len, |(_, next)| next.element - repeat.element),
             };
-            prelu(isa, &block, &mut tables.staging);
+            prelu(isa, &block, &mut tables.widened);
             if operands.grad_slope.is_some()
                 && ((index + 1).is_multiple_of(TERMS_IN_F32) || repeats.peek().is_none())
             {

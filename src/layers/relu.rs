@@ -5,7 +5,7 @@ use super::source::Source;
 use crate::error::Error;
 use crate::kernels::{self, relu::relu_streaming};
 use crate::runtime::{Context, Subnormals};
-use crate::simd::{Dst, PANEL, Src};
+use crate::simd::{Dst, LINE_FLOATS, Src};
 
 /// An output this large would be gone from the caches before anyone reads it.
 const MIN_STREAMED_FLOATS: usize = 1 << 23;
@@ -45,7 +45,7 @@ fn apply(context: &Context, input: Src, values: Option<Src>, result: Dst, slope:
         && !result.starts_at(input)
         && !values.is_some_and(|values| result.starts_at(values));
     let workers = context.workers_for(result.len() as f64 / 2.0);
-    context.crew(workers, Subnormals::Keep).run_ranges(result.len(), 4 * PANEL, &|_, range| {
+    context.crew(workers, Subnormals::Keep).run_ranges(result.len(), 4 * LINE_FLOATS, &|_, range| {
         let (start, len) = (range.start, range.len());
         let values = values.map(|values| values.part(start, len));
         let (input, result) = (input.part(start, len), result.part(start, len));

@@ -6,11 +6,12 @@ use super::split::{Parts, unravel};
 use crate::error::{Error, require};
 use crate::kernels::softmax::{Part, exponentiate, scale, softmax_gradient_rows, softmax_rows};
 use crate::kernels::softmax_columns::{Columns, MAX_WIDTH, softmax_columns, softmax_gradient_columns};
+use crate::runtime::blocks::L1_FLOATS;
 use crate::runtime::{Context, Crew, Subnormals};
-use crate::simd::{Dst, Isa, PANEL, Src};
+use crate::simd::{Dst, Isa, LINE_FLOATS, Src};
 
 /// A row or a part of this many floats stays in the level-1 cache between its passes.
-const CACHED_FLOATS: usize = 2048;
+const CACHED_FLOATS: usize = L1_FLOATS / 2;
 const MAX_PARTS: usize = 512;
 
 fn count_rows(channels: usize, len: usize) -> Result<usize, Error> {
@@ -28,11 +29,11 @@ pub fn softmax<'a>(
     input: impl Into<Source<'a>>,
     output: &mut [f32],
 ) -> Result<(), Error> {
-    let rows = count_rows(channels, output.len())?;
-    let output = Dst::new(output);
-    let isa = context.isa;
-    let input = input.into().resolve(output);
-    require_lens([input.len()], [output.len()])?;
+    softmax_axis(context, channels, 1, input, output)
+}
+
+fn along_rows(context: &Context, channels: usize, input: Src, output: Dst) -> Result<(), Error> {
+    let (isa, rows) = (context.isa, count_rows(channels, output.len())?);
     let workers = context.workers_for(output.len() as f64);
     let (crew, alone) = (context.crew(workers, Subnormals::Flush), context.crew(1, Subnormals::Flush));
     let row = |crew: &Crew, row: usize| {
@@ -55,7 +56,7 @@ pub fn softmax<'a>(
 /// Two passes over memory: each part is exponentiated against its own maximum, and rescaled once the
 /// row's is known.
 fn long_row(crew: &Crew, isa: Isa, input: Src, output: Dst) {
-    let parts = Parts::new(input.len(), 4 * PANEL, input.len().div_ceil(CACHED_FLOATS).min(MAX_PARTS));
+    let parts = Parts::new(input.len(), 4 * LINE_FLOATS, input.len().div_ceil(CACHED_FLOATS).min(MAX_PARTS));
     let mut found = [Part::default(); MAX_PARTS];
     let slots = Dst::new(&mut found);
     crew.run_ranges(parts.count, 1, &|_, indices| {
@@ -119,12 +120,21 @@ pub fn softmax_axis<'a>(
     input: impl Into<Source<'a>>,
     output: &mut [f32],
 ) -> Result<(), Error> {
-    if positions == 1 {
-        return softmax(context, channels, input, output);
-    }
     let output = Dst::new(output);
-    let input = input.into().resolve(output);
+    softmax_of_spans(context, [channels, positions], input.into().resolve(output), output)
+}
+
+pub fn softmax_of_spans(
+    context: &Context,
+    [channels, positions]: [usize; 2],
+    input: Src,
+    output: Dst,
+) -> Result<(), Error> {
+    require(channels > 0, Error::Channels)?;
     require_lens([input.len()], [output.len()])?;
+    if positions == 1 {
+        return along_rows(context, channels, input, output);
+    }
     for_each_block(context, channels, positions, output.len(), &|columns, start, len| {
         softmax_columns(context.isa, columns, input.part(start, len), output.part(start, len));
     })
@@ -162,7 +172,7 @@ fn for_each_block(
     require(channels > 0, Error::Channels)?;
     require(positions > 0, Error::InputSize)?;
     let samples = count_rows(channels.saturating_mul(positions), len)?;
-    let blocks = Parts::at_most(positions, PANEL, MAX_WIDTH);
+    let blocks = Parts::at_most(positions, LINE_FLOATS, MAX_WIDTH);
     let crew = context.crew(context.workers_for(len as f64), Subnormals::Flush);
     crew.run_ranges(samples * blocks.count, 1, &|_, tasks| {
         for [sample, block] in tasks.map(|task| unravel(task, [samples, blocks.count])) {

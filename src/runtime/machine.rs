@@ -103,6 +103,12 @@ costs! {
     plane_dot_step: 0.7,
     /// Adding up its lanes, and storing it.
     dot_sum: 8.0,
+    /// Converting a vector of floats to 16-bit integers.
+    conversion: 2.0,
+    /// What each row adds to that.
+    conversion_row: 12.0,
+    /// The steps in depth that take as long as scaling a register tile of such integers.
+    scaling_steps: 3.0,
     /// Storing a row that ends inside a vector.
     ragged_row: 18.0,
     /// One tap of a sliding depthwise vector.

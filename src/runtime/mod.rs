@@ -1,7 +1,9 @@
 //! What every layer needs from its surroundings: threads, scratch memory, settings and a clock.
 
+pub mod blocks;
 mod clock;
 mod context;
+mod floats;
 mod machine;
 mod platform;
 mod pool_functions;
@@ -15,6 +17,7 @@ mod stalls;
 
 pub use clock::{Phase, PhaseClock, now};
 pub use context::{Context, Crew, ThreadPool, Worker};
+pub use floats::Floats;
 pub use machine::{Costs, Machine};
 pub use nnpack_float_mode::{FloatMode, Subnormals};
 #[cfg(all(test, target_family = "wasm"))]

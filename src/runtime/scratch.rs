@@ -4,12 +4,12 @@
 //! held during `fork` would hang the child.
 
 use crate::Error;
-use crate::simd::{Dst, PANEL};
+use crate::simd::{Dst, LINE_BYTES, LINE_FLOATS};
 use std::alloc::{Layout, alloc_zeroed, dealloc};
 use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 
-/// The scratch memory of a call, in floats.
+/// The scratch memory of a call, in bytes.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Need {
     /// Seen by all workers.
@@ -20,6 +20,16 @@ pub struct Need {
 }
 
 impl Need {
+    /// A slot of this many `T` for each worker.
+    pub const fn slots<T>(count: usize, workers: usize) -> Self {
+        Self { shared: 0, slot: count.saturating_mul(size_of::<T>()), workers }
+    }
+
+    /// The same, and this many `T` that all of them see.
+    pub const fn sharing<T>(self, count: usize) -> Self {
+        Self { shared: count.saturating_mul(size_of::<T>()), ..self }
+    }
+
     /// Enough for either of two jobs.
     pub fn max(self, other: Need) -> Need {
         Need {
@@ -29,14 +39,16 @@ impl Need {
         }
     }
 
-    /// The length of a workspace that holds all of it at any alignment. Never zero.
-    pub fn floats(self) -> usize {
-        lines(self.slot).saturating_mul(self.workers).saturating_add(lines(self.shared)).saturating_add(PANEL)
+    /// The floats in a workspace that holds all of it at any alignment. Never zero.
+    pub fn workspace_len(self) -> usize {
+        let slots = whole_lines(self.slot).saturating_mul(self.workers);
+        slots.saturating_add(whole_lines(self.shared)).saturating_add(LINE_FLOATS)
     }
 }
 
-fn lines(floats: usize) -> usize {
-    floats.saturating_add(PANEL - 1) / PANEL * PANEL
+/// The floats in the cache lines that hold this many bytes.
+fn whole_lines(bytes: usize) -> usize {
+    bytes.div_ceil(LINE_BYTES) * LINE_FLOATS
 }
 
 pub struct Scratch<'a> {
@@ -50,10 +62,12 @@ pub struct Scratch<'a> {
 
 impl<'a> Scratch<'a> {
     pub fn new(need: Need, workspace: Option<&'a mut [f32]>) -> Result<Self, Error> {
-        let (shared, slot) = (lines(need.shared), lines(need.slot));
-        let workspace = workspace.unwrap_or_default();
-        let misalignment = workspace.as_ptr().align_offset(4 * PANEL).min(workspace.len());
-        let mut given = Dst::new(&mut workspace[misalignment..]);
+        Self::within(need, Dst::new(workspace.unwrap_or_default()))
+    }
+
+    pub fn within(need: Need, workspace: Dst<'a>) -> Result<Self, Error> {
+        let (shared, slot) = (whole_lines(need.shared), whole_lines(need.slot));
+        let mut given = workspace.skip(workspace.misalignment());
         let given_shared = (given.len() >= shared).then(|| given.take(shared));
         let given_slots = given.len().checked_div(slot).unwrap_or(usize::MAX).min(need.workers);
         let missing = (slot.saturating_mul(need.workers - given_slots))
@@ -99,7 +113,7 @@ impl Drop for Scratch<'_> {
 
 static CACHE: [AtomicPtr<usize>; 16] = [const { AtomicPtr::new(null_mut()) }; 16];
 static CACHED_FLOATS: AtomicUsize = AtomicUsize::new(0);
-const MAX_CACHED_FLOATS: usize = (256 << 20) / 4;
+const MAX_CACHED_FLOATS: usize = (60 << 20) / size_of::<f32>();
 
 /// An allocation whose first cache line holds the number of floats that follow.
 struct Allocation(NonNull<usize>);
@@ -109,7 +123,7 @@ unsafe impl Sync for Allocation {}
 
 impl Allocation {
     fn layout(floats: usize) -> Option<Layout> {
-        Layout::from_size_align(floats.checked_add(PANEL)?.checked_mul(4)?, 4 * PANEL).ok()
+        Layout::from_size_align(floats.checked_add(LINE_FLOATS)?.checked_mul(4)?, LINE_BYTES).ok()
     }
 
     fn lease(floats: usize) -> Result<Allocation, Error> {
@@ -153,7 +167,7 @@ impl Allocation {
     }
 
     fn floats(&self) -> *mut f32 {
-        self.0.as_ptr().cast::<f32>().wrapping_add(PANEL)
+        self.0.as_ptr().cast::<f32>().wrapping_add(LINE_FLOATS)
     }
 }
 
@@ -173,11 +187,11 @@ pub extern "C" fn release_cached_scratch() {
 
 #[test]
 fn slots_are_disjoint_wherever_they_come_from() {
-    let need = Need { shared: 40, slot: 20, workers: 3 };
-    for len in 0..=need.floats() {
+    let need = Need::slots::<f32>(20, 3).sharing::<u16>(80);
+    for len in 0..=need.workspace_len() {
         let mut workspace = vec![0.0; len];
         let scratch = Scratch::new(need, Some(&mut workspace)).unwrap();
-        assert!(len < need.floats() || scratch.lease.is_none());
+        assert!(len < need.workspace_len() || scratch.lease.is_none());
         let parts = [scratch.shared(), scratch.slot(0), scratch.slot(1), scratch.slot(2)];
         parts.iter().enumerate().for_each(|(index, part)| part.fill(index as f32));
         for (index, part) in parts.iter().enumerate() {

@@ -78,15 +78,24 @@ mod span;
 mod sse2;
 #[cfg(test)]
 mod tests;
+mod word;
 
 pub use isa::Isa;
 pub(crate) use isa::dispatch;
 pub use span::{Dst, Grid, GridShape, Listed, ListedTogether, Offsets, Span, Src, Walk};
 
+#[cfg(target_arch = "x86_64")]
+pub use word::{Avx512Vnni, AvxVnni};
+pub use word::{Multiplier, Plain};
+
 use std::ops::{IndexMut, Range};
 
-/// Floats in the widest vector, and in a cache line. Packed operands come in panels this wide.
+/// Floats in the widest vector. Packed operands come in panels this wide.
 pub const PANEL: usize = 16;
+
+/// A cache line.
+pub const LINE_BYTES: usize = 64;
+pub const LINE_FLOATS: usize = LINE_BYTES / size_of::<f32>();
 
 /// Rows of the GEMM's register tile.
 pub const TILE_ROWS: usize = 6;
@@ -241,6 +250,36 @@ pub unsafe trait Simd: Copy {
         c: Self::Vector,
     ) -> Self::Vector {
         self.scale_add(a, self.to_array(factors)[lane], c)
+    }
+
+    #[inline(always)]
+    fn sqrt(self, a: Self::Vector) -> Self::Vector {
+        self.vector_of(&self.to_array(a).map(f32::sqrt))
+    }
+
+    /// Rounds to 16-bit integers, which must hold them, and puts one of each operand in each lane's bits.
+    #[inline(always)]
+    fn round_to_pairs(self, low: Self::Vector, high: Self::Vector) -> Self::Vector {
+        let [low, high] =
+            [low, high].map(|half| self.to_array(half).map(|value| value.round_ties_even() as i16 as u16));
+        self.vector_of(&std::array::from_fn(|lane| {
+            f32::from_bits(u32::from(high[lane]) << 16 | u32::from(low[lane]))
+        }))
+    }
+
+    /// Adds both products of each lane's pair to the 32-bit integer in the bits of `sums`.
+    #[inline(always)]
+    fn mul_add_pairs(self, a: Self::Vector, b: Self::Vector, sums: Self::Vector) -> Self::Vector {
+        let [a, b, sums] = [a, b, sums].map(|vector| self.to_array(vector).map(|lane| lane.to_bits() as i32));
+        let product = |lane: usize, shift: u32| (a[lane] << shift >> 16) * (b[lane] << shift >> 16);
+        let sum = |lane: usize| sums[lane].wrapping_add(product(lane, 0)).wrapping_add(product(lane, 16));
+        self.vector_of(&std::array::from_fn(|lane| f32::from_bits(sum(lane) as u32)))
+    }
+
+    /// The values of the 32-bit integers in the bits of `a`.
+    #[inline(always)]
+    fn integers_to_floats(self, a: Self::Vector) -> Self::Vector {
+        self.vector_of(&self.to_array(a).map(|lane| lane.to_bits() as i32 as f32))
     }
 
     /// 0, 1, 2, …

@@ -24,6 +24,7 @@ unsafe impl Simd for Neon {
     intrinsics! {
         fn splat(value: f32) -> V { vdupq_n_f32(value) }
         fn add(a: V, b: V) -> V { vaddq_f32(a, b) }
+        fn sqrt(a: V) -> V { vsqrtq_f32(a) }
         fn sub(a: V, b: V) -> V { vsubq_f32(a, b) }
         fn mul(a: V, b: V) -> V { vmulq_f32(a, b) }
         fn div(a: V, b: V) -> V { vdivq_f32(a, b) }

@@ -22,6 +22,14 @@ unsafe impl Simd for Simd128 {
         fn add(a: v128, b: v128) -> v128 { f32x4_add(a, b) }
         fn sub(a: v128, b: v128) -> v128 { f32x4_sub(a, b) }
         fn mul(a: v128, b: v128) -> v128 { f32x4_mul(a, b) }
+        fn sqrt(a: v128) -> v128 { f32x4_sqrt(a) }
+        fn round_to_pairs(low: v128, high: v128) -> v128 {
+            // The sum with this has the rounded value in its low bits, which is quicker than a saturating conversion.
+            let rounder = f32x4_splat((3 << 22) as f32);
+            i16x8_shuffle::<0, 8, 2, 10, 4, 12, 6, 14>(f32x4_add(low, rounder), f32x4_add(high, rounder))
+        }
+        fn mul_add_pairs(a: v128, b: v128, sums: v128) -> v128 { i32x4_add(sums, i32x4_dot_i16x8(a, b)) }
+        fn integers_to_floats(a: v128) -> v128 { f32x4_convert_i32x4(a) }
         fn div(a: v128, b: v128) -> v128 { f32x4_div(a, b) }
         fn mul_add(a: v128, b: v128, c: v128) -> v128 { f32x4_add(f32x4_mul(a, b), c) }
         fn max(a: v128, b: v128) -> v128 { f32x4_pmax(b, a) }

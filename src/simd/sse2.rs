@@ -23,6 +23,16 @@ unsafe impl Simd for Sse2 {
         fn add(a: __m128, b: __m128) -> __m128 { _mm_add_ps(a, b) }
         fn sub(a: __m128, b: __m128) -> __m128 { _mm_sub_ps(a, b) }
         fn mul(a: __m128, b: __m128) -> __m128 { _mm_mul_ps(a, b) }
+        fn sqrt(a: __m128) -> __m128 { _mm_sqrt_ps(a) }
+        fn round_to_pairs(low: __m128, high: __m128) -> __m128 {
+            let low = _mm_and_si128(_mm_cvtps_epi32(low), _mm_set1_epi32(0xFFFF));
+            _mm_castsi128_ps(_mm_or_si128(low, _mm_slli_epi32::<16>(_mm_cvtps_epi32(high))))
+        }
+        fn mul_add_pairs(a: __m128, b: __m128, sums: __m128) -> __m128 {
+            let products = _mm_madd_epi16(_mm_castps_si128(a), _mm_castps_si128(b));
+            _mm_castsi128_ps(_mm_add_epi32(_mm_castps_si128(sums), products))
+        }
+        fn integers_to_floats(a: __m128) -> __m128 { _mm_cvtepi32_ps(_mm_castps_si128(a)) }
         fn div(a: __m128, b: __m128) -> __m128 { _mm_div_ps(a, b) }
         fn mul_add(a: __m128, b: __m128, c: __m128) -> __m128 { _mm_add_ps(_mm_mul_ps(a, b), c) }
         fn max(a: __m128, b: __m128) -> __m128 { _mm_max_ps(a, b) }

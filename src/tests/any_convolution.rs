@@ -87,7 +87,8 @@ fn every_method_fuses_every_kind_of_epilogue() {
         "winograd8",
         "winograd6-precomputed",
         "fourier8",
-        "winograd-strided5",
+        "matmul",
+        "matmul-packed",
     ] {
         assert!(names.contains(method), "{method} is not among {names:?}");
     }

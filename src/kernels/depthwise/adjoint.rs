@@ -37,11 +37,12 @@ fn gather<S: Simd, const SIDE: usize>(
     epilogue: &InRegisters,
 ) {
     let Slide { input_size: [_, width], start, output_size: [output_rows, output_columns], .. } = *slide;
-    let Across { channels, pitch, source, result, .. } = *across;
-    let InRegisters { bias, rectifier } = *epilogue;
+    let Across { channels, source, source_pitch: pitch, result, result_pitch, .. } = *across;
+    let InRegisters { bias, function } = *epilogue;
     let weights = across.weights::<S, SIDE>();
     let starts = channels + 1 - S::LANES;
-    let inputs = result.rows([(rows.len(), width * pitch), (starts, 1), (width, pitch)], S::LANES);
+    let inputs =
+        result.rows([(rows.len(), width * result_pitch), (starts, 1), (width, result_pitch)], S::LANES);
     let outputs =
         source.rows([(output_rows, output_columns * pitch), (starts, 1), (output_columns, pitch)], S::LANES);
     let [top, left] = start.map(isize::unsigned_abs);
@@ -78,7 +79,7 @@ fn gather<S: Simd, const SIDE: usize>(
                         }
                     });
                 }
-                rectifier.apply(simd, &mut block);
+                function.apply_if_cheap(simd, &mut block);
                 let mut pixels =
                     inputs.padded_walk([y - rows.start, first, 0], padded_x as isize - left as isize);
                 for index in 0..BLOCK {

@@ -2,7 +2,7 @@
 
 use super::Slide;
 use crate::kernels::epilogue::InRegisters;
-use crate::simd::{Dst, Grid, Isa, PANEL, Simd, Src, dispatch};
+use crate::simd::{Dst, Grid, Isa, LINE_FLOATS, Simd, Src, dispatch};
 
 /// Outputs of one row that stay in registers. Networks halve their planes down to 7×7.
 pub const BLOCK: usize = 7;
@@ -14,13 +14,14 @@ const REACH: usize = 3;
 pub struct Across<'a> {
     /// A vector or more.
     pub channels: usize,
-    /// From pixel to pixel, and from tap to tap.
-    pub pitch: usize,
     pub source: Src<'a>,
+    /// From pixel to pixel.
+    pub source_pitch: usize,
     pub kernel: Src<'a>,
     /// The kernel is stored back to front.
     pub reversed: bool,
     pub result: Dst<'a>,
+    pub result_pitch: usize,
     /// The planes lie beyond the level-2 cache, so each block fetches what the next one is the first to touch.
     pub fetches: bool,
 }
@@ -29,8 +30,9 @@ impl<'a> Across<'a> {
     /// The weights by row, channel and column.
     #[inline(always)]
     pub(super) fn weights<S: Simd, const SIDE: usize>(&self) -> Grid<'a, f32, false, 3> {
-        let pitch = self.pitch as isize;
-        let (origin, tap) = if self.reversed { ((SIDE * SIDE - 1) * self.pitch, -pitch) } else { (0, pitch) };
+        let pitch = self.channels as isize;
+        let (origin, tap) =
+            if self.reversed { ((SIDE * SIDE - 1) * self.channels, -pitch) } else { (0, pitch) };
         let axes = [(SIDE, SIDE as isize * tap), (self.channels + 1 - S::LANES, 1), (SIDE, tap)];
         self.kernel.grid(origin, axes, S::LANES)
     }
@@ -48,12 +50,13 @@ fn gather<S: Simd, const SIDE: usize, const STRIDE: usize>(
     epilogue: &InRegisters,
 ) {
     let Slide { input_size: [height, width], start, output_size: [rows, columns], .. } = *slide;
-    let Across { channels, pitch, source, result, .. } = *across;
-    let InRegisters { bias, rectifier } = *epilogue;
+    let Across { channels, source, source_pitch: pitch, result, result_pitch, .. } = *across;
+    let InRegisters { bias, function } = *epilogue;
     let weights = across.weights::<S, SIDE>();
     let starts = channels + 1 - S::LANES;
     let inputs = source.rows([(height, width * pitch), (starts, 1), (width, pitch)], S::LANES);
-    let outputs = result.rows([(rows, columns * pitch), (starts, 1), (columns, pitch)], S::LANES);
+    let outputs =
+        result.rows([(rows, columns * result_pitch), (starts, 1), (columns, result_pitch)], S::LANES);
     let reach = (BLOCK - 1) * STRIDE + SIDE;
     for row in 0..rows {
         let top = start[0] + (row * STRIDE) as isize;
@@ -61,13 +64,13 @@ fn gather<S: Simd, const SIDE: usize, const STRIDE: usize>(
         for column in (0..columns).step_by(BLOCK) {
             let left = start[1] + (column * STRIDE) as isize;
             let is_inside = left >= 0 && left as usize + reach <= width;
-            let next_outputs = (row * columns + column + BLOCK) * pitch;
+            let next_outputs = (row * columns + column + BLOCK) * result_pitch;
             let next_inputs = (bottom - STRIDE as isize) * width as isize
                 + left
                 + (BLOCK * STRIDE + SIDE - STRIDE) as isize;
             let next_inputs = (next_inputs as usize).wrapping_mul(pitch);
             for first in (0..channels).step_by(S::LANES) {
-                if across.fetches && first % PANEL == 0 {
+                if across.fetches && first % LINE_FLOATS == 0 {
                     result.prefetch_lines(next_outputs + first * BLOCK, BLOCK);
                     for new_row in 0..STRIDE {
                         let share = new_row * width * pitch + first * BLOCK * STRIDE;
@@ -105,7 +108,7 @@ fn gather<S: Simd, const SIDE: usize, const STRIDE: usize>(
                         );
                     }
                 }
-                rectifier.apply(simd, &mut block);
+                function.apply_if_cheap(simd, &mut block);
                 let mut pixels = outputs.padded_walk([row, first, 0], column as isize);
                 for index in 0..BLOCK {
                     if let Some(pixel) = pixels.step() {

@@ -4,14 +4,13 @@
 //! output rows that see it. The masks that stand in for the padding stay the same down a column.
 
 use super::{MAX_SIDE, Slide};
-use crate::kernels::epilogue::Rectifier;
-use crate::simd::{Dst, Grid, GridShape, Isa, PANEL, Simd, Src, dispatch};
+use crate::simd::{Dst, Grid, GridShape, Isa, LINE_FLOATS, Simd, Src, dispatch};
 
+/// It has no function: the weights and the masks take all registers, and a test for one slows every row.
 pub struct Filter {
     /// Row after row, `side` to a row.
     pub weights: [f32; MAX_SIDE * MAX_SIDE],
     pub bias: f32,
-    pub rectifier: Rectifier,
 }
 
 /// Fetches as much memory after `input` and `output` as they take, which is the next plane.
@@ -65,8 +64,8 @@ impl Slide {
 /// Fetches one step's share of the planes that follow these two.
 #[inline(always)]
 fn fetch_next_planes<S: Simd, const STRIDE: usize>(input: Src, output: Src, fetched: &mut usize) {
-    for line in 0..(STRIDE * STRIDE * S::LANES).div_ceil(PANEL) {
-        input.prefetch(input.len() + STRIDE * STRIDE * *fetched + line * PANEL);
+    for line in 0..(STRIDE * STRIDE * S::LANES).div_ceil(LINE_FLOATS) {
+        input.prefetch(input.len() + STRIDE * STRIDE * *fetched + line * LINE_FLOATS);
     }
     output.prefetch(output.len() + *fetched);
     *fetched += S::LANES;
@@ -97,7 +96,6 @@ fn correlate<S: Simd, const SIDE: usize, const STRIDE: usize>(
     output: Dst,
 ) {
     let slide @ Slide { input_size, output_size: [height, width], .. } = *slide;
-    let rectifier = filter.rectifier;
     let rows = input.rows([(input_size[0], input_size[1])], input_size[1]);
     let lag = (SIDE - 1) / STRIDE;
     let bias = simd.splat(filter.bias);
@@ -125,7 +123,7 @@ fn correlate<S: Simd, const SIDE: usize, const STRIDE: usize>(
                 },
             );
             if step >= lag {
-                targets.step().store_clipped(simd, 0, rectifier.of_vector(simd, sums[lag]));
+                targets.step().store_clipped(simd, 0, sums[lag]);
             }
             sums = age(simd, sums, lag, bias);
         }

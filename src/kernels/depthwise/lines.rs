@@ -3,7 +3,7 @@
 
 use crate::kernels::epilogue::InRegisters;
 use crate::kernels::window::within;
-use crate::simd::{Dst, GridShape, Isa, PANEL, Simd, Src, dispatch};
+use crate::simd::{Dst, GridShape, Isa, LINE_FLOATS, Simd, Src, dispatch};
 use std::ops::Range;
 
 /// Vectors of channels that go together. A pixel has at least this many.
@@ -26,6 +26,8 @@ pub struct Row<'a> {
     pub input: Src<'a>,
     pub lines: &'a [Line],
     pub channels: usize,
+    /// Between neighbouring inputs.
+    pub pitch: usize,
     /// Pixels in a line.
     pub width: usize,
     /// The pixel under the first tap of the first output.
@@ -44,7 +46,7 @@ impl Row<'_> {
     /// Where the channels of a tap start in a line.
     #[inline(always)]
     fn under(&self, output: usize, tap: usize) -> usize {
-        (self.start + (output * self.stride + tap * self.dilation) as isize) as usize * self.channels
+        (self.start + (output * self.stride + tap * self.dilation) as isize) as usize * self.pitch
     }
 
     #[inline(always)]
@@ -82,7 +84,7 @@ fn sum_pixels<S: Simd, const COUNT: usize>(
     result: Dst,
 ) {
     let block = VECTORS * S::LANES;
-    let step = if COUNT > 1 { row.stride * row.channels } else { 0 };
+    let step = if COUNT > 1 { row.stride * row.pitch } else { 0 };
     let shape = GridShape::new([(COUNT, step)], block);
     for first in (0..row.channels).step_by(block) {
         // The last block overlaps its neighbour.
@@ -94,7 +96,7 @@ fn sum_pixels<S: Simd, const COUNT: usize>(
         // The last line is the one that no earlier row has read. Meanwhile it fetches for the next outputs.
         if let Some(line) = row.lines.last().filter(|_| COUNT > 1) {
             let next = line.input + row.under(x, row.taps - 1) + COUNT * step + first;
-            for start in (0..block).step_by(PANEL) {
+            for start in (0..block).step_by(LINE_FLOATS) {
                 for pixel in 0..COUNT {
                     row.input.prefetch(next + pixel * step + start);
                     result.prefetch((COUNT + pixel) * row.output_step + first + start);
@@ -114,7 +116,7 @@ fn sum_pixels<S: Simd, const COUNT: usize>(
                 }
             }
         }
-        epilogue.rectifier.apply(simd, sums.as_flattened_mut());
+        epilogue.function.apply_if_cheap(simd, sums.as_flattened_mut());
         for pixel in 0..COUNT {
             result.store_vectors(simd, pixel * row.output_step + first, sums[pixel]);
         }
@@ -172,9 +174,9 @@ impl Gradient<'_> {
     fn add_products<S: Simd, const COUNT: usize>(&self, simd: S, tap: usize, outputs: Range<usize>) {
         let Self { row, channels, grad_output, sums } = *self;
         let block = VECTORS * S::LANES;
-        let input_step = row.stride.saturating_mul(row.channels);
+        let input_step = row.stride.saturating_mul(row.pitch);
         let input_shape = GridShape::new(
-            [(outputs.len(), input_step), (COUNT, row.dilation.saturating_mul(row.channels))],
+            [(outputs.len(), input_step), (COUNT, row.dilation.saturating_mul(row.pitch))],
             block,
         );
         let grad_shape = GridShape::new([(outputs.len(), row.output_step)], block);
@@ -188,7 +190,7 @@ impl Gradient<'_> {
                 let grads = grad_output.shaped(outputs.start * row.output_step + first, &grad_shape);
                 let mut products = [[simd.zero(); VECTORS]; COUNT];
                 for x in 0..outputs.len() {
-                    for start in (0..if fetches { block } else { 0 }).step_by(PANEL) {
+                    for start in (0..if fetches { block } else { 0 }).step_by(LINE_FLOATS) {
                         inputs.at([x, 0]).prefetch(row.outputs.wrapping_mul(input_step).wrapping_add(start));
                         grads.at([x]).prefetch(row.outputs * row.output_step + start);
                     }

@@ -1,4 +1,5 @@
-//! The matrix multiplication under every convolution: `C (+)= A · B`.
+//! `C (+)= A · B` with evenly spaced rows of A, for planar layers and for tiles. [`listed`](super::listed) is the
+//! multiplication whose epilogue goes by column.
 //!
 //! Elements of A are broadcast from wherever they lie. Rows of B and C go in the vector lanes, and are cut
 //! into panels of [`PANEL`] columns; a plain row-major matrix has a panel stride of `PANEL`.

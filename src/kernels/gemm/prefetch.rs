@@ -2,7 +2,7 @@
 
 use super::UNROLL;
 use super::{Gemm, Term};
-use crate::simd::{PANEL, Src};
+use crate::simd::{LINE_FLOATS, PANEL, Src};
 
 /// What to fetch during a multiplication.
 #[derive(Clone, Copy)]
@@ -20,7 +20,7 @@ pub enum Prefetch<'a> {
 }
 
 /// Floats that are fetched together.
-const BURST: usize = 2 * PANEL;
+const BURST: usize = 2 * LINE_FLOATS;
 
 /// Paces the bursts over the turns of the inner loops. Many at once would hold up the loop's own loads.
 pub struct Fetcher<'a> {
@@ -95,7 +95,7 @@ impl<'a> Fetcher<'a> {
         if cursor.bursts_left > 0 {
             let end = cursor.bursts_left - self.per_turn as isize;
             loop {
-                for line in (0..BURST).step_by(PANEL) {
+                for line in (0..BURST).step_by(LINE_FLOATS) {
                     self.data.prefetch(cursor.next + line);
                 }
                 (cursor.next, cursor.bursts_left) = (cursor.next + BURST, cursor.bursts_left - 1);

@@ -3,7 +3,7 @@
 use super::depth::products;
 use super::rows::{RowsOfB, Walks, panels};
 use super::{Gemm, TileRun, column_offset};
-use crate::kernels::epilogue::Rectifier;
+use crate::kernels::function::Function;
 use crate::simd::{Dst, Grid, GridShape, PANEL, Simd};
 
 /// `rows_of_b` is given where a tile starts in B, and its column.
@@ -89,7 +89,7 @@ pub fn multiply<S: Simd, const ROWS: usize, const VECTORS: usize, const TRANSPOS
                         strides,
                         columns: columns.size,
                         onto,
-                        rectifier: epilogue.rectifier,
+                        function: epilogue.function,
                     };
                     simd.enter(
                         #[inline(always)]
@@ -107,7 +107,7 @@ pub fn multiply<S: Simd, const ROWS: usize, const VECTORS: usize, const TRANSPOS
                         },
                     );
                 }
-                epilogue.rectifier.apply(simd, sums.as_flattened_mut());
+                epilogue.function.apply_if_cheap(simd, sums.as_flattened_mut());
                 visit::<S, ROWS, VECTORS>(
                     &c_rows,
                     #[inline(always)]
@@ -154,7 +154,7 @@ struct Ragged<'a> {
     strides: [usize; 2],
     columns: usize,
     onto: Option<f32>,
-    rectifier: Rectifier,
+    function: Function,
 }
 
 impl Ragged<'_> {
@@ -169,7 +169,7 @@ impl Ragged<'_> {
                 if let Some(sign) = self.onto {
                     value = simd.scale_add(value, sign, target.load_or(simd, 0, simd.zero()));
                 }
-                target.store_clipped(simd, 0, self.rectifier.of_vector(simd, value));
+                target.store_clipped(simd, 0, self.function.if_cheap(simd, value));
             }
         }
     }

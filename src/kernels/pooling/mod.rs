@@ -1,14 +1,19 @@
 //! Maximum and average pooling.
 
 mod gradient;
+mod indices;
+mod pixels;
 mod runs;
 mod sliding;
 
 pub use gradient::{Band, pool_gradient};
+pub use indices::find_maxima;
+pub use pixels::{Side, pool_pixels};
 pub use runs::{Numbered, Runs, SLACK, divide_by_areas, reduce_runs};
 
 use super::sum::sum;
 use super::window::load_stepped;
+use crate::runtime::blocks::L1_FLOATS;
 use crate::simd::{Dst, Isa, PANEL, Simd, Src, dispatch};
 use std::ops::Range;
 
@@ -70,7 +75,7 @@ impl Windows {
             (0, 0)
         };
         let pitch = margin + reach.max(axis.input).next_multiple_of(PANEL);
-        (margin, pitch, (2048 / pitch).max(1))
+        (margin, pitch, (L1_FLOATS / 2 / pitch).max(1))
     }
 
     pub fn scratch_floats(&self) -> usize {

@@ -1,11 +1,9 @@
 //! The usual square windows in one pass: a vector of them slides down the plane, and reduces each row once.
 
 use super::{Reduction, Windows, across, combine, identity};
-use crate::simd::{Dst, Grid, Isa, PANEL, Simd, Src, dispatch};
+use crate::runtime::blocks::L1_FLOATS;
+use crate::simd::{Dst, Grid, Isa, LINE_FLOATS, Simd, Src, dispatch};
 use std::ops::Range;
-
-/// A band of rows stays in the level-1 cache from column to column, while the next is fetched.
-const BAND_FLOATS: usize = 4096;
 
 pub fn serves(windows: &Windows) -> bool {
     let [vertical, horizontal] = windows.axes.map(|axis| (axis.window, axis.stride));
@@ -35,8 +33,8 @@ fn bands<S: Simd, const MAX: bool, const SIDE: usize, const STRIDE: usize>(
 ) {
     let [vertical, horizontal] = windows.axes;
     let (width, area) = (horizontal.input, vertical.input * horizontal.input);
-    let band = (BAND_FLOATS / (STRIDE * width)).max(2 * (SIDE - STRIDE)).max(1);
-    let ahead = BAND_FLOATS.max(band * STRIDE * width);
+    let band = (L1_FLOATS / (STRIDE * width)).max(2 * (SIDE - STRIDE)).max(1);
+    let ahead = L1_FLOATS.max(band * STRIDE * width);
     let mut plane = rows.start / vertical.outputs;
     let mut y = rows.start % vertical.outputs;
     let mut done = 0;
@@ -131,8 +129,8 @@ impl Column<'_> {
         x: isize,
     ) -> S::Vector {
         let Some(line) = line else { return simd.splat(identity(MAX)) };
-        for part in 0..(STRIDE * S::LANES).div_ceil(PANEL) {
-            line.prefetch(self.ahead + self.first * STRIDE + part * PANEL);
+        for part in 0..(STRIDE * S::LANES).div_ceil(LINE_FLOATS) {
+            line.prefetch(self.ahead + self.first * STRIDE + part * LINE_FLOATS);
         }
         across::<S, MAX, STRIDE, INSIDE>(simd, line, x, STRIDE, SIDE)
     }

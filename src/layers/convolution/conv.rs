@@ -1,8 +1,8 @@
 //! How a caller describes any layer, and the checks that turn that into an engine.
 
-use super::axis::Axis;
 use super::engine::Engine;
-use super::geometry::{Geometry, Layout};
+use super::geometry::axis::Axis;
+use super::geometry::{Gaps, Geometry, Layout};
 use super::job::{Choice, Goal};
 use crate::error::{Error, require};
 use crate::layers::function::Function;
@@ -35,6 +35,8 @@ pub struct Conv {
     pub(crate) is_transposed: bool,
     pub(crate) layout: Layout,
     pub(crate) kernel_layout: Layout,
+    /// Only the output may be asked of a layer that has any.
+    pub(crate) gaps: Gaps,
     pub(crate) has_plain_sums: bool,
     pub(crate) function: Function,
     /// A list had neither one number nor one for each axis.
@@ -65,6 +67,7 @@ impl Conv {
             is_transposed: false,
             layout: Layout::ChannelsFirst,
             kernel_layout: Layout::ChannelsFirst,
+            gaps: Gaps::default(),
             has_plain_sums: false,
             function: Function::Identity,
             has_odd_list: false,
@@ -235,16 +238,17 @@ impl Conv {
             axes: [axes[1], axes[2]],
             transposed: false,
             layout: self.layout,
+            gaps: if self.is_transposed { self.gaps.exchanged() } else { self.gaps },
             kernel_layout: if layouts_differ { self.kernel_layout } else { Layout::ChannelsFirst },
         })
     }
 
     pub(crate) fn engine(&self) -> Result<Engine, Error> {
         self.check()?;
-        let curve = self.function.curve()?;
+        let function = self.function.checked()?;
         let choice =
             if self.has_plain_sums || settings().plain_sums { Choice::PlainSums } else { Choice::Any };
-        Ok(Engine { geometry: self.geometry()?, is_mirrored: self.is_transposed, choice, curve })
+        Ok(Engine { geometry: self.geometry()?, is_mirrored: self.is_transposed, choice, function })
     }
 
     /// As [`Self::engine`], but a gradient's function is refused before the tensors' sizes are.

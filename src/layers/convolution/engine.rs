@@ -5,10 +5,11 @@ use super::geometry::Geometry;
 use super::job::{Choice, Goal, Job, Tensors};
 use super::schedule::{Forms, Schedule};
 use crate::error::{Error, require};
-use crate::kernels::epilogue::{Curve, Epilogue};
+use crate::kernels::epilogue::Epilogue;
+use crate::kernels::function::Function;
 use crate::kernels::sum::{sum_rows, sum_runs};
 use crate::runtime::{Context, Machine, Subnormals};
-use crate::simd::{Dst, PANEL, Src};
+use crate::simd::{Dst, LINE_FLOATS, Src};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Engine {
@@ -16,7 +17,7 @@ pub struct Engine {
     /// The layer is a transposed one, so its input is the geometry's output, and its output the geometry's input.
     pub is_mirrored: bool,
     pub choice: Choice,
-    pub curve: Curve,
+    pub function: Function,
 }
 
 /// The tensors of one pass.
@@ -74,8 +75,19 @@ impl Engine {
 
     /// For a raw kernel.
     pub fn schedule<'a>(&self, context: &'a Context, goal: Goal) -> Result<Schedule<'a>, Error> {
-        require(goal == Goal::Output || self.curve == Curve::default(), Error::UnsupportedActivation)?;
+        require(goal == Goal::Output || self.function == Function::Identity, Error::UnsupportedActivation)?;
         Ok(Schedule::new(context, &self.job(context, goal), Forms::Given))
+    }
+
+    /// From the layer's input, kernel and output gradient.
+    pub(super) fn tensors<'a>(
+        &self,
+        [input, kernel, grad_output]: [Src<'a>; 3],
+        result: Dst<'a>,
+        epilogue: Epilogue<'a>,
+    ) -> Tensors<'a> {
+        let [input, grad_output] = if self.is_mirrored { [grad_output, input] } else { [input, grad_output] };
+        Tensors { input, kernel, raw_kernel: kernel, grad_output, result, epilogue }
     }
 
     /// The operands are those of the schedule's pass, and have the right lengths.
@@ -86,27 +98,16 @@ impl Engine {
         workspace: Option<&mut [f32]>,
     ) -> Result<(), Error> {
         let nothing = Src::new(&[]);
-        let run = |[input, kernel, grad_output]: [Src; 3], result: &mut [f32], epilogue: Epilogue| {
-            let [input, grad_output] =
-                if self.is_mirrored { [grad_output, input] } else { [input, grad_output] };
-            schedule.run(
-                &Tensors {
-                    input,
-                    kernel,
-                    raw_kernel: kernel,
-                    grad_output,
-                    result: Dst::new(result),
-                    epilogue,
-                },
-                workspace,
-            )
+        let run = |operands: [Src; 3], result: &mut [f32], epilogue: Epilogue| {
+            schedule.run(&self.tensors(operands, Dst::new(result), epilogue), workspace)
         };
         match operands {
             Operands::Output { input, kernel, bias, residual, output } => {
                 let epilogue = Epilogue {
+                    scale: None,
                     bias: bias.map(Src::new),
                     residual: residual.map(Src::new),
-                    curve: self.curve,
+                    function: self.function,
                 };
                 run([Src::new(input), Src::new(kernel), nothing], output, epilogue)
             }
@@ -131,7 +132,7 @@ impl Engine {
         let workers = context.workers_for(grad_output.len() as f64 / FLOATS_PER_CYCLE);
         context.crew(workers, Subnormals::Flush).run_ranges(
             all,
-            if is_planar { 1 } else { PANEL },
+            if is_planar { 1 } else { LINE_FLOATS },
             &|_, channels| {
                 if !is_planar {
                     let sums = grad_bias.part(channels.start, channels.len());

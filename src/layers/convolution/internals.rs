@@ -4,7 +4,6 @@ use super::form::Form;
 use super::job::{Choice, Goal, Job};
 use super::methods::Plan;
 use super::schedule::{Forms, Schedule};
-use super::weights::prepared_forms;
 use super::{ConvLayer, Convolution, Engine, Pass};
 use crate::runtime::Context;
 #[cfg(feature = "internals")]
@@ -42,7 +41,7 @@ impl Plannable for ConvLayer {
     }
 
     fn with(&self, engine: Engine) -> Self {
-        Self { engine, plans: Default::default(), ..*self }
+        self.with_engine(engine)
     }
 }
 
@@ -84,7 +83,7 @@ pub fn all_candidates<Layer: Plannable>(
     if pass == Pass::PrecomputedOutput {
         let job = if Layer::PREPARES { jobs[jobs.len() - 1] } else { given };
         let forms =
-            prepared_forms(&job).skip(1).filter(|form| Layer::PREPARES || matches!(form, Form::Tiles(..)));
+            job.prepared_forms().skip(1).filter(|form| Layer::PREPARES || matches!(form, Form::Tiles(..)));
         jobs.extend(forms.map(|form| Job { form, ..job }));
     }
     let mut candidates = Vec::new();

@@ -1,10 +1,12 @@
 //! What a method is asked to compute, and the tensors that it does so on.
 
-use super::form::{Form, Scheme};
+use super::form::Form;
 use super::geometry::Geometry;
-use crate::kernels::epilogue::Epilogue;
+use super::geometry::places::Place;
+use crate::kernels::epilogue::{Epilogue, InRegisters};
+use crate::kernels::transform::Basis;
 use crate::runtime::Machine;
-use crate::simd::{Dst, Src};
+use crate::simd::{Dst, Isa, Src};
 
 /// The tensor of its geometry that a job writes.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,7 +23,7 @@ pub enum Choice {
     /// Any method that adds up just the products of each window.
     PlainSums,
     Gemm,
-    Tiles(Scheme),
+    Tiles(Basis),
     /// As `Any`, but the plan with this label wherever it is offered.
     #[cfg(any(test, feature = "internals"))]
     Prefer(Label),
@@ -85,4 +87,23 @@ pub struct Tensors<'a> {
     pub grad_output: Src<'a>,
     pub result: Dst<'a>,
     pub epilogue: Epilogue<'a>,
+}
+
+impl Tensors<'_> {
+    /// Has `write` store the sums of some blocks of the result, whose channels start at `first_channel`, and gives
+    /// them the whole epilogue. `write` passes on to its kernel what it is handed.
+    pub fn finish<R, Blocks: IntoIterator<Item = Place>>(
+        &self,
+        isa: Isa,
+        first_channel: usize,
+        blocks: impl FnOnce() -> Blocks,
+        write: impl FnOnce(&InRegisters) -> R,
+    ) -> R {
+        let (in_registers, rest) = self.epilogue.split(first_channel);
+        let outcome = write(&in_registers);
+        if !rest.is_nothing() {
+            blocks().into_iter().for_each(|place| place.finish(isa, &rest, self.result));
+        }
+        outcome
+    }
 }

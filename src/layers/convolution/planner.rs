@@ -37,7 +37,7 @@ impl Plan {
 
     fn need(&self, workers: usize) -> Need {
         let workers = workers.min(self.tasks());
-        with_method!(self, method => Need { shared: method.shared_floats(), slot: method.slot_floats(), workers })
+        with_method!(self, method => Need::slots::<f32>(method.slot_floats(), workers).sharing::<f32>(method.shared_floats()))
     }
 }
 

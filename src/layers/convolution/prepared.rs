@@ -1,23 +1,26 @@
 //! Layers that own their weights, in the form that their plan reads.
 
-use super::engine::Operands;
-use super::job::{Choice, Goal};
-use super::methods::is_hand_made;
-use super::schedule::{Forms, Schedule};
-use super::weights::{Floats, KeptJob};
+use super::weights::{OutputPlan, Weights};
 use super::{ConvLayer, Engine};
 use crate::error::Error;
-use crate::runtime::Context;
-use crate::simd::Src;
+use crate::kernels::epilogue::Epilogue;
+use crate::runtime::{Context, Floats};
+use crate::simd::{Dst, Src};
 use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+/// The sizes and thread counts whose plans are kept, besides those that the layer was made for.
+const OTHER_PLANS: usize = 7;
 
 /// A layer with its weights, made by [`ConvLayer::prepare`]. Any number of threads may run it at once.
+///
+/// It keeps the plans for the first eight pairs of a size and a thread count that it meets. Further ones are planned
+/// on each call.
 pub struct PreparedConv {
     layer: ConvLayer,
-    /// For other sizes, and for the outputs that a transform cannot be trusted with.
-    kernel: Floats,
+    weights: Weights,
     bias: Option<Floats>,
-    jobs: Option<Vec<KeptJob>>,
+    plans: [OnceLock<(usize, OutputPlan)>; 1 + OTHER_PLANS],
 }
 
 impl PreparedConv {
@@ -27,16 +30,15 @@ impl PreparedConv {
         kernel: &[f32],
         bias: Option<&[f32]>,
     ) -> Result<Self, Error> {
-        let mut layer = ConvLayer { plans: Default::default(), ..*layer };
-        if layer.engine.choice == Choice::Any && is_hand_made(&layer.engine.geometry, Src::new(kernel)) {
-            layer.engine.choice = Choice::PlainSums;
-        }
-        let schedule = Schedule::new(context, &layer.engine.job(context, Goal::Output), Forms::Any);
+        let copy = || Floats::copy_of(kernel).map(Arc::new);
+        let (weights, plan) = Weights::new(context, &layer.engine, Src::new(kernel), copy)?;
+        let mut plans: [OnceLock<_>; _] = Default::default();
+        plans[0] = (context.threads, plan).into();
         Ok(Self {
-            layer,
-            kernel: Floats::copy_of(kernel)?,
+            layer: layer.with_engine(layer.engine),
+            weights,
             bias: bias.map(Floats::copy_of).transpose()?,
-            jobs: schedule.keep(Src::new(kernel))?,
+            plans,
         })
     }
 
@@ -52,7 +54,7 @@ impl PreparedConv {
         Ok(layer)
     }
 
-    /// Computes `function(sum + bias + residual)`. It neither plans nor, after the first call, allocates.
+    /// Computes `function(sum + bias + residual)`. A repeated call neither plans nor allocates.
     pub fn output(
         &self,
         context: &Context,
@@ -61,7 +63,7 @@ impl PreparedConv {
         output: &mut [f32],
     ) -> Result<(), Error> {
         self.layer.require_data(input, residual, output)?;
-        self.run(&self.schedule(context, &self.layer.engine), &self.layer.engine, input, residual, output)
+        self.run(context, &self.layer.engine, input, residual, output, |_| ())
     }
 
     /// As [`output`](Self::output) for any batch and input size. It is fastest near those that it was made for.
@@ -75,7 +77,7 @@ impl PreparedConv {
     ) -> Result<(), Error> {
         let layer = self.resized(batch_size, input_size)?;
         layer.require_data(input, residual, output)?;
-        self.run(&self.schedule(context, &layer.engine), &layer.engine, input, residual, output)
+        self.run(context, &layer.engine, input, residual, output, |_| ())
     }
 
     pub(crate) fn conv(&self) -> &super::Conv {
@@ -86,26 +88,39 @@ impl PreparedConv {
         &self.layer.engine
     }
 
-    pub(crate) fn schedule<'a>(&'a self, context: &'a Context, engine: &Engine) -> Schedule<'a> {
-        let job = engine.job(context, Goal::Output);
-        match &self.jobs {
-            Some(jobs) if engine.geometry == self.layer.engine.geometry => {
-                Schedule::from_kept(context, &job, jobs)
-            }
-            jobs => Schedule::new(context, &job, Forms::Prepared(jobs.as_deref().unwrap_or_default())),
-        }
-    }
-
+    /// `engine` is this layer's, for any size. `note` is told the methods.
     pub(crate) fn run(
         &self,
-        schedule: &Schedule,
+        context: &Context,
         engine: &Engine,
         input: &[f32],
         residual: Option<&[f32]>,
         output: &mut [f32],
+        note: impl FnOnce(&dyn fmt::Display),
     ) -> Result<(), Error> {
-        let (kernel, bias) = (self.kernel.as_slice(), self.bias.as_ref().map(Floats::as_slice));
-        engine.run(schedule, Operands::Output { input, kernel, bias, residual, output }, None)
+        let serves = |(threads, plan): &&(usize, OutputPlan)| {
+            *threads == context.threads && plan.engine.geometry == engine.geometry
+        };
+        let kept = self.plans.iter().map_while(OnceLock::get).find(serves);
+        let fresh =
+            if kept.is_none() { Some((context.threads, self.weights.plan(context, engine)?)) } else { None };
+        let (_, plan) = kept.or(fresh.as_ref()).expect("one of them is there");
+        let schedule = plan.schedule(context, Some(&self.weights));
+        note(&schedule);
+        let bias = self.bias.as_ref().map(Floats::src);
+        let epilogue =
+            Epilogue { scale: None, bias, residual: residual.map(Src::new), function: engine.function };
+        plan.run(
+            &schedule,
+            [Src::new(input), self.weights.raw()],
+            epilogue,
+            Dst::new(output),
+            Dst::new(&mut []),
+        )?;
+        if let Some((fresh, free)) = fresh.zip(self.plans.iter().find(|slot| slot.get().is_none())) {
+            free.get_or_init(|| fresh);
+        }
+        Ok(())
     }
 }
 

@@ -2,20 +2,21 @@
 //!
 //! A call is one job, except that an input gradient may be one for each phase of its stride.
 
+use super::form::Form;
+use super::geometry::places::Channels;
 use super::job::{Choice, Goal, Job, Tensors};
 use super::methods::Kind;
-use super::places::Channels;
 use super::planner::PlannedJob;
-use super::weights::{KeptJob, prepared_forms};
+use super::weights::Prepared;
 use crate::error::{Error, require};
 use crate::kernels::rearrange::clear;
 use crate::layers::cuboid::{Cuboid, Cuboids};
 use crate::runtime::{Context, Need, Scratch, Subnormals};
-use crate::simd::{PANEL, Src};
+use crate::simd::{Dst, PANEL};
 use std::fmt;
 
 /// Threads stay idle rather than take the workspace to 64 MiB.
-const MAX_FLOATS: usize = (63 << 20) / 4;
+const MAX_BYTES: usize = 63 << 20;
 
 /// A size query plans each phase, and must be quick.
 const MAX_PLANNED_PHASES: usize = 64;
@@ -28,7 +29,7 @@ pub enum Forms<'a> {
     /// Any, because the kernel is yet to be prepared.
     Any,
     /// Raw, or as these were prepared for another image.
-    Prepared(&'a [KeptJob]),
+    Prepared(&'a [Prepared]),
 }
 
 #[expect(clippy::large_enum_variant, reason = "a call with a workspace allocates nothing")]
@@ -39,7 +40,26 @@ enum Jobs<'a> {
     /// The same, but too many to weigh, so each runs by a GEMM.
     ManyPhases,
     /// From an earlier schedule of the same job.
-    Kept(&'a [KeptJob]),
+    Kept(&'a [PlannedJob]),
+}
+
+/// What [`Schedule::keep`] gives, so that later calls need not plan again.
+pub struct Kept {
+    /// `None` if there are too many.
+    jobs: Option<Vec<PlannedJob>>,
+    need: Need,
+    threads: usize,
+}
+
+impl Kept {
+    pub fn jobs(&self) -> impl Iterator<Item = &PlannedJob> {
+        self.jobs.iter().flatten()
+    }
+
+    pub fn reads_raw_kernel(&self) -> bool {
+        self.jobs.is_none()
+            || self.jobs().any(|planned| matches!(planned.job.form, Form::Raw | Form::Tiles(_)))
+    }
 }
 
 pub struct Schedule<'a> {
@@ -75,31 +95,26 @@ impl<'a> Schedule<'a> {
     }
 
     /// `kept` is what [`Self::keep`] gave for this job.
-    pub(super) fn from_kept(context: &'a Context, job: &Job, kept: &'a [KeptJob]) -> Self {
-        let (forms, jobs) = (Forms::Prepared(kept), Jobs::Kept(kept));
-        let mut schedule = Self { context, job: *job, forms, jobs, need: Need::default(), floor: 0 };
-        schedule.need = schedule.need_in(context);
+    pub(super) fn from_kept(context: &'a Context, job: &Job, forms: Forms<'a>, kept: &'a Kept) -> Self {
+        let jobs = kept.jobs.as_deref().map_or(Jobs::ManyPhases, Jobs::Kept);
+        let mut schedule = Self { context, job: *job, forms, jobs, need: kept.need, floor: 0 };
+        if kept.threads != context.threads || kept.jobs().any(|planned| !planned.fits(context)) {
+            schedule.need = schedule.need_in(context);
+        }
         schedule
     }
 
-    /// The jobs with their plans and their kernels, unless there are too many.
-    pub(super) fn keep(&self, kernel: Src) -> Result<Option<Vec<KeptJob>>, Error> {
-        if matches!(self.jobs, Jobs::ManyPhases) {
-            return Ok(None);
-        }
-        let mut kept = Vec::new();
-        kept.try_reserve_exact(if let Jobs::Phases = self.jobs {
-            self.job.geometry.input_gradient_part_count()
-        } else {
-            1
-        })
-        .map_err(|_| Error::OutOfMemory)?;
-        let mut outcome = Ok(());
-        self.for_each_job(self.context, |planned| {
-            outcome =
-                outcome.and_then(|()| KeptJob::new(self.context, planned, kernel)).map(|job| kept.push(job));
-        });
-        outcome.map(|()| Some(kept))
+    pub(super) fn keep(&self) -> Result<Kept, Error> {
+        let mut kept = Kept { jobs: None, need: self.need, threads: self.context.threads };
+        let count = match self.jobs {
+            Jobs::ManyPhases => return Ok(kept),
+            Jobs::Phases => self.job.geometry.input_gradient_part_count(),
+            _ => 1,
+        };
+        let jobs = kept.jobs.insert(Vec::new());
+        jobs.try_reserve_exact(count).map_err(|_| Error::OutOfMemory)?;
+        self.for_each_job(self.context, |planned| jobs.push(*planned));
+        Ok(kept)
     }
 
     pub(super) fn with_floor(self, floor: usize) -> Self {
@@ -110,9 +125,9 @@ impl<'a> Schedule<'a> {
         let job = &job.simplified();
         match self.forms {
             Forms::Given => PlannedJob::new(job),
-            Forms::Any => PlannedJob::in_best_form(job, prepared_forms(job)),
+            Forms::Any => PlannedJob::in_best_form(job, job.prepared_forms()),
             Forms::Prepared(kept) => {
-                let prepared = KeptJob::serving(kept, job).map(|kept| kept.planned.job.form);
+                let prepared = Prepared::serving(kept, job).map(|prepared| prepared.job.form);
                 PlannedJob::in_best_form(job, prepared.into_iter().chain([job.form]))
             }
         }
@@ -165,7 +180,7 @@ impl<'a> Schedule<'a> {
         match &self.jobs {
             Jobs::Whole(whole) => fitted(whole),
             Jobs::Phases | Jobs::ManyPhases => self.phases().for_each(|phase| fitted(&phase)),
-            Jobs::Kept(kept) => kept.iter().for_each(|kept| fitted(&kept.planned)),
+            Jobs::Kept(kept) => kept.iter().for_each(fitted),
         }
     }
 
@@ -173,24 +188,27 @@ impl<'a> Schedule<'a> {
         let mut need = Need::default();
         match self.jobs {
             Jobs::ManyPhases => need = Need { workers: context.threads, ..Kind::MAX_GEMM_NEED },
-            Jobs::Kept(kept) if kept.iter().all(|kept| kept.planned.fits(context)) => {
-                need = kept.iter().fold(need, |need, kept| need.max(kept.need));
-            }
+
             _ => self.for_each_job(context, |planned| need = need.max(planned.need())),
         }
         affordable(need)
     }
 
     /// The shortest workspace that is accepted: what one thread needs.
-    fn minimum(&self) -> usize {
+    pub(super) fn minimum(&self) -> usize {
         let need =
             if self.context.threads == 1 { self.need } else { self.need_in(&self.context.on_one_thread()) };
-        need.floats().max(self.floor)
+        need.workspace_len().max(self.floor)
     }
 
     /// The workspace with which nothing is allocated.
     pub fn workspace_len(&self) -> usize {
-        self.need.floats().max(self.minimum())
+        self.need.workspace_len().max(self.minimum())
+    }
+
+    /// The scratch memory with this context.
+    pub fn need(&self) -> Need {
+        self.need
     }
 
     pub(super) fn context(&self) -> &Context<'a> {
@@ -201,7 +219,12 @@ impl<'a> Schedule<'a> {
     pub(super) fn run(&self, tensors: &Tensors, workspace: Option<&mut [f32]>) -> Result<(), Error> {
         let is_enough = workspace.as_ref().is_none_or(|workspace| workspace.len() >= self.minimum());
         require(is_enough, Error::InsufficientBuffer)?;
-        let scratch = Scratch::new(self.need, workspace)?;
+        self.run_within(tensors, Dst::new(workspace.unwrap_or_default()))
+    }
+
+    /// As [`Self::run`], but it takes from the library's cache whatever `workspace` has no room for.
+    pub(super) fn run_within(&self, tensors: &Tensors, workspace: Dst) -> Result<(), Error> {
+        let scratch = Scratch::within(self.need, workspace)?;
         if self.job.goal == Goal::InputGradient && self.job.geometry.skips_inputs() && self.runs_by_phases() {
             self.finish_empty_sums(tensors);
         }
@@ -213,7 +236,8 @@ impl<'a> Schedule<'a> {
             match self.forms {
                 _ if planned.job.form.is_raw() => {}
                 Forms::Prepared(kept) => {
-                    kernel = KeptJob::serving(kept, &planned.job).map_or(kernel, KeptJob::weights)
+                    kernel =
+                        Prepared::serving(kept, &planned.job).map_or(kernel, |prepared| prepared.floats.src())
                 }
                 // A precomputed kernel ends in the raw one, if it is guarded.
                 _ => kernel = raw_kernel.take(planned.job.kernel_floats()),
@@ -225,9 +249,7 @@ impl<'a> Schedule<'a> {
 
     fn runs_by_phases(&self) -> bool {
         match &self.jobs {
-            Jobs::Whole(planned) | Jobs::Kept([KeptJob { planned, .. }, ..]) => {
-                planned.job.goal != self.job.goal
-            }
+            Jobs::Whole(planned) | Jobs::Kept([planned, ..]) => planned.job.goal != self.job.goal,
             _ => true,
         }
     }
@@ -249,7 +271,7 @@ impl<'a> Schedule<'a> {
 }
 
 fn affordable(need: Need) -> Need {
-    let workers = MAX_FLOATS.saturating_sub(need.shared) / need.slot.max(1);
+    let workers = MAX_BYTES.saturating_sub(need.shared) / need.slot.max(1);
     Need { workers: need.workers.min(workers).max(1), ..need }
 }
 

@@ -1,26 +1,34 @@
-//! Brings a kernel into the form that a job reads, and keeps it with the job's plan.
+//! A kernel in the forms that a layer's plans read, and those plans as values.
 
+use super::engine::Engine;
 use super::form::Form;
-use super::job::{Goal, Job};
-use super::methods::{DepthwiseLast, ListedOutput, transform_whole_kernel, transformed_kernel_floats};
-use super::planner::PlannedJob;
+use super::job::{Choice, Goal, Job};
+use super::methods::{ListedOutput, Pointwise, is_hand_made, pack_by_tap};
+use super::methods::{transform_whole_kernel, transformed_kernel_floats};
+use super::schedule::{Forms, Kept, Schedule};
 use crate::error::Error;
-use crate::runtime::{Context, Need, Subnormals};
-use crate::simd::{Dst, PANEL, Src};
-
-/// What a prepared layer may make of the kernel of this job.
-pub fn prepared_forms(job: &Job) -> impl Iterator<Item = Form> + use<> {
-    let count = if job.goal == Goal::Output { usize::MAX } else { 1 };
-    Form::candidates(&job.geometry).chain([Form::Packed, Form::ByTap]).take(count)
-}
+use crate::kernels::epilogue::Epilogue;
+use crate::kernels::matmul::Word;
+use crate::runtime::{Context, Floats, Subnormals};
+use crate::simd::{Dst, Src};
+use std::sync::{Arc, OnceLock};
 
 impl Job {
+    /// What a prepared layer may make of the kernel.
+    pub fn prepared_forms(&self) -> impl Iterator<Item = Form> + use<> {
+        let count = if self.goal == Goal::Output { usize::MAX } else { 1 };
+        Form::candidates(&self.geometry)
+            .chain([Form::Matrix(Word::Float), Form::Packed, Form::ByTap])
+            .take(count)
+    }
+
     /// Floats in the kernel, in the job's form.
     pub fn kernel_floats(&self) -> usize {
         match self.form {
             Form::Raw | Form::ByTap => self.geometry.lens()[1],
-            Form::Tiles(scheme, layout) => transformed_kernel_floats(&self.geometry, scheme, layout),
+            Form::Tiles(basis) => transformed_kernel_floats(&self.geometry, basis),
             Form::Packed => ListedOutput::packed_floats(self),
+            Form::Matrix(_) => Pointwise::packed_floats(self),
         }
     }
 
@@ -31,66 +39,140 @@ impl Job {
             .crew(context.workers_for(self.kernel_floats() as f64 / FLOATS_PER_CYCLE), Subnormals::Flush);
         match self.form {
             Form::Raw => to.copy_from(kernel),
-            Form::Tiles(scheme, layout) => {
-                transform_whole_kernel(&crew, &self.geometry, scheme, context.isa, kernel, layout, to);
+            Form::Tiles(basis) => {
+                transform_whole_kernel(&crew, &self.geometry, basis, context.isa, kernel, to)
             }
             Form::Packed => ListedOutput::pack_whole_kernel(&crew, self, kernel, to),
-            Form::ByTap => DepthwiseLast::pack_whole_kernel(context.isa, &self.geometry, kernel, to),
+            Form::Matrix(_) => Pointwise::pack_whole_kernel(&crew, self, kernel, to),
+            Form::ByTap => pack_by_tap(context.isa, &self.geometry, kernel, to),
         }
     }
 }
 
-/// Floats of our own, which start on a cache line.
-#[derive(Default)]
-pub struct Floats {
-    values: Vec<f32>,
-    start: usize,
+/// A kernel in the form of one job.
+pub struct Prepared {
+    pub job: Job,
+    pub floats: Floats,
 }
 
-impl Floats {
-    pub fn new(len: usize, fill: impl FnOnce(Dst)) -> Result<Self, Error> {
-        let mut values = Vec::<f32>::new();
-        values.try_reserve_exact(len.saturating_add(PANEL)).map_err(|_| Error::OutOfMemory)?;
-        let start = values.as_ptr().align_offset(PANEL * size_of::<f32>());
-        values.resize(start + len, 0.0);
-        fill(Dst::new(&mut values[start..]));
-        Ok(Self { values, start })
+impl Prepared {
+    /// The one that serves `job`, whatever its image.
+    pub fn serving<'a>(all: &'a [Self], job: &Job) -> Option<&'a Self> {
+        all.iter().find(|prepared| prepared.job.geometry.has_kernel_of(&job.geometry))
     }
 
-    pub fn copy_of(values: &[f32]) -> Result<Self, Error> {
-        Self::new(values.len(), |to| to.copy_from(Src::new(values)))
+    /// Whether it holds every weight of a raw kernel as it was, and numbers of 32 bits can tell them apart.
+    fn is_only_rearranged(&self) -> bool {
+        let geometry = &self.job.geometry;
+        matches!(self.job.form, Form::Packed | Form::ByTap | Form::Matrix(Word::Float))
+            && geometry.taps() == geometry.kernel_area()
+            && geometry.lens()[1] < i32::MAX as usize
     }
 
-    pub fn as_slice(&self) -> &[f32] {
-        &self.values[self.start..]
+    /// Undoes that. Packing the weights' numbers shows where each went.
+    fn unpack(&self, context: &Context) -> Result<Floats, Error> {
+        let mut raw = Floats::zeroed(self.job.geometry.lens()[1])?;
+        raw.iter_mut().zip(1..).for_each(|(slot, number)| *slot = f32::from_bits(number));
+        let numbers = Floats::new(self.floats.len(), |to| self.job.write_kernel(context, raw.src(), to))?;
+        for (number, &weight) in
+            numbers.iter().zip(self.floats.iter()).filter(|(number, _)| number.to_bits() > 0)
+        {
+            raw[number.to_bits() as usize - 1] = weight;
+        }
+        Ok(raw)
     }
 }
 
-/// A job that later calls need not plan again.
-pub struct KeptJob {
-    pub planned: PlannedJob,
-    pub need: Need,
-    /// Empty if the job reads the raw kernel.
-    weights: Floats,
+/// A layer's kernel, prepared for one input size, and fit for any.
+pub struct Weights {
+    prepared: Vec<Prepared>,
+    /// Empty until some plan reads it, if it can be had back from what is prepared.
+    raw: OnceLock<Arc<Floats>>,
+    is_hand_made: bool,
 }
 
-impl KeptJob {
-    pub fn new(context: &Context, planned: &PlannedJob, kernel: Src) -> Result<Self, Error> {
-        let job = &planned.job;
-        let weights = if job.form.is_raw() {
-            Floats::default()
-        } else {
-            Floats::new(job.kernel_floats(), |to| job.write_kernel(context, kernel, to))?
-        };
-        Ok(Self { planned: *planned, need: planned.need(), weights })
+/// How the output is computed for one size and one number of threads.
+pub struct OutputPlan {
+    pub engine: Engine,
+    kept: Kept,
+}
+
+impl OutputPlan {
+    /// For a raw kernel that may change from run to run.
+    pub fn for_raw_kernel(context: &Context, engine: &Engine) -> Result<Self, Error> {
+        Ok(Self { engine: *engine, kept: engine.schedule(context, Goal::Output)?.keep()? })
     }
 
-    /// The one whose weights serve `job`, whatever its image.
-    pub fn serving<'a>(kept: &'a [Self], job: &Job) -> Option<&'a Self> {
-        kept.iter().find(|kept| kept.planned.job.geometry.has_kernel_of(&job.geometry))
+    pub fn schedule<'a>(&'a self, context: &'a Context, weights: Option<&'a Weights>) -> Schedule<'a> {
+        let forms = weights.map_or(Forms::Given, |weights| Forms::Prepared(&weights.prepared));
+        Schedule::from_kept(context, &self.engine.job(context, Goal::Output), forms, &self.kept)
     }
 
-    pub fn weights(&self) -> Src<'_> {
-        Src::new(self.weights.as_slice())
+    /// The kernel is the raw one. The epilogue has the layer's function.
+    pub fn run(
+        &self,
+        schedule: &Schedule,
+        [input, kernel]: [Src; 2],
+        epilogue: Epilogue,
+        output: Dst,
+        workspace: Dst,
+    ) -> Result<(), Error> {
+        schedule.run_within(&self.engine.tensors([input, kernel, Src::new(&[])], output, epilogue), workspace)
+    }
+}
+
+impl Weights {
+    /// Calls `keep` for the raw kernel only if that is still needed afterwards.
+    pub fn new(
+        context: &Context,
+        engine: &Engine,
+        kernel: Src,
+        keep: impl FnOnce() -> Result<Arc<Floats>, Error>,
+    ) -> Result<(Self, OutputPlan), Error> {
+        let is_hand_made = engine.choice == Choice::Any && is_hand_made(&engine.geometry, kernel);
+        let mut weights = Self { prepared: Vec::new(), raw: OnceLock::new(), is_hand_made };
+        let plan = weights.plan_in(context, engine, Forms::Any)?;
+        for job in plan.kept.jobs().map(|planned| planned.job).filter(|job| !job.form.is_raw()) {
+            weights.prepared.try_reserve(1).map_err(|_| Error::OutOfMemory)?;
+            let floats = Floats::new(job.kernel_floats(), |to| job.write_kernel(context, kernel, to))?;
+            weights.prepared.push(Prepared { job, floats });
+        }
+        if plan.kept.reads_raw_kernel() || !weights.prepared.iter().any(Prepared::is_only_rearranged) {
+            weights.raw = keep()?.into();
+        }
+        Ok((weights, plan))
+    }
+
+    fn plan_in(&self, context: &Context, engine: &Engine, forms: Forms) -> Result<OutputPlan, Error> {
+        let engine =
+            Engine { choice: if self.is_hand_made { Choice::PlainSums } else { engine.choice }, ..*engine };
+        Ok(OutputPlan {
+            engine,
+            kept: Schedule::new(context, &engine.job(context, Goal::Output), forms).keep()?,
+        })
+    }
+
+    /// For the same layer with another batch, input size or number of threads. It prepares nothing again.
+    pub fn plan(&self, context: &Context, engine: &Engine) -> Result<OutputPlan, Error> {
+        let plan = self.plan_in(context, engine, Forms::Prepared(&self.prepared))?;
+        if plan.kept.reads_raw_kernel() {
+            self.recover_raw(context)?;
+        }
+        Ok(plan)
+    }
+
+    /// The raw kernel, which it keeps from now on.
+    pub fn recover_raw(&self, context: &Context) -> Result<&Arc<Floats>, Error> {
+        if let Some(raw) = self.raw.get() {
+            return Ok(raw);
+        }
+        let source = self.prepared.iter().find(|prepared| prepared.is_only_rearranged());
+        let raw = Arc::new(source.expect("otherwise the raw kernel is kept").unpack(context)?);
+        Ok(self.raw.get_or_init(|| raw))
+    }
+
+    /// Empty unless a plan needs it.
+    pub fn raw(&self) -> Src<'_> {
+        self.raw.get().map_or(Src::new(&[]), |raw| raw.src())
     }
 }

@@ -34,11 +34,7 @@ impl GradientBands {
     ) -> Result<(), Error> {
         let workers = context.workers_for(result.len() as f64);
         let scratch = Scratch::new(
-            Need {
-                shared: 0,
-                slot: self.buffers().iter().fold(0, |sum, &len| len.saturating_add(sum)),
-                workers,
-            },
+            Need::slots::<f32>(self.buffers().into_iter().fold(0, usize::saturating_add), workers),
             None,
         )?;
         let groups = Parts::at_most(self.planes, self.lanes, self.lanes);

@@ -1,7 +1,10 @@
 //! Pooling and its gradient.
 
+mod any_rank;
 mod bands;
 mod separable;
+
+pub use any_rank::{Pool, PoolWindow};
 
 use super::shape::{Padding, Size, require_addressable, require_lens, tensor_len};
 use crate::error::{Error, require};
@@ -201,20 +204,33 @@ impl Pooling {
     /// Computes the output.
     pub fn output(&self, context: &Context, input: &[f32], output: &mut [f32]) -> Result<(), Error> {
         require_lens([input.len(), output.len()], self.lens)?;
-        let output = Dst::new(output);
+        self.run(context, Src::new(input), Dst::new(output), Dst::new(&mut []))
+    }
+
+    fn need(&self, context: &Context) -> Need {
+        match self.separable(context.isa, Goal::Output) {
+            Some(separable) => separable.need(context, self.lens[0].max(self.lens[1])),
+            None => Need::slots::<f32>(
+                self.as_global().unwrap_or(self.windows).scratch_floats(),
+                context.workers_for(self.lens[0] as f64 / 2.0),
+            ),
+        }
+    }
+
+    fn run(&self, context: &Context, input: Src, output: Dst, workspace: Dst) -> Result<(), Error> {
         if let Some(separable) = self.separable(context.isa, Goal::Output) {
-            return separable.run(context, Src::new(input), Src::new(&[]), output);
+            return separable.run(context, [input, Src::new(&[])], output, workspace);
         }
         let windows = self.as_global().unwrap_or(self.windows);
         let [vertical, horizontal] = windows.axes;
-        let workers = context.workers_for(input.len() as f64 / 2.0);
-        let scratch = Scratch::new(Need { shared: 0, slot: windows.scratch_floats(), workers }, None)?;
-        context.crew(workers, Subnormals::Keep).with_scratch(&scratch).run_ranges(
+        let need = self.need(context);
+        let scratch = Scratch::within(need, workspace)?;
+        context.crew(need.workers, Subnormals::Keep).with_scratch(&scratch).run_ranges(
             self.planes * vertical.outputs,
             1,
             &|worker, rows| {
                 let part = output.part(rows.start * horizontal.outputs, rows.len() * horizontal.outputs);
-                pool(context.isa, &windows, Src::new(input), rows, part, worker.slot);
+                pool(context.isa, &windows, input, rows, part, worker.slot);
             },
         );
         Ok(())
@@ -251,9 +267,12 @@ impl Pooling {
         }
         let input = input.filter(|_| is_max);
         match self.separable(context.isa, Goal::InputGradient) {
-            Some(separable) => {
-                separable.run(context, Src::new(input.unwrap_or_default()), Src::new(grad_output), result)
-            }
+            Some(separable) => separable.run(
+                context,
+                [Src::new(input.unwrap_or_default()), Src::new(grad_output)],
+                result,
+                Dst::new(&mut []),
+            ),
             None => GradientBands::new(&self.windows, self.planes, context.isa).run(
                 context,
                 input,

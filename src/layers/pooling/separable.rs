@@ -9,12 +9,13 @@ use crate::kernels::pooling::{
 use crate::kernels::rearrange::{Mode, clear, rearrange};
 use crate::kernels::window::within;
 use crate::layers::split::{Parts, unravel};
+use crate::runtime::blocks::L1_FLOATS;
 use crate::runtime::{Context, Need, Scratch, Subnormals};
 use crate::simd::{Dst, Isa, PANEL, Span, Src};
 use std::ops::Range;
 
 /// A task's results, unless the windows are too large for that. Its blocks then stay in the level-1 cache.
-const TILE_FLOATS: usize = 2048;
+const TILE_FLOATS: usize = L1_FLOATS / 2;
 const MIN_TILE_COLUMNS: usize = 256;
 /// A tile's side is this many windows or more, so that little of its block is shared with its neighbours.
 const MIN_WINDOWS_IN_TILE: usize = 6;
@@ -148,13 +149,33 @@ impl Separable {
         })
     }
 
+    fn finds_winners(&self) -> bool {
+        self.goal == Goal::InputGradient && self.windows.kind == Reduction::Max
+    }
+
+    fn block_len(&self) -> usize {
+        (self.block_floats + SLACK).next_multiple_of(PANEL)
+    }
+
+    /// For tensors of at most this many floats.
+    pub fn need(&self, context: &Context, floats: usize) -> Need {
+        Need::slots::<f32>(
+            self.block_len() * if self.finds_winners() { 4 } else { 2 },
+            context.workers_for(2.0 * floats as f64),
+        )
+    }
+
     /// Writes the goal's tensor. An operand that it does not need may be empty.
-    pub fn run(&self, context: &Context, input: Src, grad_output: Src, result: Dst) -> Result<(), Error> {
-        let finds_winners = self.goal == Goal::InputGradient && self.windows.kind == Reduction::Max;
-        let block = (self.block_floats + SLACK).next_multiple_of(PANEL);
-        let workers = context.workers_for(2.0 * result.len().max(input.len()) as f64);
-        let slot = block * if finds_winners { 4 } else { 2 };
-        let scratch = Scratch::new(Need { shared: 0, slot, workers }, None)?;
+    pub fn run(
+        &self,
+        context: &Context,
+        [input, grad_output]: [Src; 2],
+        result: Dst,
+        workspace: Dst,
+    ) -> Result<(), Error> {
+        let (finds_winners, block) = (self.finds_winners(), self.block_len());
+        let need @ Need { workers, .. } = self.need(context, result.len().max(input.len()));
+        let scratch = Scratch::within(need, workspace)?;
         let grid = self.tiles.map(|parts| parts.count);
         let crew = context.crew(workers, Subnormals::Keep).with_scratch(&scratch);
         crew.run(grid.iter().product(), &|worker, task| {

@@ -14,3 +14,17 @@ mod system;
 pub mod test_runner;
 
 pub use system::{find_pool, reported_l2_bytes};
+
+/// Weights and activations stream through the TLB, and a large page also takes one fault where small ones take 512.
+pub fn prefer_large_pages(_floats: &mut [f32]) {
+    #[cfg(target_os = "linux")]
+    {
+        const PAGE_BYTES: usize = 2 << 20;
+        let pages = _floats.get_mut(_floats.as_ptr().align_offset(PAGE_BYTES)..).unwrap_or_default();
+        let bytes = size_of_val(pages) / PAGE_BYTES * PAGE_BYTES;
+        if bytes > 0 {
+            // SAFETY: the pages are ours, and this advice does not change what they hold.
+            unsafe { libc::madvise(pages.as_mut_ptr().cast(), bytes, libc::MADV_HUGEPAGE) };
+        }
+    }
+}

@@ -9,7 +9,7 @@ mod grid;
 
 pub use grid::{Grid, GridShape, Listed, ListedTogether, Offsets, Walk};
 
-use super::{PANEL, Simd};
+use super::{LINE_BYTES, LINE_FLOATS, Simd};
 use std::marker::PhantomData;
 
 pub struct Span<'a, T, const WRITABLE: bool> {
@@ -139,7 +139,7 @@ impl<'a, T: Copy, const W: bool> Span<'a, T, W> {
             // Unrolling this loop would take registers from the one around it.
             self.hide_address();
             self.prefetch(0);
-            self.start = self.start.wrapping_byte_add(4 * PANEL);
+            self.start = self.start.wrapping_byte_add(LINE_BYTES);
         }
     }
 }
@@ -200,18 +200,23 @@ impl Dst<'_> {
 
     /// Elements before the first that starts a cache line.
     pub fn misalignment(self) -> usize {
-        self.start.align_offset(4 * PANEL).min(self.len)
+        self.start.align_offset(LINE_BYTES).min(self.len)
     }
 
     /// Fills whole cache lines with `vector_at(index)`, without reading them or keeping them in cache.
     /// `vector_at` does not read this span.
     #[inline(always)]
     pub fn stream<S: Simd>(self, simd: S, vector_at: impl Fn(usize) -> S::Vector) {
-        assert!(self.misalignment() == 0 && self.len.is_multiple_of(PANEL));
-        for line in 0..self.len / PANEL {
-            for lane in (0..PANEL).step_by(S::LANES) {
+        assert!(self.misalignment() == 0 && self.len.is_multiple_of(LINE_FLOATS));
+        for line in 0..self.len / LINE_FLOATS {
+            for lane in (0..LINE_FLOATS).step_by(S::LANES) {
                 // SAFETY: the vector is inside and aligned, and the fence follows.
-                unsafe { simd.stream(self.start.add(line * PANEL + lane), vector_at(line * PANEL + lane)) };
+                unsafe {
+                    simd.stream(
+                        self.start.add(line * LINE_FLOATS + lane),
+                        vector_at(line * LINE_FLOATS + lane),
+                    )
+                };
             }
         }
         simd.finish_streaming();

@@ -2,8 +2,8 @@
 //! phase of the stride and each tap of the stack. Each tap then reads a contiguous row.
 
 use crate::kernels::window::{Buffer, copy_window};
-use crate::layers::convolution::axis::Axis;
 use crate::layers::convolution::geometry::Geometry;
+use crate::layers::convolution::geometry::axis::Axis;
 use crate::layers::split::{Parts, unravel};
 use crate::runtime::Costs;
 use crate::simd::{Dst, Isa, PANEL, Src};

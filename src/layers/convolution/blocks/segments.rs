@@ -4,7 +4,7 @@ use crate::kernels::sum::sum_rows;
 use crate::layers::convolution::geometry::Geometry;
 use crate::layers::split::Parts;
 use crate::runtime::{Crew, Phase};
-use crate::simd::{Dst, Isa, PANEL};
+use crate::simd::{Dst, Isa, LINE_FLOATS};
 
 /// The segments of a kernel gradient's sum over the batch. Each is summed on its own, so small kernels
 /// still give many tasks, and their number never depends on the threads.
@@ -37,7 +37,7 @@ impl Segments {
 
     pub fn add_up(&self, crew: &Crew, isa: Isa, shared: Dst, gradient: Dst) {
         if self.blocks.count > 1 {
-            crew.run_ranges(self.kernel_len, 64 * PANEL, &|worker, range| {
+            crew.run_ranges(self.kernel_len, 64 * LINE_FLOATS, &|worker, range| {
                 let (totals, output) =
                     (shared.src().skip(range.start), gradient.part(range.start, range.len()));
                 worker.timed(Phase::Kernel, || {

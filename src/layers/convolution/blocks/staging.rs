@@ -4,13 +4,13 @@
 use crate::kernels::loops::{View, dense_strides, offset_of};
 use crate::kernels::rearrange::{Mode, rearrange, rearrange_cycles};
 use crate::kernels::window::within;
-use crate::layers::convolution::axis::{Axis, greatest_common_divisor};
 use crate::layers::convolution::geometry::Geometry;
-use crate::layers::convolution::places::{CHANNEL, Channels, GROUP};
+use crate::layers::convolution::geometry::axis::{Axis, greatest_common_divisor};
+use crate::layers::convolution::geometry::places::{CHANNEL, Channels, GROUP};
 use crate::layers::cuboid::Cuboid;
 use crate::layers::split::unravel;
 use crate::runtime::Costs;
-use crate::simd::{Dst, Isa, PANEL, Src};
+use crate::simd::{Dst, Isa, LINE_FLOATS, PANEL, Src};
 use std::ops::Range;
 
 /// What lies side by side in the block.
@@ -80,7 +80,7 @@ pub struct Staging<'a> {
 
 /// A stride that does not crowd its elements into a few cache sets.
 pub fn spread(stride: usize) -> usize {
-    if stride.is_multiple_of(4 * PANEL) { stride + PANEL } else { stride }
+    if stride.is_multiple_of(4 * LINE_FLOATS) { stride + LINE_FLOATS } else { stride }
 }
 
 impl<'a> Staging<'a> {

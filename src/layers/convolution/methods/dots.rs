@@ -7,9 +7,9 @@ use crate::kernels::loops::{View, dense_strides};
 use crate::kernels::rearrange::{Mode, rearrange};
 use crate::layers::convolution::blocks::staging::{Innermost, Staging};
 use crate::layers::convolution::geometry::Geometry;
+use crate::layers::convolution::geometry::places::{CHANNEL, Channels, GROUP};
 use crate::layers::convolution::job::{Goal, Job, Tensors};
 use crate::layers::convolution::methods::method::{Kind, Label, Method, Outcome};
-use crate::layers::convolution::places::{CHANNEL, Channels, GROUP};
 use crate::layers::cuboid::{Cuboid, Cuboids};
 use crate::layers::split::{Parts, unravel};
 use crate::runtime::{Costs, Crew, Phase, Worker};
@@ -129,10 +129,11 @@ impl Dots {
         worker.timed(Phase::Output, || {
             let place = geometry.output_place(&pixels, &channels);
             let sums = View { data: sums, strides: self.sum_strides(place.sides) };
+            let Epilogue { scale, bias, .. } = tensors.epilogue;
             // The sums have longer lines than a few interleaved outputs do.
-            place.finish_sums(isa, &Epilogue { bias: tensors.epilogue.bias, ..Epilogue::default() }, &sums);
+            place.finish_sums(isa, &Epilogue { scale, bias, ..Epilogue::default() }, &sums);
             rearrange(isa, place.sides, &sums.src(), &place.view(tensors.result), Mode::Overwrite);
-            place.finish(isa, &Epilogue { bias: None, ..tensors.epilogue }, tensors.result);
+            place.finish(isa, &Epilogue { scale: None, bias: None, ..tensors.epilogue }, tensors.result);
         });
     }
 }

@@ -7,16 +7,15 @@ use crate::kernels::loops::{View, dense_strides};
 use crate::kernels::rearrange::{Mode, rearrange};
 use crate::layers::convolution::blocks::padded::Padded;
 use crate::layers::convolution::geometry::Geometry;
+use crate::layers::convolution::geometry::places::{CHANNEL, Channels, GROUP};
 use crate::layers::convolution::job::{Goal, Job, Tensors};
 use crate::layers::convolution::methods::method::{Kind, Label, Method, Outcome};
-use crate::layers::convolution::places::{CHANNEL, Channels, GROUP};
 use crate::layers::cuboid::Cuboid;
 use crate::layers::split::{Parts, chunks, unravel};
+use crate::runtime::blocks::MAX_DEPTH;
 use crate::runtime::{Costs, Crew, Phase, Worker};
 use crate::simd::{Dst, Isa, Offsets, PANEL, TILE_ROWS};
 
-/// The longest running sum.
-const MAX_DEPTH: usize = 512;
 const MAX_REARRANGED_FLOATS: usize = 1 << 20;
 const BLOCK_FLOATS: usize = 1 << 15;
 /// A rectangle has about this many rows or more, so that most of its block is not halo.
@@ -84,35 +83,34 @@ impl Indirect {
             let planes = geometry.output_planes(tensors.result, rectangle.image, group, channels.clone());
             let first = group * geometry.outputs + channels.start;
             let a = Operand::single(tensors.kernel.skip(first * depth), depth, 1);
-            // Each row of outputs is one term.
-            for rows in chunks(0..rectangle.size[0], Term::MATCHING.len()) {
-                let corner = (rectangle.start[0] + rows.start) * planes.row + rectangle.start[1];
-                let b = Operand {
-                    data: block.data.skip(rows.start * block.row),
-                    row: 0,
-                    across: PANEL,
-                    matrix: block.row,
-                };
-                let c = Operand {
-                    data: planes.data.skip(corner),
-                    row: planes.stride,
-                    across: PANEL,
-                    matrix: planes.row,
-                };
-                let product = Gemm {
-                    supply: Supply::Listed(b_rows),
-                    terms: &Term::MATCHING[..rows.len()],
-                    epilogue: tensors.epilogue.in_registers(first),
-                    ..Gemm::new([channels.len(), rectangle.size[1], depth], a, b, c)
-                };
-                worker.timed(Phase::Multiply, || gemm(self.isa, &product));
-            }
-            let remainder = tensors.epilogue.remainder();
-            if !remainder.is_nothing() {
-                let outputs = geometry.outputs_at(rectangle.image, rectangle.start, rectangle.size);
-                let place = geometry.output_place(&outputs, &Channels::of_group(group, channels));
-                worker.timed(Phase::Output, || place.finish(self.isa, &remainder, tensors.result));
-            }
+            let outputs = geometry.outputs_at(rectangle.image, rectangle.start, rectangle.size);
+            let block_of_outputs =
+                || [geometry.output_place(&outputs, &Channels::of_group(group, channels.clone()))];
+            tensors.finish(self.isa, first, block_of_outputs, |&epilogue| {
+                // Each row of outputs is one term.
+                for rows in chunks(0..rectangle.size[0], Term::MATCHING.len()) {
+                    let corner = (rectangle.start[0] + rows.start) * planes.row + rectangle.start[1];
+                    let b = Operand {
+                        data: block.data.skip(rows.start * block.row),
+                        row: 0,
+                        across: PANEL,
+                        matrix: block.row,
+                    };
+                    let c = Operand {
+                        data: planes.data.skip(corner),
+                        row: planes.stride,
+                        across: PANEL,
+                        matrix: planes.row,
+                    };
+                    let product = Gemm {
+                        supply: Supply::Listed(b_rows),
+                        terms: &Term::MATCHING[..rows.len()],
+                        epilogue,
+                        ..Gemm::new([channels.len(), rectangle.size[1], depth], a, b, c)
+                    };
+                    worker.timed(Phase::Multiply, || gemm(self.isa, &product));
+                }
+            });
         }
     }
 }

@@ -57,7 +57,7 @@ pub enum Kind {
 
 impl Kind {
     /// No output's plan of the kind [`Kind::Gemm`] needs more, whatever its geometry.
-    pub const MAX_GEMM_NEED: Need = Need { shared: 9 << 17, slot: 11 << 17, workers: 1 };
+    pub const MAX_GEMM_NEED: Need = Need { shared: 9 << 19, slot: 11 << 19, workers: 1 };
 }
 
 #[derive(Clone, Copy, PartialEq)]

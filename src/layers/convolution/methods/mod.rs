@@ -1,24 +1,22 @@
 //! The list of methods. To add one, implement [`Method`] in a new file, and name it below.
 
 mod depthwise;
-mod depthwise_across;
-mod depthwise_last;
-mod depthwise_lines;
-mod depthwise_turned;
 mod dots;
 mod gemm;
 mod indirect;
 mod listed;
 mod method;
 mod plane_dots;
+mod pointwise;
 mod scatter;
 mod stencil;
 mod tiles;
 mod unfolded;
 
-pub use depthwise_last::DepthwiseLast;
+pub use depthwise::pack_by_tap;
 pub use listed::ListedOutput;
 pub use method::{Kind, Method, Outcome};
+pub use pointwise::Pointwise;
 pub use tiles::{is_hand_made, transform_whole_kernel, transformed_kernel_floats};
 
 use super::job::Job;
@@ -67,14 +65,15 @@ macro_rules! methods {
 // Of equal estimates, the first wins. Those that plan fastest come first, because a tiny job weighs no more.
 methods! {
     depthwise::Depthwise,
-    depthwise_last::DepthwiseLast,
-    depthwise_across::DepthwiseAcross,
-    depthwise_lines::DepthwiseLines,
+    depthwise::DepthwiseLast,
+    depthwise::DepthwiseLines,
+    pointwise::Pointwise,
+    depthwise::DepthwiseTurned,
     indirect::Indirect,
     stencil::Stencil,
     gemm::GemmOutput,
     gemm::GemmGradient,
-    depthwise_turned::DepthwiseTurned,
+
     dots::Dots,
     listed::ListedOutput,
     listed::ListedGradient,

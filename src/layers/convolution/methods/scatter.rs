@@ -6,14 +6,15 @@
 use crate::kernels::gemm::{Gemm, Operand, gemm};
 use crate::kernels::loops::{View, dense_strides, offset_of};
 use crate::kernels::rearrange::{Mode, rearrange, rearrange_cycles};
-use crate::layers::convolution::axis::Axis;
 use crate::layers::convolution::blocks::padded_row;
 use crate::layers::convolution::geometry::Geometry;
+use crate::layers::convolution::geometry::axis::Axis;
+use crate::layers::convolution::geometry::places::Channels;
 use crate::layers::convolution::job::{Goal, Job, Tensors};
 use crate::layers::convolution::methods::method::{Kind, Label, Method, Outcome};
-use crate::layers::convolution::places::Channels;
 use crate::layers::cuboid::{Cuboid, Cuboids};
 use crate::layers::split::{Parts, chunks, unravel};
+use crate::runtime::blocks::MAX_DEPTH;
 use crate::runtime::{Costs, Crew, Phase, Worker};
 use crate::simd::{Dst, Isa, PANEL};
 
@@ -23,8 +24,7 @@ const MAX_BLOCK_FLOATS: usize = 1 << 20;
 /// The packed weights that a task aims at.
 const WEIGHT_FLOATS: usize = 1 << 16;
 const MAX_OUTPUTS: usize = 8192;
-/// The longest running sums: over output channels, and over taps.
-const MAX_DEPTH: usize = 512;
+/// The longest running sum over taps.
 const MAX_TERMS: usize = 2048;
 /// The sides of one multiplication.
 const MAX_PIXELS: usize = 96;

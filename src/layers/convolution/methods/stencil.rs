@@ -9,11 +9,12 @@ use crate::kernels::window::{Buffer, Planes, copy_window, paste_window};
 use crate::layers::convolution::blocks::padded::{Padded, Rectangle};
 use crate::layers::convolution::blocks::segments::Segments;
 use crate::layers::convolution::geometry::Geometry;
+use crate::layers::convolution::geometry::places::{CHANNEL, Channels, GROUP};
 use crate::layers::convolution::job::{Goal, Job, Tensors};
 use crate::layers::convolution::methods::method::{Kind, Label, Method, Outcome};
-use crate::layers::convolution::places::{CHANNEL, Channels, GROUP};
 use crate::layers::cuboid::Cuboid;
 use crate::layers::split::{Parts, chunks, unravel};
+use crate::runtime::blocks::L1_FLOATS;
 use crate::runtime::{Costs, Crew, Phase, Worker};
 use crate::simd::{Dst, Isa, PANEL, Span, Src};
 use std::ops::Range;
@@ -22,8 +23,6 @@ const MAX_RUNS: usize = 512;
 /// The longest running sum.
 const MAX_TERMS: usize = 1024;
 const MAX_GROUP_WEIGHTS: usize = 1 << 18;
-/// A block of this size stays in the level-1 cache.
-const CACHED_FLOATS: usize = 4096;
 
 #[derive(Clone, Copy)]
 pub struct Stencil {
@@ -86,9 +85,9 @@ impl Stencil {
         let gradient = goal == Goal::KernelGradient;
         let [height, width] = geometry.each(|axis| axis.outputs);
         let isa = isa.fitting(width);
-        let padded = Padded::new(geometry, isa, [block_rows(height), 1], CACHED_FLOATS);
+        let padded = Padded::new(geometry, isa, [block_rows(height), 1], L1_FLOATS);
         let groups_per_copy =
-            (CACHED_FLOATS / (geometry.inputs * padded.channel_floats())).clamp(1, geometry.groups);
+            (L1_FLOATS / (geometry.inputs * padded.channel_floats())).clamp(1, geometry.groups);
         let rectangles = padded.rectangles();
         let segments = gradient.then(|| Segments::new(geometry, rectangles, 4));
         let copies = segments.map_or(rectangles, |segments| segments.blocks.count);
@@ -208,7 +207,7 @@ impl Stencil {
         let strides = self.padded.geometry.kernel_strides();
         let [_, buffered, _] = self.buffers().map(|len| slot.take(len));
         let weights = Weights { data: tensors.kernel.skip(groups.start * strides[0]), strides };
-        let epilogue = tensors.epilogue.in_registers(groups.start * geometry.outputs);
+        let channels = Channels { groups: groups.clone(), members: 0..geometry.outputs };
         for rectangle in rectangles {
             let rectangle @ Rectangle { image, start, size } = self.padded.rectangle(rectangle);
             let planes = geometry.output_planes(
@@ -222,21 +221,18 @@ impl Stencil {
             } else {
                 planes.buffer_at(start)
             };
-            self.stage(worker, (tensors.input, &rectangle, &groups), runs, to, |input, to| {
-                stencil(self.isa, input, &weights, to, &epilogue)
-            });
-            if self.is_buffered() {
-                let from = Buffer { data: buffered.src(), plane: to.plane, row: to.row };
-                worker.timed(Phase::Output, || {
-                    paste_window(self.isa, &from, &geometry.output_window(start, [1, 1], size), &planes)
+            let block = || [geometry.output_place(&geometry.outputs_at(image, start, size), &channels)];
+            tensors.finish(self.isa, groups.start * geometry.outputs, block, |epilogue| {
+                self.stage(worker, (tensors.input, &rectangle, &groups), runs, to, |input, to| {
+                    stencil(self.isa, input, &weights, to, epilogue)
                 });
-            }
-            let remainder = tensors.epilogue.remainder();
-            if !remainder.is_nothing() {
-                let channels = Channels { groups: groups.clone(), members: 0..geometry.outputs };
-                let place = geometry.output_place(&geometry.outputs_at(image, start, size), &channels);
-                worker.timed(Phase::Output, || place.finish(self.isa, &remainder, tensors.result));
-            }
+                if self.is_buffered() {
+                    let from = Buffer { data: buffered.src(), plane: to.plane, row: to.row };
+                    worker.timed(Phase::Output, || {
+                        paste_window(self.isa, &from, &geometry.output_window(start, [1, 1], size), &planes)
+                    });
+                }
+            });
         }
     }
 

@@ -8,10 +8,11 @@ use crate::kernels::lanes::{Pixels, planes_to_lanes};
 use crate::kernels::window::{Buffer, Planes, pack_panels, paste_window};
 use crate::layers::convolution::blocks::padded_row;
 use crate::layers::convolution::geometry::Geometry;
+use crate::layers::convolution::geometry::places::Channels;
 use crate::layers::convolution::job::{Goal, Job, Tensors};
 use crate::layers::convolution::methods::method::{Kind, Label, Method, Outcome};
-use crate::layers::convolution::places::Channels;
 use crate::layers::split::{Cut, Parts, balance, chunks, unravel};
+use crate::runtime::blocks::{MAX_DEPTH, MAX_PIXELS};
 use crate::runtime::{Costs, Crew, Phase, Worker};
 use crate::simd::{Dst, Isa, PANEL, Src, TILE_ROWS};
 use std::ops::Range;
@@ -19,7 +20,22 @@ use std::ops::Range;
 /// Rows of the kernel that are taken at a time, when they are rearranged or read twice.
 const ROW_CHUNK: usize = 48;
 
-const MAX_SHARED_FLOATS: usize = Kind::MAX_GEMM_NEED.shared;
+/// Up to this many outputs are cheap to revisit, so planes of a long run or more take shallow slices, which read the
+/// input in longer runs.
+const FEW_OUTPUTS: usize = 128;
+const LONG_RUN: usize = 128;
+const SHALLOW_DEPTH: usize = MAX_DEPTH / 4;
+const USUAL_DEPTH: usize = MAX_DEPTH / 2;
+/// Images are pooled where more than one lane in this many would be spare.
+const MAX_SPARE_SHARE: usize = 16;
+const MAX_POOLED_CHANNELS: usize = 1024;
+/// Copying a row or a column takes as long as multiplying it with this many.
+const COPY_OVERHEAD: usize = 8;
+/// In a smaller plane, a last vector that is mostly empty is worth dot products of this depth or more.
+const SMALL_PLANE_VECTORS: usize = 32;
+const MIN_DOT_DEPTH: usize = 64;
+
+const MAX_SHARED_FLOATS: usize = Kind::MAX_GEMM_NEED.shared / size_of::<f32>();
 
 #[derive(Clone, Copy)]
 pub struct GemmOutput {
@@ -42,29 +58,28 @@ impl GemmOutput {
         let geometry = job.geometry;
         let width = isa.tile_columns();
         let plane = geometry.pixels();
-        // Few outputs are cheap to revisit, and shallow slices read the input in longer runs.
-        let shallowest =
-            if geometry.is_pointwise() && geometry.outputs <= 128 && plane >= 128 { 128 } else { 256 };
-        let depth = Parts::at_most(
-            geometry.inputs * geometry.taps(),
-            1,
-            (job.machine.resident_floats() / (geometry.images() * plane)).clamp(shallowest, 512),
-        );
-        let wastes_lanes = plane.next_multiple_of(isa.lanes()) * 16 > plane * 17 || plane < 2 * width;
+        let is_shallow = geometry.is_pointwise() && geometry.outputs <= FEW_OUTPUTS && plane >= LONG_RUN;
+        let fitting = job.machine.resident_floats() / (geometry.images() * plane);
+        let limit = fitting.clamp(if is_shallow { SHALLOW_DEPTH } else { USUAL_DEPTH }, MAX_DEPTH);
+        let depth = Parts::at_most(geometry.inputs * geometry.taps(), 1, limit);
+        let wastes_lanes =
+            (plane.next_multiple_of(isa.lanes()) - plane) * MAX_SPARE_SHARE > plane || plane < 2 * width;
         let pooled = !geometry.is_dense() || (geometry.images() > 1 && wastes_lanes);
         let (copies, len) = if pooled { (1, geometry.images() * plane) } else { (geometry.images(), plane) };
-        let limit = (job.machine.resident_floats() / depth.longest()).min(768);
-        let pixels = Cut { len, unit: width, limit, overhead: 8 };
+        let limit = (job.machine.resident_floats() / depth.longest()).min(MAX_PIXELS);
+        let pixels = Cut { len, unit: width, limit, overhead: COPY_OVERHEAD };
         let channels = Cut {
             len: geometry.outputs,
             unit: TILE_ROWS,
-            limit: if pooled { 1024 } else { usize::MAX },
-            overhead: 8,
+            limit: if pooled { MAX_POOLED_CHANNELS } else { usize::MAX },
+            overhead: COPY_OVERHEAD,
         };
         let [pixels, channels] = balance(copies * geometry.groups, [pixels, channels], workers);
         let rest = plane % isa.lanes();
-        let straggles =
-            !pooled && 2 * rest <= isa.lanes() && plane < 32 * isa.lanes() && depth.longest() >= 64;
+        let straggles = !pooled
+            && 2 * rest <= isa.lanes()
+            && plane < SMALL_PLANE_VECTORS * isa.lanes()
+            && depth.longest() >= MIN_DOT_DEPTH;
         let whole = (geometry.groups * geometry.outputs.next_multiple_of(PANEL))
             .saturating_mul(padded_row(geometry.inputs * geometry.taps()));
         let shares = !geometry.has_plain_kernel() && copies * pixels.count > 2 && whole <= MAX_SHARED_FLOATS;
@@ -122,18 +137,14 @@ impl GemmOutput {
         };
         let unpacked =
             if channels.len() > TILE_ROWS { width - width % isa.tile_columns().max(PANEL) } else { 0 };
-        let remainder = tensors.epilogue.remainder();
-        let finish = |rows: &Range<usize>| {
-            for region in patches.regions().take_while(|_| !remainder.is_nothing()) {
-                let outputs = geometry.outputs_at(region.image, region.start, region.size);
-                geometry.output_place(&outputs, &Channels::of_group(group, rows.clone())).finish(
-                    isa,
-                    &remainder,
-                    tensors.result,
-                );
-            }
+        let blocks = |rows: &Range<usize>| {
+            let channels = Channels::of_group(group, rows.clone());
+            let outputs =
+                patches.regions().map(|region| geometry.outputs_at(region.image, region.start, region.size));
+            outputs.map(move |outputs| geometry.output_place(&outputs, &channels))
         };
-        let takes_few_rows = packed.len() > 0 || straggling > 0 || !remainder.is_nothing();
+        let has_pass = !tensors.epilogue.split(0).1.is_nothing();
+        let takes_few_rows = packed.len() > 0 || straggling > 0 || has_pass;
         let vectors = stragglers.take(self.stragglers * self.depth.longest());
         for depth in self.depth.iter() {
             let (b, supply) = worker.timed(Phase::Input, || self.pack(&patches, &depth, block, unpacked));
@@ -153,36 +164,43 @@ impl GemmOutput {
                     output_row,
                     PANEL,
                 );
-                let product = Gemm {
-                    supply: if rows.start == channels.start { supply } else { Supply::Ready },
-                    accumulate: depth.start > 0,
-                    epilogue: if is_last {
-                        tensors.epilogue.in_registers(first)
-                    } else {
-                        InRegisters::default()
-                    },
-                    prefetch: self.prefetch(task, &depth, tensors.input, &rows, &channels),
-                    ..Gemm::new([rows.len(), width, depth.len()], a, b, c)
+                let multiply = |&epilogue: &InRegisters| {
+                    let product = Gemm {
+                        supply: if rows.start == channels.start { supply } else { Supply::Ready },
+                        accumulate: depth.start > 0,
+                        epilogue,
+                        prefetch: self.prefetch(task, &depth, tensors.input, &rows, &channels),
+                        ..Gemm::new([rows.len(), width, depth.len()], a, b, c)
+                    };
+                    worker.timed(Phase::Multiply, || {
+                        gemm(isa, &product);
+                        append_columns(isa, &product, vectors.src(), straggling, stragglers);
+                    });
                 };
-                worker.timed(Phase::Multiply, || {
-                    gemm(isa, &product);
-                    append_columns(isa, &product, vectors.src(), straggling, stragglers);
-                });
-                if is_last && !self.pooled {
-                    worker.timed(Phase::Output, || finish(&rows));
+                if !is_last {
+                    multiply(&InRegisters::default());
+                    continue;
                 }
+                tensors.finish(
+                    isa,
+                    first,
+                    || blocks(&rows),
+                    |epilogue| {
+                        multiply(epilogue);
+                        for region in patches.regions().filter(|_| self.pooled) {
+                            let from = Buffer {
+                                data: c.data.src().skip(region.offset),
+                                plane: row,
+                                row: region.size[1],
+                            };
+                            let to =
+                                geometry.output_planes(tensors.result, region.image, group, rows.clone());
+                            let window = geometry.output_window(region.start, [1, 1], region.size);
+                            worker.timed(Phase::Output, || paste_window(isa, &from, &window, &to));
+                        }
+                    },
+                );
             }
-        }
-        if self.pooled {
-            worker.timed(Phase::Output, || {
-                for region in patches.regions() {
-                    let from =
-                        Buffer { data: pooled.src().skip(region.offset), plane: row, row: region.size[1] };
-                    let to = geometry.output_planes(tensors.result, region.image, group, channels.clone());
-                    paste_window(isa, &from, &geometry.output_window(region.start, [1, 1], region.size), &to);
-                }
-                finish(&channels);
-            });
         }
     }
 

@@ -10,20 +10,18 @@ pub use output::ListedOutput;
 use crate::kernels::listed::{Entry, RUN, column_tiles, row_tiles};
 use crate::kernels::loops::{View, dense_strides};
 use crate::kernels::rearrange::{Mode, rearrange, rearrange_cycles};
-use crate::layers::convolution::axis::Axis;
 use crate::layers::convolution::blocks::staging::{Innermost, Staged, Staging};
 use crate::layers::convolution::geometry::Geometry;
+use crate::layers::convolution::geometry::axis::Axis;
+use crate::layers::convolution::geometry::places::{CHANNEL, Channels, GROUP, Place};
 use crate::layers::convolution::job::{Job, Label};
-use crate::layers::convolution::places::{CHANNEL, Channels, GROUP, Place};
 use crate::layers::cuboid::{Cuboid, Cuboids};
 use crate::layers::split::Parts;
 use crate::runtime::Costs;
+use crate::runtime::blocks::{MAX_DEPTH, MAX_PIXELS};
 use crate::simd::{Dst, Isa, Offsets, PANEL, Src};
 use std::ops::Range;
 
-/// The weights of one output channel in a chunk, and so the longest running sum.
-const MAX_CHUNK: usize = 512;
-const MAX_PIXELS: usize = 768;
 /// A block of groups is read again for each tap, so it stays well within the level-2 cache.
 const GROUP_BLOCK_FLOATS: usize = 1 << 15;
 
@@ -39,7 +37,7 @@ enum Lanes {
 
 /// What the output and the kernel gradient share: the chunks of the kernel, and how their operands are laid out.
 #[derive(Clone, Copy)]
-struct Scheme {
+struct Chunking {
     geometry: Geometry,
     isa: Isa,
     lanes: Lanes,
@@ -62,7 +60,7 @@ fn low_live_share(axis: &Axis) -> Option<f64> {
         .filter(|&share| share < LOW)
 }
 
-impl Scheme {
+impl Chunking {
     /// The chunks of a packed kernel depend on no image, so they hold even the taps that meet only padding.
     fn new(job: &Job, lanes: Lanes, is_by_tap: bool) -> Option<Self> {
         let geometry = job.geometry;
@@ -77,14 +75,14 @@ impl Scheme {
             std::array::from_fn(|i| if i == 0 || shares[i - 1].is_some() { 1 } else { whole.size[i] });
         // Taps that share little of their input gain less from one chunk than long runs of channels do.
         let fewest_inputs =
-            if geometry.is_planar() { PANEL } else { (MAX_CHUNK / 2 / geometry.overlap()).max(PANEL) };
+            if geometry.is_planar() { PANEL } else { (MAX_DEPTH / 2 / geometry.overlap()).max(PANEL) };
         let mut parts =
-            Cuboids::at_most(Cuboid::whole(together), MAX_CHUNK / geometry.inputs.min(fewest_inputs)).parts;
+            Cuboids::at_most(Cuboid::whole(together), MAX_DEPTH / geometry.inputs.min(fewest_inputs)).parts;
         let taps: usize = parts.iter().map(Parts::longest).product();
         for index in (1..4).filter(|index| shares[index - 1].is_some()) {
             parts[index] = Parts::at_most(whole.size[index], 1, 1);
         }
-        parts[0] = Parts::at_most(geometry.inputs, PANEL, MAX_CHUNK / taps);
+        parts[0] = Parts::at_most(geometry.inputs, PANEL, MAX_DEPTH / taps);
         let columns = match lanes {
             Lanes::Outputs => geometry.outputs,
             Lanes::Groups => geometry.groups,
@@ -109,7 +107,7 @@ impl Scheme {
         let suits = move |lanes: &&Lanes| match lanes {
             Lanes::Outputs => true,
             Lanes::Groups => {
-                groups >= MIN_COLUMNS && outputs <= MAX_MEMBERS && inputs * outputs <= MAX_CHUNK / 2
+                groups >= MIN_COLUMNS && outputs <= MAX_MEMBERS && inputs * outputs <= MAX_DEPTH / 2
             }
             Lanes::Inputs => inputs >= MIN_COLUMNS && outputs < PANEL.min(inputs),
         };
@@ -171,7 +169,7 @@ impl Scheme {
             let pixels = Cuboids::at_most(self.all_outputs(), most_pixels);
             if self.lanes != Lanes::Groups
                 || self.staging(pixels.largest(), self.chunks.largest(), 0..groups).floats
-                    <= MAX_PIXELS * MAX_CHUNK
+                    <= MAX_PIXELS * MAX_DEPTH
             {
                 return pixels;
             }

@@ -1,15 +1,15 @@
 //! The output. A task takes one cuboid of outputs through each chunk of the kernel.
 
-use super::{Lanes, MAX_CHUNK, MAX_PIXELS, Scheme, list_pixels};
+use super::{Chunking, Lanes, MAX_DEPTH, MAX_PIXELS, list_pixels};
 use crate::kernels::epilogue::Epilogue;
 use crate::kernels::listed::{Product, multiply};
 use crate::kernels::loops::{View, offset_of};
 use crate::kernels::rearrange::{Mode, clear, rearrange, rearrange_cycles};
 use crate::layers::convolution::blocks::staging::{is_listable, spread};
 use crate::layers::convolution::form::Form;
+use crate::layers::convolution::geometry::places::{CHANNEL, Channels, GROUP, Place};
 use crate::layers::convolution::job::{Goal, Job, Tensors};
 use crate::layers::convolution::methods::method::{Kind, Label, Method, Outcome};
-use crate::layers::convolution::places::{CHANNEL, Channels, GROUP, Place};
 use crate::layers::cuboid::{Cuboid, Cuboids};
 use crate::layers::split::{Cut, Parts, balance, unravel};
 use crate::runtime::{Costs, Crew, Phase, Worker};
@@ -23,7 +23,7 @@ const UNFETCHED_FLOATS: usize = 1 << 15;
 
 #[derive(Clone, Copy)]
 pub struct ListedOutput {
-    scheme: Scheme,
+    chunking: Chunking,
     pixels: Cuboids,
     columns: Parts,
     /// The columns of one multiplication, whose weights stay in the level-2 cache.
@@ -35,25 +35,25 @@ pub struct ListedOutput {
 }
 
 impl ListedOutput {
-    fn new(job: &Job, scheme: Scheme, workers: usize) -> Self {
-        let geometry = &scheme.geometry;
-        let tile = scheme.isa.tile_columns();
-        let [columns, copies] = scheme.columns_and_copies();
-        let all = scheme.all_outputs();
-        let place = geometry.output_place(&all, &scheme.channels(0, 0..columns));
-        let is_direct = (place.strides[scheme.column_axis()] == 1 || columns == 1)
+    fn new(job: &Job, chunking: Chunking, workers: usize) -> Self {
+        let geometry = &chunking.geometry;
+        let tile = chunking.isa.tile_columns();
+        let [columns, copies] = chunking.columns_and_copies();
+        let all = chunking.all_outputs();
+        let place = geometry.output_place(&all, &chunking.channels(0, 0..columns));
+        let is_direct = (place.strides[chunking.column_axis()] == 1 || columns == 1)
             && is_listable(Cuboids::at_most(all, MAX_PIXELS).largest().size, &place.strides);
-        let (most_pixels, most_columns) = match scheme.lanes {
+        let (most_pixels, most_columns) = match chunking.lanes {
             // Planes are transposed a vector of them at a time, while interleaved groups come in longer runs.
             Lanes::Groups => {
-                let groups = if geometry.is_planar() { scheme.isa.lanes() } else { tile };
-                (scheme.pixels_for_groups(groups), groups)
+                let groups = if geometry.is_planar() { chunking.isa.lanes() } else { tile };
+                (chunking.pixels_for_groups(groups), groups)
             }
             _ if is_direct => (MAX_PIXELS, usize::MAX),
             _ => (BUFFERED_PIXELS, BUFFERED_COLUMNS),
         };
         // Threads share out the outermost axis that a cuboid does not have just one of.
-        let mut pixels = scheme.cuboids(most_pixels, most_columns);
+        let mut pixels = chunking.cuboids(most_pixels, most_columns);
         let largest = pixels.largest().size;
         let axis = largest.iter().position(|&side| side > 1).unwrap_or(3);
         let inner: usize = largest[axis + 1..].iter().product();
@@ -64,27 +64,27 @@ impl ListedOutput {
         let [along_axis, columns] =
             balance(copies * pixels.count() / pixels.parts[axis].count, cuts, workers);
         pixels.parts[axis] = along_axis;
-        let fitting = job.machine.resident_floats() / 3 / scheme.chunks.largest().volume();
+        let fitting = job.machine.resident_floats() / 3 / chunking.chunks.largest().volume();
         let block_columns = (fitting / tile).max(1) * tile;
-        Self { scheme, pixels, columns, block_columns, is_direct, is_packed: !job.form.is_raw() }
+        Self { chunking, pixels, columns, block_columns, is_direct, is_packed: !job.form.is_raw() }
     }
 
     fn grid(&self) -> [usize; 3] {
-        [self.pixels.count(), self.scheme.columns_and_copies()[1], self.columns.count]
+        [self.pixels.count(), self.chunking.columns_and_copies()[1], self.columns.count]
     }
 
     fn largest_channels(&self) -> Channels {
-        self.scheme.channels(0, 0..self.columns.longest())
+        self.chunking.channels(0, 0..self.columns.longest())
     }
 
     /// Of the sums of a block in scratch memory.
     fn buffered_strides(&self, place: &Place) -> [usize; 6] {
         let [images, z, y, x, ..] = place.sides;
-        let width = place.sides[self.scheme.column_axis()].next_multiple_of(self.scheme.isa.lanes());
+        let width = place.sides[self.chunking.column_axis()].next_multiple_of(self.chunking.isa.lanes());
         let (member, members) =
-            if self.scheme.lanes == Lanes::Groups { (width, place.sides[CHANNEL]) } else { (1, 1) };
+            if self.chunking.lanes == Lanes::Groups { (width, place.sides[CHANNEL]) } else { (1, 1) };
         let mut strides =
-            self.scheme.matrix_strides([images, z, y, x], [0, 1, 2, 3], spread(width * members));
+            self.chunking.matrix_strides([images, z, y, x], [0, 1, 2, 3], spread(width * members));
         strides[CHANNEL] = member;
         strides
     }
@@ -92,11 +92,11 @@ impl ListedOutput {
     /// Floats for the input, the weights and the sums.
     fn buffers(&self) -> [usize; 3] {
         let (pixels, chunk, channels) =
-            (self.pixels.largest(), self.scheme.chunks.largest(), self.largest_channels());
-        let columns = self.columns.longest().next_multiple_of(self.scheme.isa.lanes());
-        let members = if self.scheme.lanes == Lanes::Groups { channels.members.len() } else { 1 };
+            (self.pixels.largest(), self.chunking.chunks.largest(), self.largest_channels());
+        let columns = self.columns.longest().next_multiple_of(self.chunking.isa.lanes());
+        let members = if self.chunking.lanes == Lanes::Groups { channels.members.len() } else { 1 };
         [
-            self.scheme.staging(pixels, chunk, channels.groups).room(),
+            self.chunking.staging(pixels, chunk, channels.groups).room(),
             if self.is_packed { 0 } else { chunk.volume() * columns.min(self.block_columns) },
             if self.is_direct { 0 } else { pixels.volume() * (columns * members + PANEL) },
         ]
@@ -108,10 +108,10 @@ impl ListedOutput {
     fn reads_in_place(&self, chunk: &Cuboid) -> bool {
         const MAX_OVERLAP: usize = 4;
         const PAGE_FLOATS: usize = 1024;
-        let geometry = &self.scheme.geometry;
-        let pitch = (geometry.groups * geometry.inputs).wrapping_mul(geometry.axes[1].stride);
+        let geometry = &self.chunking.geometry;
+        let pitch = geometry.input_strides()[3].wrapping_mul(geometry.axes[1].stride);
         let is_crowded = pitch.is_multiple_of(PAGE_FLOATS) && geometry.outputs > 4 * PANEL;
-        self.scheme.lanes == Lanes::Outputs
+        self.chunking.lanes == Lanes::Outputs
             && !geometry.is_planar()
             && (chunk.size[1..] == [1; 3] || geometry.overlap() <= MAX_OVERLAP)
             && !is_crowded
@@ -119,15 +119,16 @@ impl ListedOutput {
 
     /// Whether the multiplication with the last chunk applies the epilogue, or the part that it can.
     fn fuses_epilogue(&self) -> bool {
-        !self.scheme.is_by_tap && (self.scheme.lanes == Lanes::Outputs || self.scheme.geometry.outputs == 1)
+        !self.chunking.is_by_tap
+            && (self.chunking.lanes == Lanes::Outputs || self.chunking.geometry.outputs == 1)
     }
 
     fn task(&self, worker: &Worker, task: usize, tensors: &Tensors) {
-        let Self { scheme, .. } = self;
+        let Self { chunking, .. } = self;
         let [cuboid, copy, part] = unravel(task, self.grid());
         let pixels = self.pixels.get(cuboid);
-        let channels = scheme.channels(copy, self.columns.get(part));
-        let place = scheme.geometry.output_place(&pixels, &channels);
+        let channels = chunking.channels(copy, self.columns.get(part));
+        let place = chunking.geometry.output_place(&pixels, &channels);
         let mut slot = worker.slot;
         let [block, weights, buffered] = self.buffers().map(|len| slot.take(len));
         let output = place.view(tensors.result);
@@ -136,35 +137,38 @@ impl ListedOutput {
         } else {
             View { data: buffered, strides: self.buffered_strides(&place) }
         };
-        if scheme.is_by_tap {
+        if chunking.is_by_tap {
             clear(place.sides, &sums);
         }
         // A residual has the output's strides, so it can only join sums that have them too.
         let (fused, rest) = match tensors.epilogue {
             all if !self.fuses_epilogue() => (Epilogue::default(), all),
             all if self.is_direct || all.residual.is_none() => (place.own(&all), Epilogue::default()),
-            all => (place.own(&Epilogue { bias: all.bias, ..Epilogue::default() }), all.remainder()),
+            all @ Epilogue { scale, bias, .. } => (
+                place.own(&Epilogue { scale, bias, ..Epilogue::default() }),
+                Epilogue { scale: None, bias: None, ..all },
+            ),
         };
         let [mut a_rows, mut c_rows] = [[0; MAX_PIXELS]; 2];
-        let mut depth = [0; MAX_CHUNK];
+        let mut depth = [0; MAX_DEPTH];
         let mut weights_before = 0;
-        for (number, chunk) in scheme.chunks.iter().enumerate() {
-            let Some(live) = scheme.live_pixels(&pixels, &chunk) else { continue };
-            let staging = scheme.staging(live, chunk, channels.groups.clone());
+        for (number, chunk) in chunking.chunks.iter().enumerate() {
+            let Some(live) = chunking.live_pixels(&pixels, &chunk) else { continue };
+            let staging = chunking.staging(live, chunk, channels.groups.clone());
             let in_place = if self.reads_in_place(&chunk) { staging.in_place(tensors.input) } else { None };
             let staged =
                 in_place.unwrap_or_else(|| worker.timed(Phase::Input, || staging.copy(tensors.input, block)));
             let rows = Offsets::new(list_pixels(&mut a_rows, live.size, &staged.pixel_strides));
             let c_rows = Offsets::new(list_pixels(&mut c_rows, live.size, &sums.strides));
-            let (depth, entry) = scheme.list_depth(&mut depth, &chunk, &staged);
-            let is_last = number + 1 == scheme.chunks.count();
-            for block in scheme.blocks(&channels, self.block_columns) {
-                let kernel = scheme.geometry.kernel_place(&chunk, &block);
+            let (depth, entry) = chunking.list_depth(&mut depth, &chunk, &staged);
+            let is_last = number + 1 == chunking.chunks.count();
+            for block in chunking.blocks(&channels, self.block_columns) {
+                let kernel = chunking.geometry.kernel_place(&chunk, &block);
                 let (b, upcoming) = if self.is_packed {
                     self.packed_block(tensors.kernel, weights_before, number, &block, &channels)
                 } else {
                     worker.timed(Phase::Kernel, || {
-                        scheme.pack(tensors.kernel, &kernel, scheme.geometry.chunk_order(), weights)
+                        chunking.pack(tensors.kernel, &kernel, chunking.geometry.chunk_order(), weights)
                     });
                     (weights.src(), weights.src().part(0, 0))
                 };
@@ -177,31 +181,31 @@ impl ListedOutput {
                     depth,
                     entry,
                     b,
-                    columns: kernel.sides[scheme.column_axis()],
+                    columns: kernel.sides[chunking.column_axis()],
                     c: sums.data.skip(start),
                     c_rows,
-                    accumulate: number > 0 || scheme.is_by_tap,
+                    accumulate: number > 0 || chunking.is_by_tap,
                     epilogue: if is_last { fused.skip(member, start) } else { Epilogue::default() },
                     fetches_a: in_place.is_some() || staging.floats > UNFETCHED_FLOATS,
                     upcoming,
                 };
-                worker.timed(Phase::Multiply, || multiply(scheme.isa, &product));
+                worker.timed(Phase::Multiply, || multiply(chunking.isa, &product));
             }
             weights_before += chunk.volume();
         }
         worker.timed(Phase::Output, || {
             if !self.is_direct {
                 place.fetch(tensors.result.src());
-                rearrange(scheme.isa, place.sides, &sums.src(), &output, Mode::Overwrite);
+                rearrange(chunking.isa, place.sides, &sums.src(), &output, Mode::Overwrite);
             }
-            place.finish(scheme.isa, &rest, tensors.result);
+            place.finish(chunking.isa, &rest, tensors.result);
         });
     }
 
     /// Where a block starts in a packed kernel, given the weights of one channel in the chunks before and in its own.
-    fn packed_offset(scheme: &Scheme, [before, own]: [usize; 2], group: usize, output: usize) -> usize {
-        let columns = scheme.geometry.outputs.next_multiple_of(scheme.isa.lanes());
-        (group * scheme.chunks.whole.volume() + before) * columns + output * own
+    fn packed_offset(chunking: &Chunking, [before, own]: [usize; 2], group: usize, output: usize) -> usize {
+        let columns = chunking.geometry.outputs.next_multiple_of(chunking.isa.lanes());
+        (group * chunking.chunks.whole.volume() + before) * columns + output * own
     }
 
     /// A block of a packed kernel, and the one that a task with these `channels` reads next.
@@ -213,14 +217,14 @@ impl ListedOutput {
         block: &Channels,
         channels: &Channels,
     ) -> (Src<'a>, Src<'a>) {
-        let Self { scheme, .. } = self;
-        let (group, own) = (block.groups.start, scheme.chunks.get(chunk).volume());
-        let at = |weights, output| kernel.skip(Self::packed_offset(scheme, weights, group, output));
+        let Self { chunking, .. } = self;
+        let (group, own) = (block.groups.start, chunking.chunks.get(chunk).volume());
+        let at = |weights, output| kernel.skip(Self::packed_offset(chunking, weights, group, output));
         let (next, columns) = if block.members.end < channels.members.end {
             (at([before, own], block.members.end), channels.members.end - block.members.end)
-        } else if chunk + 1 < scheme.chunks.count() {
+        } else if chunk + 1 < chunking.chunks.count() {
             (
-                at([before + own, scheme.chunks.get(chunk + 1).volume()], channels.members.start),
+                at([before + own, chunking.chunks.get(chunk + 1).volume()], channels.members.start),
                 channels.members.len(),
             )
         } else {
@@ -234,27 +238,27 @@ impl ListedOutput {
 
     /// Floats in the kernel of a job whose form is [`Form::Packed`].
     pub fn packed_floats(job: &Job) -> usize {
-        Scheme::candidates(job, &[Lanes::Outputs])
-            .map(|scheme| Self::packed_offset(&scheme, [0, 0], job.geometry.groups, 0))
+        Chunking::candidates(job, &[Lanes::Outputs])
+            .map(|chunking| Self::packed_offset(&chunking, [0, 0], job.geometry.groups, 0))
             .sum()
     }
 
     pub fn pack_whole_kernel(crew: &Crew, job: &Job, kernel: Src, to: Dst) {
-        for scheme in Scheme::candidates(job, &[Lanes::Outputs]) {
-            let columns = Parts::at_most(job.geometry.outputs, scheme.isa.tile_columns(), 1);
+        for chunking in Chunking::candidates(job, &[Lanes::Outputs]) {
+            let columns = Parts::at_most(job.geometry.outputs, chunking.isa.tile_columns(), 1);
             crew.run(job.geometry.groups * columns.count, &|_, task| {
                 let channels = Channels::of_group(task / columns.count, columns.get(task % columns.count));
-                scheme.chunks.iter().fold(0, |before, chunk| {
+                chunking.chunks.iter().fold(0, |before, chunk| {
                     let start = Self::packed_offset(
-                        &scheme,
+                        &chunking,
                         [before, chunk.volume()],
                         channels.groups.start,
                         channels.members.start,
                     );
-                    scheme.pack(
+                    chunking.pack(
                         kernel,
                         &job.geometry.kernel_place(&chunk, &channels),
-                        scheme.geometry.chunk_order(),
+                        chunking.geometry.chunk_order(),
                         to.skip(start),
                     );
                     before + chunk.volume()
@@ -275,12 +279,14 @@ impl Method for ListedOutput {
         if job.goal == Goal::Output {
             let lanes =
                 if job.form.is_raw() { &[Lanes::Outputs, Lanes::Groups][..] } else { &[Lanes::Outputs] };
-            Scheme::candidates(job, lanes).map(|scheme| Self::new(job, scheme, workers)).for_each(offer);
+            Chunking::candidates(job, lanes)
+                .map(|chunking| Self::new(job, chunking, workers))
+                .for_each(offer);
         }
     }
 
     fn label(&self) -> Label {
-        self.scheme.label(self.is_packed)
+        self.chunking.label(self.is_packed)
     }
 
     fn slot_floats(&self) -> usize {
@@ -292,41 +298,41 @@ impl Method for ListedOutput {
     }
 
     fn cycles(&self, costs: &Costs) -> f64 {
-        let Self { scheme, .. } = self;
+        let Self { chunking, .. } = self;
         let (pixels, chunk, channels) =
-            (self.pixels.largest(), scheme.chunks.largest(), self.largest_channels());
-        let place = scheme.geometry.output_place(&pixels, &channels);
-        let [all_columns, copies] = scheme.columns_and_copies();
+            (self.pixels.largest(), chunking.chunks.largest(), self.largest_channels());
+        let place = chunking.geometry.output_place(&pixels, &channels);
+        let [all_columns, copies] = chunking.columns_and_copies();
         let columns = self.columns.longest();
-        let members = if scheme.lanes == Lanes::Groups { channels.members.len() } else { 1 };
-        let staging = scheme.staging(pixels, chunk, channels.groups.clone());
-        let is_in_place = self.reads_in_place(&chunk) && (scheme.is_by_tap || !staging.meets_padding());
+        let members = if chunking.lanes == Lanes::Groups { channels.members.len() } else { 1 };
+        let staging = chunking.staging(pixels, chunk, channels.groups.clone());
+        let is_in_place = self.reads_in_place(&chunk) && (chunking.is_by_tap || !staging.meets_padding());
         let stage = if is_in_place { 0.0 } else { staging.cycles(costs) };
-        let mut kernel = scheme.geometry.kernel_place(&chunk, &channels);
+        let mut kernel = chunking.geometry.kernel_place(&chunk, &channels);
         kernel.sides[CHANNEL] /= members;
         let pack = if self.is_packed {
             0.0
         } else {
-            scheme.pack_cycles(costs, &kernel, scheme.geometry.chunk_order())
+            chunking.pack_cycles(costs, &kernel, chunking.geometry.chunk_order())
         };
         let fetch = costs.fetch / 2.0 * (chunk.volume() * columns) as f64;
         let product =
-            members as f64 * scheme.multiply_cycles(costs, pixels.volume(), columns, chunk.volume());
+            members as f64 * chunking.multiply_cycles(costs, pixels.volume(), columns, chunk.volume());
         let lists = costs.list_entry * (2 * pixels.volume() + chunk.volume()) as f64;
         let mut store = costs.fetch * (pixels.volume() * place.sides[GROUP] * place.sides[CHANNEL]) as f64;
         if !self.is_direct {
             store += costs.rearrange
-                * rearrange_cycles(scheme.isa, place.sides, [self.buffered_strides(&place), place.strides]);
+                * rearrange_cycles(chunking.isa, place.sides, [self.buffered_strides(&place), place.strides]);
         }
-        let for_pixels =
-            self.pixels.worth() * (scheme.chunks.worth() * scheme.share * (stage + product + lists) + store);
+        let for_pixels = self.pixels.worth()
+            * (chunking.chunks.worth() * chunking.share * (stage + product + lists) + store);
         // A cuboid skips the chunks that meet only padding there.
-        let visited = (scheme.share * pixels.volume() as f64).min(1.0);
+        let visited = (chunking.share * pixels.volume() as f64).min(1.0);
         let for_cuboids = self.pixels.count() as f64
             * visited
-            * (scheme.chunks.worth() * members as f64 * (pack + fetch)
-                + costs.listed_call * (scheme.chunks.count() + 1) as f64);
-        let parts = (all_columns.next_multiple_of(scheme.isa.lanes()) as f64 / columns as f64)
+            * (chunking.chunks.worth() * members as f64 * (pack + fetch)
+                + costs.listed_call * (chunking.chunks.count() + 1) as f64);
+        let parts = (all_columns.next_multiple_of(chunking.isa.lanes()) as f64 / columns as f64)
             .min(self.columns.count as f64);
         copies as f64 * parts * (for_pixels + for_cuboids)
     }

@@ -3,7 +3,7 @@
 
 use super::image::{Selection, Spectra, WildInputs};
 use super::kernel::KernelBlock;
-use super::{Tiling, label, schemes, slot_budget};
+use super::{Tiling, bases, label, slot_budget};
 use crate::kernels::gemm::{Gemm, Operand, Prefetch, Term, gemm};
 use crate::layers::convolution::blocks::segments::Segments;
 use crate::layers::convolution::job::{Goal, Job, Tensors};
@@ -34,7 +34,7 @@ pub struct TileGradient {
 impl TileGradient {
     fn new(job: &Job, tiling: Tiling, workers: usize) -> Self {
         let geometry = &tiling.geometry;
-        let positions = tiling.kernel_positions();
+        let positions = tiling.positions();
         let sub_kernels = tiling.sub_kernels();
         let tiles = Parts::at_most(tiling.tiles(), 1, BLOCK_TILES);
         let segments = Segments::new(geometry, tiles.count, 2);
@@ -85,7 +85,7 @@ impl TileGradient {
         [
             inputs * tiling.positions(),
             grads * tiling.positions(),
-            sums * tiling.kernel_positions(),
+            sums * tiling.positions(),
             tiling.guarded_temporary_floats(),
         ]
     }
@@ -189,13 +189,13 @@ impl Method for TileGradient {
 
     fn plan(job: &Job, workers: usize, offer: impl FnMut(Self)) {
         if job.goal == Goal::KernelGradient {
-            let tilings = schemes(job).map(|scheme| Tiling::new(&job.geometry, scheme, job.machine.isa));
+            let tilings = bases(job).map(|basis| Tiling::new(&job.geometry, basis, job.machine.isa));
             tilings.map(|tiling| Self::new(job, tiling, workers)).for_each(offer);
         }
     }
 
     fn label(&self) -> Label {
-        label(self.tiling.scheme, "")
+        label(self.tiling.basis, "")
     }
 
     fn slot_floats(&self) -> usize {
@@ -229,8 +229,8 @@ impl Method for TileGradient {
         let calls =
             costs.tile_call * (rows.div_ceil(PANEL) + columns.div_ceil(PANEL)) as f64 / tiling.grid[1] as f64;
         let blocks = tiling.tiles() as f64 / (tiles * self.segments.blocks.count) as f64;
-        let flush = rows as f64 * tiling.kernel_cycles(costs, columns)
-            + fetch(rows * columns * tiling.kernel_positions());
+        let flush =
+            rows as f64 * tiling.kernel_cycles(costs, columns) + fetch(rows * columns * tiling.positions());
         self.tasks() as f64 * (blocks * (multiply + tiles as f64 * (transforms + calls)) + flush)
     }
 

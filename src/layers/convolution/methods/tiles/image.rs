@@ -2,13 +2,13 @@
 
 use super::Tiling;
 use super::guard::WILD_INPUT;
-use crate::kernels::epilogue::Epilogue;
 use crate::kernels::interleaved::{interleaved_to_lanes, lanes_to_interleaved};
 use crate::kernels::lanes::{Finish, Pixels, lanes_to_planes, planes_to_lanes};
 use crate::kernels::peaks::clear_from;
 use crate::kernels::transform::{Lines, Step, Strided, Values, transform};
 use crate::kernels::window::{Buffer, Planes, Window, copy_window, paste_window};
-use crate::layers::convolution::places::Channels;
+use crate::layers::convolution::geometry::places::Channels;
+use crate::layers::convolution::job::Tensors;
 use crate::layers::split::{Region, regions, unravel};
 use crate::simd::{Dst, PANEL, Src};
 use std::ops::Range;
@@ -68,7 +68,7 @@ impl Strip {
 
 impl Tiling {
     pub(super) fn strip(&self) -> Strip {
-        let advance = self.advance();
+        let advance = self.outputs;
         let fitting =
             |i: usize, room: usize| (room.saturating_sub(self.points[i]) / advance[i] + 1).min(self.grid[i]);
         let side = |i: usize, tiles: usize| (tiles - 1) * advance[i] + self.points[i];
@@ -97,12 +97,11 @@ impl Tiling {
             Tensor::Input => (geometry.input_strides(), geometry.all_axes().map(|axis| axis.stride)),
             Tensor::Output => (geometry.output_strides(), geometry.all_axes().map(|axis| axis.target_step)),
         };
-        let spread = if let Tensor::Input = tensor { self.spread } else { 1 };
         let corner = move |region: &Region| {
             let (image, first) = self.locate(region);
             let [sample, z, y, x] = geometry.outputs_at(image, first, [1, 1]).start;
             let along = |i: usize, index: usize| index.wrapping_mul(step[i]).wrapping_mul(strides[1 + i]);
-            let in_plane = along(1, y).wrapping_add(along(2, x)).wrapping_mul(spread);
+            let in_plane = along(1, y).wrapping_add(along(2, x));
             (sample * strides[0]).wrapping_add(along(0, z)).wrapping_add(in_plane)
         };
         let mut all = regions(selection.tiles.clone(), self.grid, tiles).peekable();
@@ -138,10 +137,7 @@ impl Tiling {
                 let [z, y, x] = self.sub_kernel(index).first_tap;
                 let real = inputs.start + own.start - base..inputs.start + own.end - base;
                 let planes = geometry.input_planes(input, [image, z], selection.group, real);
-                let window = Window {
-                    step,
-                    ..geometry.input_window([y, x], first.map(|first| first * self.spread), pixels.size)
-                };
+                let window = Window { step, ..geometry.input_window([y, x], first, pixels.size) };
                 if planes.column != 1 {
                     let to = Pixels { data: pixels.data.skip(lane), ..*pixels };
                     interleaved_to_lanes(self.isa, &planes, &window, &to, lane > 0);
@@ -203,7 +199,7 @@ impl Tiling {
         let [pixels, halfway, compacted] = strip.buffers().map(|len| temporary.take(len));
         let row = strip.pitch * PANEL;
         let (tensor, lens, advance) = if let Step::Patch = steps[0] {
-            (Tensor::Input, self.points, self.advance())
+            (Tensor::Input, self.points, self.outputs)
         } else {
             (Tensor::Output, self.outputs, self.outputs)
         };
@@ -243,8 +239,7 @@ impl Tiling {
         &self,
         from: Spectra<Src>,
         selection: &Selection,
-        output: Dst,
-        epilogue: &Epilogue,
+        tensors: &Tensors,
         mut temporary: Dst,
     ) -> bool {
         let geometry = &self.geometry;
@@ -255,7 +250,6 @@ impl Tiling {
         let steps = self.outputs.map(|len| Step::Collapse(Values { len, padded: false }));
         let dilation = geometry.each(|axis| axis.dilation);
         let first_channel = selection.group * geometry.outputs + selection.channels.start;
-        let finish = Finish { epilogue: epilogue.in_registers(first_channel), accumulate: false };
         let mut finite = true;
         for (region, ahead) in self.regions(selection, Tensor::Output) {
             let (image, first) = self.locate(&region);
@@ -292,38 +286,35 @@ impl Tiling {
                     transform(self.isa, self.bases[0], steps[0], &vertical);
                 }
             }
-            let size = [0, 1].map(|i| size[i].div_ceil(self.keep[i]));
-            let first = [0, 1].map(|i| first[i] / self.keep[i]);
-            let kept = Pixels {
-                data: pixels.src(),
-                size,
-                row: row * self.keep[0],
-                column: PANEL * self.keep[1],
-                ahead,
-            };
-            let planes = geometry.output_planes(output, image, selection.group, selection.channels.clone());
+            let sums = Pixels { data: pixels.src(), size, row, column: PANEL, ahead };
+            let planes =
+                geometry.output_planes(tensors.result, image, selection.group, selection.channels.clone());
             let window = geometry.output_window(first, dilation, size);
-            if planes.column != 1 {
-                finite &= lanes_to_interleaved(self.isa, &kept, &window, &planes, &finish.epilogue);
-            } else if window.step == [1, 1] {
-                finite &= lanes_to_planes(
-                    self.isa,
-                    &kept,
-                    window.start.map(|start| start as usize),
-                    &planes,
-                    &finish,
-                );
-            } else {
-                let compacted = Planes::dense(compacted, channels, [size[0], size[1]]);
-                finite &= lanes_to_planes(self.isa, &kept, [0, 0], &compacted, &finish);
-                paste_window(self.isa, &compacted.src().buffer(), &window, &planes);
-            }
-            if !epilogue.remainder().is_nothing() {
+            let block = || {
                 let channels = Channels::of_group(selection.group, selection.channels.clone());
                 let mut place = geometry.output_place(&geometry.outputs_at(image, first, size), &channels);
                 (0..2).for_each(|i| place.strides[2 + i] = place.strides[2 + i].saturating_mul(dilation[i]));
-                place.finish(self.isa, &epilogue.remainder(), output);
-            }
+                [place]
+            };
+            finite &= tensors.finish(self.isa, first_channel, block, |&epilogue| {
+                let finish = Finish { epilogue, accumulate: false };
+                if planes.column != 1 {
+                    return lanes_to_interleaved(self.isa, &sums, &window, &planes, &epilogue);
+                }
+                if window.step == [1, 1] {
+                    return lanes_to_planes(
+                        self.isa,
+                        &sums,
+                        window.start.map(|start| start as usize),
+                        &planes,
+                        &finish,
+                    );
+                }
+                let compacted = Planes::dense(compacted, channels, size);
+                let finite = lanes_to_planes(self.isa, &sums, [0, 0], &compacted, &finish);
+                paste_window(self.isa, &compacted.src().buffer(), &window, &planes);
+                finite
+            });
         }
         finite
     }

@@ -5,9 +5,8 @@ use crate::kernels::lanes::{Finish, Pixels, lanes_to_planes, planes_to_lanes};
 use crate::kernels::loops::View;
 use crate::kernels::rearrange::{Mode, rearrange};
 use crate::kernels::sum::sum_runs;
-use crate::kernels::transform::{Lines, Step, Strided, Values, transform};
-use crate::kernels::window::{Buffer, Planes, Window, paste_window};
-use crate::layers::convolution::form::{Scheme, TileLayout};
+use crate::kernels::transform::{Basis, Lines, Step, Strided, Values, transform};
+use crate::kernels::window::Planes;
 use crate::layers::convolution::geometry::{Geometry, Layout};
 use crate::layers::split::{Parts, chunks};
 use crate::runtime::{Crew, Phase};
@@ -15,17 +14,10 @@ use crate::simd::{Dst, Isa, PANEL, Src};
 use std::ops::Range;
 
 /// The longest running sum over channels. Winograd's error grows with it.
-pub const MAX_DEPTH: usize = 128;
+pub const MAX_SLICE: usize = 128;
 
-pub fn transformed_kernel_floats(geometry: &Geometry, scheme: Scheme, layout: TileLayout) -> usize {
-    Tiling::new(geometry, scheme, Isa::BASELINE.1).kernel_floats(layout)
-}
-
-impl TileLayout {
-    /// The lanes that this many output channels take.
-    pub(super) fn lanes(self, channels: usize) -> usize {
-        if self == TileLayout::Exact { channels } else { channels.next_multiple_of(PANEL) }
-    }
+pub fn transformed_kernel_floats(geometry: &Geometry, basis: Basis) -> usize {
+    Tiling::new(geometry, basis, Isa::BASELINE.1).kernel_floats()
 }
 
 /// Part of a kernel: at most one panel of output channels, and input channels with all their sub-kernels.
@@ -42,9 +34,9 @@ pub struct KernelBlock {
 const BATCH_PIXELS: usize = 528;
 
 impl Tiling {
-    pub(super) fn kernel_floats(&self, layout: TileLayout) -> usize {
-        let lanes = self.geometry.groups * layout.lanes(self.geometry.outputs);
-        lanes.saturating_mul(self.depth()).saturating_mul(self.kernel_positions())
+    pub(super) fn kernel_floats(&self) -> usize {
+        let lanes = self.geometry.groups * self.geometry.outputs.next_multiple_of(PANEL);
+        lanes.saturating_mul(self.depth()).saturating_mul(self.positions())
     }
 
     /// Slices of the input channels whose depth is at most `depth`.
@@ -53,17 +45,19 @@ impl Tiling {
         Parts::at_most(self.geometry.inputs, PANEL.min(1 << inputs.ilog2()), inputs)
     }
 
-    /// Where a block that spans one slice starts in a whole transformed kernel.
-    pub(super) fn kernel_offset(&self, layout: TileLayout, block: &KernelBlock) -> usize {
-        let panels_before =
-            (block.group * layout.lanes(self.geometry.outputs) + block.outputs.start) * self.depth();
-        let slices_before = block.inputs.start * self.sub_kernels() * layout.lanes(block.outputs.len());
-        (panels_before + slices_before) * self.kernel_positions()
+    /// Where a block that spans one slice starts in a whole transformed kernel. That is
+    /// `[group][panel][slice of depth][position][depth][lane]`, on any CPU.
+    pub(super) fn kernel_offset(&self, block: &KernelBlock) -> usize {
+        let panels_before = (block.group * self.geometry.outputs.next_multiple_of(PANEL)
+            + block.outputs.start)
+            * self.depth();
+        let slices_before = block.inputs.start * self.sub_kernels() * PANEL;
+        (panels_before + slices_before) * self.positions()
     }
 
     /// The input channels that go through both passes together, and the floats before and between these.
     fn kernel_batch(&self) -> (usize, [usize; 2]) {
-        let pixels = [self.geometry.kernel_area(), self.kernel_points()[0] * self.taps[1]];
+        let pixels = [self.geometry.kernel_area(), self.points[0] * self.taps[1]];
         let channels = (BATCH_PIXELS / (pixels[0] + pixels[1])).max(1);
         let channels = if channels > 8 { channels / 8 * 8 } else { channels };
         (channels, [(channels * pixels[0] + PANEL) * PANEL, channels * pixels[1] * PANEL])
@@ -156,17 +150,17 @@ impl Tiling {
                     to: to_halfway,
                     across_points: false,
                 };
-                transform(self.isa, self.bases[0].of_kernel(), Step::Expand(values[0]), &vertical);
+                transform(self.isa, self.bases[0], Step::Expand(values[0]), &vertical);
                 let first =
                     to.skip((sub_kernel * block.inputs.len() + inputs.start - block.inputs.start) * PANEL);
                 let horizontal = Lines {
-                    counts: [self.kernel_points()[0], count],
+                    counts: [self.points[0], count],
                     channels,
                     from: Strided::forwards(halfway.src(), [count * line, line, PANEL]),
-                    to: Strided::forwards(first, [self.kernel_points()[1] * position, PANEL, position]),
+                    to: Strided::forwards(first, [self.points[1] * position, PANEL, position]),
                     across_points: true,
                 };
-                transform(self.isa, self.bases[1].of_kernel(), Step::Expand(values[1]), &horizontal);
+                transform(self.isa, self.bases[1], Step::Expand(values[1]), &horizontal);
             }
         }
     }
@@ -205,17 +199,17 @@ impl Tiling {
                 let first =
                     from.skip((sub_kernel * block.inputs.len() + inputs.start - block.inputs.start) * PANEL);
                 let horizontal = Lines {
-                    counts: [self.kernel_points()[0], count],
+                    counts: [self.points[0], count],
                     channels,
-                    from: Strided::forwards(first, [self.kernel_points()[1] * position, PANEL, position]),
+                    from: Strided::forwards(first, [self.points[1] * position, PANEL, position]),
                     to: Strided::forwards(halfway, [count * line, line, PANEL]),
                     across_points: true,
                 };
-                transform(self.isa, self.bases[1].of_kernel(), Step::Collapse(values[1]), &horizontal);
+                transform(self.isa, self.bases[1], Step::Collapse(values[1]), &horizontal);
                 let from = Strided::forwards(halfway.src(), [line, PANEL, count * line]);
                 let vertical =
                     Lines { counts: [count, values[1].len], channels, from, to, across_points: false };
-                transform(self.isa, self.bases[0].of_kernel(), Step::Collapse(values[0]), &vertical);
+                transform(self.isa, self.bases[0], Step::Collapse(values[0]), &vertical);
             }
             if geometry.kernel_layout == Layout::ChannelsLast {
                 finite &= sum_runs(self.isa, pixels.src(), 1, 0, count * area * PANEL).is_finite();
@@ -236,63 +230,32 @@ impl Tiling {
         }
         finite
     }
-
-    /// Writes a block whose rows are narrower than a panel, one input channel at a time.
-    fn transform_narrow_kernel(&self, kernel: Src, block: &KernelBlock, to: Dst, temporary: Dst) {
-        let mut padded = [0.0; 256 * PANEL];
-        let padded = Dst::new(&mut padded);
-        let lanes = block.outputs.len();
-        let planes = Planes::dense(to, self.kernel_positions(), [block.inputs.len(), lanes]);
-        for (row, input) in block.inputs.clone().enumerate() {
-            self.transform_kernel(
-                kernel,
-                &KernelBlock { inputs: input..input + 1, ..block.clone() },
-                padded,
-                PANEL,
-                temporary,
-            );
-            let window = Window { start: [row as isize, 0], step: [1, 1], size: [1, lanes] };
-            paste_window(self.isa, &Buffer { data: padded.src(), plane: PANEL, row: 0 }, &window, &planes);
-        }
-    }
 }
 
 /// Uses only the stack, because `precompute` has no workspace besides its result.
 pub fn transform_whole_kernel(
     crew: &Crew,
     geometry: &Geometry,
-    scheme: Scheme,
+    basis: Basis,
     isa: Isa,
     kernel: Src,
-    layout: TileLayout,
     to: Dst,
 ) {
     #[repr(align(64))]
     struct Aligned([f32; (BATCH_PIXELS + PANEL) * PANEL]);
-    let tiling = Tiling::new(geometry, scheme, isa);
+    let tiling = Tiling::new(geometry, basis, isa);
     let panels = Parts::at_most(geometry.outputs, PANEL, PANEL);
     crew.run_ranges(geometry.groups * panels.count, 1, &|worker, tasks| {
         let mut temporary = Aligned([0.0; _]);
         let temporary = Dst::new(&mut temporary.0);
         for (task, inputs) in
-            tasks.flat_map(|task| tiling.slices(MAX_DEPTH).iter().map(move |inputs| (task, inputs)))
+            tasks.flat_map(|task| tiling.slices(MAX_SLICE).iter().map(move |inputs| (task, inputs)))
         {
             let block =
                 KernelBlock { group: task / panels.count, outputs: panels.get(task % panels.count), inputs };
-            let to = to.skip(tiling.kernel_offset(layout, &block));
-            worker.timed(Phase::Kernel, || {
-                if layout.lanes(block.outputs.len()) < PANEL {
-                    tiling.transform_narrow_kernel(kernel, &block, to, temporary);
-                } else {
-                    tiling.transform_kernel(
-                        kernel,
-                        &block,
-                        to,
-                        block.inputs.len() * tiling.sub_kernels() * PANEL,
-                        temporary,
-                    );
-                }
-            });
+            let (to, position) =
+                (to.skip(tiling.kernel_offset(&block)), block.inputs.len() * tiling.sub_kernels() * PANEL);
+            worker.timed(Phase::Kernel, || tiling.transform_kernel(kernel, &block, to, position, temporary));
         }
     });
 }

@@ -5,10 +5,10 @@
 
 use crate::kernels::peaks::{extremes, peak, raise_pixel_peaks};
 use crate::kernels::window::{Planes, Window};
-use crate::layers::convolution::axis::Axis;
+use crate::layers::convolution::geometry::axis::Axis;
+use crate::layers::convolution::geometry::places::{CHANNEL, GROUP};
 use crate::layers::convolution::job::Tensors;
 use crate::layers::convolution::methods::tiles::Tiling;
-use crate::layers::convolution::places::{CHANNEL, GROUP};
 use crate::layers::split::{Parts, unravel};
 use crate::runtime::Crew;
 use crate::simd::{Dst, Isa, PANEL, Src};
@@ -45,7 +45,7 @@ impl Tiling {
 
     /// Whether some input lies past the last window, or some window may hold padding alone.
     fn pairs_with_nothing(&self, axis: &Axis) -> bool {
-        let last = (axis.outputs - 1) * self.spread;
+        let last = axis.outputs - 1;
         axis.position(last, axis.taps - 1) + 1 < axis.input as isize
             || [0, last].iter().any(|&output| axis.live_taps_of(output).is_empty())
             || axis.input < axis.dilation

@@ -3,15 +3,14 @@
 use super::survey::{Suspect, Suspects};
 use crate::kernels::epilogue::Epilogue;
 use crate::kernels::listed::{Entry, Product, multiply};
+use crate::layers::convolution::geometry::places::{CHANNEL, Channels};
 use crate::layers::convolution::job::Tensors;
 use crate::layers::convolution::methods::tiles::Tiling;
-use crate::layers::convolution::places::{CHANNEL, Channels};
 use crate::layers::split::{chunks, unravel};
+use crate::runtime::blocks::MAX_DEPTH;
 use crate::simd::{Dst, MAX_TILE_COLUMNS, Offsets, Src};
 use std::ops::Range;
 
-/// The longest running sum.
-const MAX_DEPTH: usize = 512;
 /// Output channels that share one copy of the windows.
 const MAX_ROWS: usize = 512;
 
@@ -120,7 +119,7 @@ impl Tiling {
     ) {
         let geometry = &self.geometry;
         let [vertical, horizontal] = &geometry.axes;
-        let [y, x] = suspect.output.map(|output| output * self.spread);
+        let [y, x] = suspect.output;
         let (rows, columns) = (vertical.live_taps_of(y), horizontal.live_taps_of(x));
         for z in 0..geometry.stack.taps {
             let planes = geometry.input_planes(input, [suspect.image, z], group, inputs.clone());

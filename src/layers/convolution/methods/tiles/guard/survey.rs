@@ -5,11 +5,9 @@ use crate::kernels::peaks::{Extremes, extremes, raise_pixel_peaks};
 use crate::kernels::window::{Planes, Window, within};
 use crate::layers::convolution::methods::tiles::Tiling;
 use crate::layers::split::{Region, regions, unravel};
+use crate::runtime::blocks::L1_FLOATS;
 use crate::simd::{Dst, PANEL, Src};
 use std::ops::Range;
-
-/// A map of this size stays in the level-1 cache.
-const MAP_FLOATS: usize = 4096;
 
 /// Below this, a transform may scale a window's inputs into the subnormals, which are flushed.
 const FAINT_INPUT: f32 = 1e-24;
@@ -112,7 +110,7 @@ impl Tiling {
     }
 
     pub(super) fn map_floats(&self) -> usize {
-        self.footprint().iter().product::<usize>().max(MAP_FLOATS) + PANEL
+        self.footprint().iter().product::<usize>().max(L1_FLOATS) + PANEL
     }
 
     /// Rounding grows with the square root of the terms, where their signs agree.
@@ -134,12 +132,12 @@ impl Tiling {
         let mut suspects =
             Suspects { group, first_tile: tiles.start, pairs: list, count: 0, has_wild_input: false };
         let footprint = self.footprint();
-        let advance = [0, 1].map(|i| self.advance()[i].saturating_mul(self.geometry.axes[i].stride));
+        let advance = [0, 1].map(|i| self.outputs[i].saturating_mul(self.geometry.axes[i].stride));
         let fitting =
             |i: usize, room: usize| (room.saturating_sub(footprint[i]) / advance[i] + 1).min(self.grid[i]);
         let reach = |i: usize, tiles: usize| (tiles - 1) * advance[i] + footprint[i];
-        let columns = fitting(1, MAP_FLOATS / footprint[0]);
-        for region in regions(tiles, self.grid, [fitting(0, MAP_FLOATS / reach(1, columns)), columns]) {
+        let columns = fitting(1, L1_FLOATS / footprint[0]);
+        for region in regions(tiles, self.grid, [fitting(0, L1_FLOATS / reach(1, columns)), columns]) {
             let reach = [0, 1].map(|i| reach(i, region.size[i]));
             if let Some(map) = Map::new(self, input, group, &region, reach, temporary) {
                 map.list_suspects(&region, footprint, &mut suspects);
@@ -161,13 +159,13 @@ impl<'a> Map<'a> {
     ) -> Option<Self> {
         let geometry = &tiling.geometry;
         let (image, first) = tiling.locate(region);
-        let origin = [0, 1].map(|i| geometry.axes[i].position(first[i] * tiling.spread, 0));
+        let origin = [0, 1].map(|i| geometry.axes[i].position(first[i], 0));
         let sides = [0, 1].map(|i| {
             let axis = &geometry.axes[i];
             let outputs = axis.outputs.saturating_sub(first[i]).div_ceil(axis.dilation);
             Side {
                 outputs: outputs.min(region.size[i] * tiling.outputs[i]),
-                stride: axis.stride * tiling.spread,
+                stride: axis.stride,
                 taps: axis.taps,
                 inside: within(origin[i], axis.dilation, axis.input, reach[i]),
             }

@@ -7,11 +7,11 @@ use supply::KernelSupply;
 
 use super::guard::{Suspects, WILD_WEIGHT};
 use super::image::{Selection, Spectra, WildInputs};
-use super::kernel::{KernelBlock, MAX_DEPTH, transform_whole_kernel};
-use super::{MAX_FLOATS_IN_SLOTS, MAX_SHARED_FLOATS, Tiling, label, schemes, slot_budget};
+use super::kernel::{KernelBlock, MAX_SLICE, transform_whole_kernel};
+use super::{MAX_FLOATS_IN_SLOTS, MAX_SHARED_FLOATS, Tiling, bases, label, slot_budget};
 use crate::kernels::gemm::{Gemm, Operand, gemm};
 use crate::kernels::peaks::peak;
-use crate::layers::convolution::form::{Form, TileLayout};
+use crate::layers::convolution::form::Form;
 use crate::layers::convolution::job::{Goal, Job, Tensors};
 use crate::layers::convolution::methods::method::{Kind, Label, Method, Outcome};
 use crate::layers::split::{Cut, Parts, balance, chunks, unravel};
@@ -44,14 +44,12 @@ impl TileOutput {
         let chunk = tiling.isa.tile_columns().max(PANEL);
         let positions = tiling.positions();
         let fresh = supply == KernelSupply::JustInTime;
-        let fresh_depth =
-            (cache * 4 / 5 / (tiling.kernel_positions() * chunk) / PANEL * PANEL).clamp(32, MAX_DEPTH);
-        let slices = tiling.slices(if fresh { fresh_depth } else { MAX_DEPTH });
+        let fresh_depth = (cache * 4 / 5 / (tiling.positions() * chunk) / PANEL * PANEL).clamp(32, MAX_SLICE);
+        let slices = tiling.slices(if fresh { fresh_depth } else { MAX_SLICE });
         let per_tile = positions
             * (slices.count * (slices.longest() * tiling.sub_kernels()).next_multiple_of(PANEL) + chunk)
             + chunk;
-        let fixed =
-            tiling.kernel_positions() * (MAX_DEPTH + 1 + slices.count) * chunk + tiling.temporary_floats();
+        let fixed = tiling.positions() * (MAX_SLICE + 1 + slices.count) * chunk + tiling.temporary_floats();
         let affordable = slot_budget(workers).saturating_sub(fixed) / per_tile;
         // A block stays in cache if that leaves it enough tiles. Otherwise it is long enough to pay for
         // fetching the kernel, or for transforming it.
@@ -132,10 +130,9 @@ impl TileOutput {
 
     /// Floats for the transformed input, the products, a block of the kernel, the guard's list, and the transforms.
     fn buffers(&self) -> [usize; 5] {
-        let positions = self.tiling.kernel_positions();
+        let positions = self.tiling.positions();
         let panels = self.chunk() / PANEL;
-        let stored_whole =
-            matches!(self.supply, KernelSupply::UpFront | KernelSupply::Precomputed(TileLayout::Padded));
+        let stored_whole = self.supply != KernelSupply::JustInTime;
         [
             if self.shares_inputs { 0 } else { self.input_floats() },
             panels * self.tiles.longest() * self.product_stride(),
@@ -247,9 +244,8 @@ impl TileOutput {
                     tile: self.product_stride(),
                 };
                 let selection = Selection { group, channels, tiles: tiles.clone() };
-                finite &= worker.timed(Phase::Output, || {
-                    tiling.store_output(from, &selection, tensors.result, &tensors.epilogue, temporary)
-                });
+                finite &=
+                    worker.timed(Phase::Output, || tiling.store_output(from, &selection, tensors, temporary));
             }
         }
         if let Some(suspects) = suspects {
@@ -261,7 +257,7 @@ impl TileOutput {
     }
 
     fn kernel_floats(&self) -> usize {
-        self.tiling.kernel_floats(TileLayout::Padded)
+        self.tiling.kernel_floats()
     }
 }
 
@@ -273,13 +269,13 @@ impl Method for TileOutput {
     }
 
     fn plan(job: &Job, workers: usize, mut offer: impl FnMut(Self)) {
-        for scheme in schemes(job).take_while(|_| job.goal == Goal::Output) {
-            let tiling = Tiling::new(&job.geometry, scheme, job.machine.isa);
-            if let Form::Tiles(_, layout) = job.form {
-                return offer(Self::new(job, tiling, KernelSupply::Precomputed(layout), workers));
+        for basis in bases(job).take_while(|_| job.goal == Goal::Output) {
+            let tiling = Tiling::new(&job.geometry, basis, job.machine.isa);
+            if !job.form.is_raw() {
+                return offer(Self::new(job, tiling, KernelSupply::Precomputed, workers));
             }
             offer(Self::new(job, tiling, KernelSupply::JustInTime, workers));
-            if tiling.kernel_floats(TileLayout::Padded) <= MAX_SHARED_FLOATS {
+            if tiling.kernel_floats() <= MAX_SHARED_FLOATS {
                 offer(Self::new(job, tiling, KernelSupply::UpFront, workers));
             }
         }
@@ -289,9 +285,9 @@ impl Method for TileOutput {
         let suffix = match self.supply {
             KernelSupply::JustInTime => "",
             KernelSupply::UpFront => "-up-front",
-            KernelSupply::Precomputed(_) => "-precomputed",
+            KernelSupply::Precomputed => "-precomputed",
         };
-        label(self.tiling.scheme, suffix)
+        label(self.tiling.basis, suffix)
     }
 
     fn slot_floats(&self) -> usize {
@@ -349,7 +345,7 @@ impl Method for TileOutput {
         let kernel_and_multiply = match self.supply {
             KernelSupply::JustInTime => blocks * transform + multiply,
             KernelSupply::UpFront => transform + floats * costs.fetch + streamed,
-            KernelSupply::Precomputed(_) => streamed,
+            KernelSupply::Precomputed => streamed,
         };
         geometry.groups as f64 * (kernel_and_multiply + tiles * (input + output) + calls)
     }
@@ -361,10 +357,9 @@ impl Method for TileOutput {
             transform_whole_kernel(
                 crew,
                 &self.tiling.geometry,
-                self.tiling.scheme,
+                self.tiling.basis,
                 self.tiling.isa,
                 tensors.kernel,
-                TileLayout::Padded,
                 kernel,
             );
             tensors.kernel = kernel.src();

@@ -2,13 +2,10 @@
 
 use super::TileOutput;
 use crate::kernels::gemm::{Operand, Prefetch};
-use crate::kernels::window::{Buffer, Planes, Window, copy_window};
-use crate::layers::convolution::form::TileLayout;
 use crate::layers::convolution::geometry::Layout;
 use crate::layers::convolution::methods::tiles::kernel::KernelBlock;
 use crate::layers::split::chunks;
 use crate::simd::{Dst, PANEL, Src};
-use std::ops::Range;
 
 /// Where the transformed kernel comes from.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -17,7 +14,7 @@ pub enum KernelSupply {
     JustInTime,
     /// It is transformed once, into the workspace.
     UpFront,
-    Precomputed(TileLayout),
+    Precomputed,
 }
 
 impl TileOutput {
@@ -29,53 +26,27 @@ impl TileOutput {
         scratch: Dst<'a>,
         temporary: Dst,
     ) -> (Operand<Src<'a>>, Prefetch<'a>) {
-        let (tiling, positions) = (&self.tiling, self.tiling.kernel_positions());
-        let panel = |outputs: Range<usize>| KernelBlock { outputs, ..block.clone() };
-        let mut panels = chunks(block.outputs.clone(), PANEL).map(panel).peekable();
+        let (tiling, positions) = (&self.tiling, self.tiling.positions());
         let depth = block.inputs.len() * tiling.sub_kernels();
-        let layout = match self.supply {
-            KernelSupply::JustInTime => None,
-            KernelSupply::UpFront => Some(TileLayout::Padded),
-            KernelSupply::Precomputed(layout) => Some(layout),
-        };
-        if let Some(layout) = layout.filter(|layout| layout.lanes(block.outputs.len()).is_multiple_of(PANEL))
-            && let Some(first) = panels.peek()
-        {
-            let data = kernel.skip(tiling.kernel_offset(layout, first));
+        if self.supply != KernelSupply::JustInTime {
+            let data = kernel.skip(tiling.kernel_offset(block));
             let matrix = depth * PANEL;
             let across = positions * tiling.depth() * PANEL;
             let prefetch = if self.kernel_floats() <= tiling.machine.l2_floats / 2 {
                 Prefetch::Nothing
-            } else if tiling.spread == 1 {
-                Prefetch::NextB
             } else {
-                // Terms that share a matrix would leave memory idle, so the fetching keeps its own even pace.
-                let data = data.skip(positions / 3 * matrix);
-                let count = block.outputs.len().div_ceil(PANEL);
-                Prefetch::Runs { data, count, stride: across, len: positions * matrix }
+                Prefetch::NextB
             };
             return (Operand { data, row: PANEL, across, matrix }, prefetch);
         }
         let (matrix, across) = (self.kernel_stride(), positions * self.kernel_stride());
-        for (index, panel) in panels.enumerate() {
-            let to = scratch.skip(index * across);
-            if let Some(layout) = layout {
-                let size = [depth, panel.outputs.len()];
-                let narrow =
-                    Planes::dense(kernel.skip(tiling.kernel_offset(layout, &panel)), positions, size);
-                copy_window(
-                    tiling.isa,
-                    &narrow,
-                    &Window { start: [0, 0], step: [1, 1], size },
-                    &Buffer { data: to, plane: matrix, row: PANEL },
-                );
-            } else {
-                tiling.transform_kernel(kernel, &panel, to, matrix, temporary);
-            }
+        for (index, outputs) in chunks(block.outputs.clone(), PANEL).enumerate() {
+            let panel = KernelBlock { outputs, ..block.clone() };
+            tiling.transform_kernel(kernel, &panel, scratch.skip(index * across), matrix, temporary);
         }
         (
             Operand { data: scratch.src(), row: PANEL, across, matrix },
-            if layout.is_none() && kernel.len() > tiling.machine.l2_floats {
+            if kernel.len() > tiling.machine.l2_floats {
                 self.raw_kernel_after(kernel, block)
             } else {
                 Prefetch::Nothing

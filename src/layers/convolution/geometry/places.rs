@@ -1,8 +1,8 @@
-//! Where a geometry's floats lie in its three tensors. No other file works out a layout.
+//! Where a geometry's floats lie in its three tensors: their strides, and blocks of them.
 //!
 //! Data has the axes `[image, z, y, x, group, channel]`, and a kernel `[input, z, y, x, group, output]`.
 
-use super::geometry::{Geometry, Layout};
+use super::{Geometry, Layout};
 use crate::kernels::epilogue::Epilogue;
 use crate::kernels::loops::{Loops, View, offset_of};
 use crate::kernels::rearrange::fetch;
@@ -66,12 +66,12 @@ impl Place {
     /// As [`Self::finish`] for this block's sums wherever they lie. A residual needs them in their place.
     pub fn finish_sums(&self, isa: Isa, epilogue: &Epilogue, sums: &View<Dst>) {
         if !epilogue.is_nothing() {
-            let mut bias = [0; 6];
-            if epilogue.bias.is_some() {
-                (bias[GROUP], bias[CHANNEL]) = (self.channels_in_group, 1);
+            let mut channels = [0; 6];
+            if epilogue.bias.is_some() || epilogue.scale.is_some() {
+                (channels[GROUP], channels[CHANNEL]) = (self.channels_in_group, 1);
             }
-            let loops = Loops::new(self.sides, [bias, sums.strides], |each| each.to);
-            self.own(epilogue).apply(isa, loops, sums.data.src(), sums.data);
+            let loops = Loops::new(self.sides, [channels, sums.strides], |each| each.to);
+            self.own(epilogue).apply(isa, loops, sums.data);
         }
     }
 
@@ -101,19 +101,19 @@ impl Place {
 }
 
 impl Geometry {
-    fn data_strides(&self, channels: usize, [_, depth, height, width]: [usize; 4]) -> [usize; 6] {
+    fn data_strides(&self, channels: usize, gap: usize, [_, depth, height, width]: [usize; 4]) -> [usize; 6] {
         let volume = depth * height * width;
-        let all = self.groups * channels;
+        let all = self.groups * channels + gap;
         let (x, channel) = if self.is_planar() { (1, volume) } else { (all, 1) };
         [all * volume, height * width * x, width * x, x, channels * channel, channel]
     }
 
     pub fn input_strides(&self) -> [usize; 6] {
-        self.data_strides(self.inputs, self.sides(0, |axis| axis.input))
+        self.data_strides(self.inputs, self.gaps.input, self.sides(0, |axis| axis.input))
     }
 
     pub fn output_strides(&self) -> [usize; 6] {
-        self.data_strides(self.outputs, self.sides(0, |axis| axis.target))
+        self.data_strides(self.outputs, self.gaps.output, self.sides(0, |axis| axis.target))
     }
 
     fn all_kernel_strides(&self) -> [usize; 6] {

@@ -1,7 +1,9 @@
 //! Depthwise layers with the usual square kernels, straight from the input. They need no scratch memory.
 
 use crate::kernels::depthwise::{Filter, MAX_SIDE, Slide, depthwise, depthwise_gradient};
-use crate::layers::convolution::axis::Axis;
+use crate::kernels::epilogue::Epilogue;
+use crate::kernels::loops::Loops;
+use crate::layers::convolution::geometry::axis::Axis;
 use crate::layers::convolution::geometry::{Geometry, Layout};
 use crate::layers::convolution::job::{Goal, Job, Tensors};
 use crate::layers::convolution::methods::method::{Kind, Label, Method, Outcome};
@@ -83,8 +85,10 @@ impl Depthwise {
     fn output(&self, tasks: Range<usize>, tensors: &Tensors) {
         let [vertical, horizontal] = self.geometry.axes;
         let area = self.geometry.kernel_area();
-        let (epilogue, remainder) = (tensors.epilogue.in_registers(0), tensors.epilogue.remainder());
-        let mut filter = Filter { weights: [0.0; _], bias: 0.0, rectifier: epilogue.rectifier };
+        let Epilogue { scale, bias, .. } = tensors.epilogue;
+        // The filter takes the scale and the bias.
+        let rest = Epilogue { scale: None, bias: None, ..tensors.epilogue };
+        let mut filter = Filter { weights: [0.0; _], bias: 0.0 };
         let mut places = [0; MAX_SIDE * MAX_SIDE];
         let places = &mut places[..self.geometry.taps()];
         for (y, row) in places.chunks_mut(horizontal.taps).enumerate() {
@@ -96,13 +100,22 @@ impl Depthwise {
             let [image, channel, band] =
                 unravel(task, [self.geometry.batch, self.channels(), self.bands.count]);
             let (slide, input, outputs) = self.band(tensors.input, image * self.channels() + channel, band);
-            let kernel = tensors.kernel.part(channel * area, area);
-            filter.weights.iter_mut().zip(&*places).for_each(|(weight, &place)| *weight = kernel.get(place));
-            filter.bias = epilogue.bias_of(channel);
+            let (kernel, scale) =
+                (tensors.kernel.part(channel * area, area), scale.map_or(1.0, |scale| scale.get(channel)));
+            filter
+                .weights
+                .iter_mut()
+                .zip(&*places)
+                .for_each(|(weight, &place)| *weight = scale * kernel.get(place));
+            filter.bias = bias.map_or(0.0, |bias| bias.get(channel));
             let band = tensors.result.part(outputs.start, outputs.len());
             depthwise(self.isa, &slide, &filter, input, band);
-            if !remainder.is_nothing() {
-                remainder.skip(0, outputs.start).apply_to_line(self.isa, band.src(), band);
+            if !rest.is_nothing() {
+                rest.skip(0, outputs.start).apply(
+                    self.isa,
+                    Loops::new([band.len()], [[0], [1]], |_| 0),
+                    band,
+                );
             }
         }
     }

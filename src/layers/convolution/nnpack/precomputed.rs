@@ -1,19 +1,20 @@
 //! Precomputed kernels in the caller's memory: how they are written, and how `auto` recognises its own.
 
+use super::Call;
 use super::conv2d::Conv2d;
-use super::form::{Form, TileLayout};
-use super::job::{Choice, Job};
-use super::planner::PlannedJob;
-use super::schedule::{Forms, Schedule};
 use crate::error::{Error, require};
+use crate::layers::convolution::engine::Engine;
+use crate::layers::convolution::form::Form;
+use crate::layers::convolution::job::{Choice, Job};
+use crate::layers::convolution::planner::PlannedJob;
 use crate::layers::shape::tensor_len;
 use crate::runtime::Context;
-use crate::simd::{Dst, PANEL, Src};
+use crate::simd::{Dst, LINE_FLOATS, PANEL, Src};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 
 /// A cache line, so that the kernel after it is aligned as well as its buffer is.
-const HEADER_FLOATS: usize = PANEL;
+const HEADER_FLOATS: usize = LINE_FLOATS;
 const MAGIC: u32 = u32::from_le_bytes(*b"nnpK");
 
 impl Job {
@@ -21,7 +22,9 @@ impl Job {
     pub fn with_best_form(&self) -> Job {
         let form = match self.choice {
             Choice::Gemm | Choice::PlainSums => Form::Raw,
-            Choice::Tiles(scheme) => Form::Tiles(scheme, TileLayout::Exact),
+            Choice::Tiles(basis) if self.geometry.outputs.is_multiple_of(PANEL) => Form::Tiles(basis),
+            // The size that clients allot has no room to fill the last panel.
+            Choice::Tiles(_) => Form::Raw,
             _ => PlannedJob::in_best_form(self, Form::candidates(&self.geometry))
                 .map_or(Form::Raw, |best| best.job.form),
         };
@@ -33,6 +36,7 @@ impl Job {
 pub struct Precomputed<'a> {
     pub(super) context: &'a Context<'a>,
     pub(super) layer: &'a Conv2d,
+    pub(super) engine: &'a Engine,
     pub(super) job: Job,
 }
 
@@ -44,6 +48,9 @@ impl<'a> Precomputed<'a> {
 
     /// The header, the kernel in the job's form, and the raw kernel if the guard needs that too.
     fn len_for(&self, job: &Job) -> Result<usize, Error> {
+        if let Choice::Tiles(basis) = job.choice {
+            return tensor_len::<f32>(&[job.geometry.inputs, job.geometry.outputs, basis.points().pow(2)]);
+        }
         let raw = if job.is_guarded && !job.form.is_raw() { job.geometry.lens()[1] } else { 0 };
         tensor_len::<f32>(&[job.kernel_floats().saturating_add(self.header_len() + raw)])
     }
@@ -56,8 +63,13 @@ impl<'a> Precomputed<'a> {
         let job = self.job.with_best_form();
         let to = to.get_mut(..self.len_for(&job)?).ok_or(Error::InsufficientBuffer)?;
         let (header, rest) = to.split_at_mut(self.header_len());
-        let (weights, raw) = rest.split_at_mut(job.kernel_floats());
-        raw.copy_from_slice(&kernel[..raw.len()]);
+        let job = job.first_block().unwrap_or(job);
+        let (weights, rest) = rest.split_at_mut(job.kernel_floats());
+        if job.is_guarded {
+            rest.copy_from_slice(&kernel[..rest.len()])
+        } else {
+            rest.fill(0.0)
+        }
         header.copy_from_slice(&self.header(job.form)[..header.len()]);
         job.write_kernel(self.context, Src::new(kernel), Dst::new(weights));
         Ok(())
@@ -65,7 +77,7 @@ impl<'a> Precomputed<'a> {
 
     /// A query cannot read the kernel, so it allows for each form that the kernel could have.
     pub fn workspace_len(&self, context: &Context) -> usize {
-        let len = |job: Job| Schedule::new(context, &job, Forms::Given).workspace_len();
+        let len = |job: Job| Call::of_job(context, self.engine, &job, 0).workspace_len();
         if self.header_len() == 0 || self.job.choice == Choice::PlainSums {
             return len(self.job.with_best_form());
         }
@@ -73,11 +85,11 @@ impl<'a> Precomputed<'a> {
     }
 
     /// For the kernel whose floats `word` reads. Also tells where its weights lie.
-    pub fn schedule(
+    pub fn call(
         &self,
         has_workspace: bool,
         word: impl Fn(usize) -> Option<f32>,
-    ) -> Result<(Schedule<'a>, Range<usize>), Error> {
+    ) -> Result<(Call<'a>, Range<usize>), Error> {
         let job = match self.header_len() {
             0 => self.job.with_best_form(),
             _ => Job { form: self.recognise(word)?, ..self.job },
@@ -86,7 +98,7 @@ impl<'a> Precomputed<'a> {
         require(is_allowed, Error::Argument("the kernel was precomputed without plain sums"))?;
         let weights = self.header_len()..self.len_for(&job)?;
         let floor = if has_workspace { self.workspace_len(&self.context.on_one_thread()) } else { 0 };
-        Ok((Schedule::new(self.context, &job, Forms::Given).with_floor(floor), weights))
+        Ok((Call::of_job(self.context, self.engine, &job, floor), weights))
     }
 
     /// The magic number, the form's place among the candidates, and a digest of that, the library's version

@@ -1,11 +1,10 @@
 //! How a caller describes a planar 2-D layer, and names its algorithm.
 
-use super::conv::Conv;
-use super::form::Scheme;
-use super::job::Choice;
 use crate::error::{Error, require};
-use crate::kernels::epilogue::Rectifier;
+use crate::kernels::function::Function;
 use crate::kernels::transform::Basis;
+use crate::layers::convolution::conv::Conv;
+use crate::layers::convolution::job::Choice;
 use crate::layers::shape::{Padding, Size};
 use crate::runtime::settings;
 
@@ -124,10 +123,10 @@ pub enum Activation {
 }
 
 impl Activation {
-    pub(crate) fn rectifier(self) -> Result<Rectifier, Error> {
-        let Activation::Relu(slope) = self else { return Ok(Rectifier::Identity) };
+    pub(crate) fn function(self) -> Result<Function, Error> {
+        let Activation::Relu(slope) = self else { return Ok(Function::Identity) };
         require(slope.is_finite() && slope >= 0.0, Error::ActivationParameters)
-            .map(|()| Rectifier::Leaky(slope))
+            .map(|()| Function::Relu(slope))
     }
 }
 
@@ -135,10 +134,9 @@ impl Algorithm {
     pub(crate) fn choice(self, layer: &Conv2d) -> Result<Choice, Error> {
         let Conv2d { kernel_size, stride, dilation, .. } = *layer;
         let one = Size::square(1);
-        let tiles = |basis| Choice::Tiles(Scheme { basis, drops_outputs: true });
         let fourier = |points| {
             (
-                tiles(Basis::Fourier(points)),
+                Choice::Tiles(Basis::Fourier(points)),
                 kernel_size.width.max(kernel_size.height) <= points && stride == one && dilation == one,
             )
         };
@@ -147,7 +145,7 @@ impl Algorithm {
             Algorithm::ImplicitGemm => (Choice::Gemm, true),
             Algorithm::Direct => (Choice::Gemm, kernel_size == one && stride == one),
             Algorithm::Winograd8x8 => (
-                tiles(Basis::Winograd(8)),
+                Choice::Tiles(Basis::Winograd(8)),
                 kernel_size == Size::square(3) && dilation == one && [one, Size::square(2)].contains(&stride),
             ),
             Algorithm::Fourier8x8 => fourier(8),

@@ -1,14 +1,19 @@
 //! NNPACK's own convolution: planar 2-D layers with a named algorithm, a workspace and precomputed kernels.
 
-use super::conv2d::{Activation, Algorithm, Conv2d};
-use super::engine::{Engine, Operands};
-use super::job::{Choice, Goal};
-use super::precomputed::Precomputed;
-use super::schedule::Schedule;
+mod call;
+mod conv2d;
+mod precomputed;
+
+pub use call::Call;
+pub use conv2d::{Activation, Algorithm, Conv2d};
+
 use crate::error::{Error, require};
-use crate::kernels::epilogue::Curve;
+use crate::kernels::function::Function;
+use crate::layers::convolution::engine::{Engine, Operands};
+use crate::layers::convolution::job::{Choice, Goal};
 use crate::layers::shape::{Size, require_lens, tensor_len};
 use crate::runtime::Context;
+use precomputed::Precomputed;
 
 /// The weights of a convolution.
 #[derive(Clone, Copy, Debug)]
@@ -48,11 +53,11 @@ impl Convolution {
     pub fn new(layer: &Conv2d, algorithm: Algorithm, activation: Activation) -> Result<Self, Error> {
         let conv = layer.as_conv();
         conv.check()?;
-        let curve = Curve::Rectifier(activation.rectifier()?);
+        let function = activation.function()?;
         let choice = algorithm.choice(layer)?;
         Ok(Self {
             layer: *layer,
-            engine: Engine { geometry: conv.geometry()?, is_mirrored: false, choice, curve },
+            engine: Engine { geometry: conv.geometry()?, is_mirrored: false, choice, function },
         })
     }
 
@@ -67,7 +72,7 @@ impl Convolution {
     pub fn workspace_len(&self, context: &Context, pass: Pass) -> Result<usize, Error> {
         let len = match pass {
             Pass::PrecomputedOutput => self.precomputed(context).workspace_len(context),
-            _ => self.schedule(context, pass)?.workspace_len(),
+            _ => self.call(context, pass)?.workspace_len(),
         };
         tensor_len::<f32>(&[len])
     }
@@ -82,26 +87,22 @@ impl Convolution {
         output: &mut [f32],
         workspace: Option<&mut [f32]>,
     ) -> Result<(), Error> {
-        let (schedule, weights) = match kernel {
+        let (call, weights) = match kernel {
             Kernel::Raw(kernel) => (
-                self.schedule(context, Pass::Output)?,
+                self.call(context, Pass::Output)?,
                 require_lens([kernel.len()], [self.engine.lens()[1]]).map(|()| kernel)?,
             ),
             Kernel::Precomputed(kernel) => {
-                let (schedule, weights) = self
+                let (call, weights) = self
                     .precomputed(context)
-                    .schedule(workspace.is_some(), |index| kernel.get(index).copied())?;
-                (schedule, kernel.get(weights).ok_or(Error::Argument("the precomputed kernel is cut short"))?)
+                    .call(workspace.is_some(), |index| kernel.get(index).copied())?;
+                (call, kernel.get(weights).ok_or(Error::Argument("the precomputed kernel is cut short"))?)
             }
         };
         let [input_len, _, output_len] = self.engine.lens();
         require_lens([input.len(), output.len()], [input_len, output_len])?;
         self.require_bias_len(bias)?;
-        self.engine.run(
-            &schedule,
-            Operands::Output { input, kernel: weights, bias, residual: None, output },
-            workspace,
-        )
+        call.run(Operands::Output { input, kernel: weights, bias, residual: None, output }, workspace)
     }
 
     /// Computes the gradient of the input from that of the output.
@@ -113,9 +114,9 @@ impl Convolution {
         grad_input: &mut [f32],
         workspace: Option<&mut [f32]>,
     ) -> Result<(), Error> {
-        let schedule = self.schedule(context, Pass::InputGradient)?;
+        let call = self.call(context, Pass::InputGradient)?;
         require_lens([grad_input.len(), kernel.len(), grad_output.len()], self.engine.lens())?;
-        self.engine.run(&schedule, Operands::InputGradient { grad_output, kernel, grad_input }, workspace)
+        call.run(Operands::InputGradient { grad_output, kernel, grad_input }, workspace)
     }
 
     /// Computes the gradient of the kernel, and of the bias if asked, summed over the batch.
@@ -128,14 +129,10 @@ impl Convolution {
         grad_bias: Option<&mut [f32]>,
         workspace: Option<&mut [f32]>,
     ) -> Result<(), Error> {
-        let schedule = self.schedule(context, Pass::KernelGradient)?;
+        let call = self.call(context, Pass::KernelGradient)?;
         require_lens([input.len(), grad_kernel.len(), grad_output.len()], self.engine.lens())?;
         self.require_bias_len(grad_bias.as_deref())?;
-        self.engine.run(
-            &schedule,
-            Operands::KernelGradient { input, grad_output, grad_kernel, grad_bias },
-            workspace,
-        )
+        call.run(Operands::KernelGradient { input, grad_output, grad_kernel, grad_bias }, workspace)
     }
 
     /// The floats that [`precompute`](Self::precompute) writes.
@@ -163,17 +160,25 @@ impl Convolution {
     }
 
     /// For a raw kernel.
-    pub(crate) fn schedule<'a>(&self, context: &'a Context, pass: Pass) -> Result<Schedule<'a>, Error> {
+    pub(crate) fn call<'a>(&'a self, context: &'a Context, pass: Pass) -> Result<Call<'a>, Error> {
+        if pass.goal() == Goal::Output {
+            return Ok(Call::of_job(context, &self.engine, &self.engine.job(context, Goal::Output), 0));
+        }
         let drops_outputs =
             matches!(self.engine.choice, Choice::Tiles(_)) && self.layer.stride != Size::square(1);
-        if pass.goal() != Goal::Output && self.engine.curve == Curve::default() {
+        if self.engine.function == Function::Identity {
             require(!drops_outputs, Error::UnsupportedAlgorithm)?;
         }
-        self.engine.schedule(context, pass.goal())
+        Ok(Call::new(&self.engine, self.engine.schedule(context, pass.goal())?))
     }
 
     pub(crate) fn precomputed<'a>(&'a self, context: &'a Context) -> Precomputed<'a> {
-        Precomputed { context, layer: &self.layer, job: self.engine.job(context, Goal::Output) }
+        Precomputed {
+            context,
+            layer: &self.layer,
+            engine: &self.engine,
+            job: self.engine.job(context, Goal::Output),
+        }
     }
 }
 

@@ -1,18 +1,19 @@
 //! Depthwise layers of any rank, window, stride and dilation, straight from channels-last tensors.
 
-use super::depthwise_last::{DepthwiseLast, MAX_KERNEL_FLOATS};
+use super::{MAX_KERNEL_FLOATS, pack_by_tap};
 use crate::kernels::depthwise::lines::{Line, PIXELS, Row, VECTORS, add_gradient_of_lines, correlate_lines};
 use crate::kernels::loops::{View, offset_of};
 use crate::kernels::rearrange::{Mode, rearrange};
-use crate::layers::convolution::axis::Axis;
 use crate::layers::convolution::blocks::segments::Segments;
 use crate::layers::convolution::form::Form;
 use crate::layers::convolution::geometry::Geometry;
+use crate::layers::convolution::geometry::axis::Axis;
+use crate::layers::convolution::geometry::places::{Channels, Place};
 use crate::layers::convolution::job::{Goal, Job, Tensors};
 use crate::layers::convolution::methods::method::{Kind, Label, Method, Outcome};
-use crate::layers::convolution::places::{Channels, Place};
 use crate::layers::cuboid::Cuboid;
 use crate::layers::split::{Parts, chunks, unravel};
+use crate::runtime::blocks::L1_FLOATS;
 use crate::runtime::{Costs, Crew, Phase, Worker};
 use crate::simd::{Dst, Isa, Src};
 use std::ops::Range;
@@ -21,7 +22,7 @@ use std::ops::Range;
 const MAX_TAPS: usize = 1024;
 const MAX_LINES: usize = 128;
 /// A run of outputs stays in the level-1 cache, with the inputs under it.
-const RUN_FLOATS: usize = 2048;
+const RUN_FLOATS: usize = L1_FLOATS / 2;
 const MIN_RUN_PIXELS: usize = 12;
 const GRADIENT_RUN_PIXELS: usize = 32;
 /// Runs whose gradients are summed before they join a segment's total.
@@ -111,6 +112,7 @@ impl DepthwiseLines {
             input,
             lines: &list[..count],
             channels: geometry.groups,
+            pitch: geometry.input_strides()[3],
             width: horizontal.input,
             start: horizontal.position(columns.start, 0),
             stride: horizontal.stride,
@@ -125,12 +127,18 @@ impl DepthwiseLines {
 
     pub fn output(&self, worker: &Worker, runs: Range<usize>, kernel: Src, tensors: &Tensors) {
         let mut list = [Line::default(); MAX_LINES];
-        let (epilogue, remainder) = (tensors.epilogue.in_registers(0), tensors.epilogue.remainder());
         for run in runs {
             let (row, place) = self.row(run, tensors.input, self.geometry.groups, &mut list);
             let result = tensors.result.skip(place.offset);
-            worker.timed(Phase::Multiply, || correlate_lines(self.isa, &row, kernel, &epilogue, result));
-            worker.timed(Phase::Output, || place.finish(self.isa, &remainder, tensors.result));
+            tensors.finish(
+                self.isa,
+                0,
+                || [place],
+                |epilogue| {
+                    worker
+                        .timed(Phase::Multiply, || correlate_lines(self.isa, &row, kernel, epilogue, result));
+                },
+            );
         }
     }
 
@@ -230,7 +238,7 @@ impl Method for DepthwiseLines {
             segments.add_up(crew, self.isa, shared, tensors.result);
         } else {
             if !self.is_packed {
-                DepthwiseLast::pack_whole_kernel(self.isa, &self.geometry, tensors.kernel, shared);
+                pack_by_tap(self.isa, &self.geometry, tensors.kernel, shared);
             }
             let kernel = if self.is_packed { tensors.kernel } else { shared.src() };
             crew.run_ranges(self.tasks(), 1, &|worker, runs| self.output(worker, runs, kernel, tensors));

@@ -3,8 +3,11 @@
 //! An input gradient is such a correlation too, one for each phase of the stride, and a transposed layer is the
 //! input gradient of its mirror image. `places.rs` says where the floats of each tensor lie.
 
-use super::axis::Axis;
+pub mod axis;
+pub mod places;
+
 use crate::kernels::window::Window;
+use axis::Axis;
 
 /// Where a tensor keeps its second axis, which is that of the channels.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -14,6 +17,20 @@ pub enum Layout {
     ChannelsFirst,
     /// `[batch][axes…][channel]`, as in NHWC.
     ChannelsLast,
+}
+
+/// The floats between the last channel of a pixel and the first of the next, which belong to other tensors. Only
+/// channels-last tensors have any.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Gaps {
+    pub input: usize,
+    pub output: usize,
+}
+
+impl Gaps {
+    pub fn exchanged(self) -> Self {
+        Self { input: self.output, output: self.input }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -31,13 +48,20 @@ pub struct Geometry {
     pub transposed: bool,
     pub layout: Layout,
     pub kernel_layout: Layout,
+    pub gaps: Gaps,
 }
 
 impl Geometry {
     /// The correlations that together write the input gradient, without multiplying inserted zeros.
     /// They leave out the inputs that no tap reaches.
     pub fn input_gradient_parts(self) -> impl Iterator<Item = Geometry> + Clone {
-        let adjoint = Geometry { inputs: self.outputs, outputs: self.inputs, transposed: true, ..self };
+        let adjoint = Geometry {
+            inputs: self.outputs,
+            outputs: self.inputs,
+            transposed: true,
+            gaps: self.gaps.exchanged(),
+            ..self
+        };
         let [vertical, horizontal] = self.axes;
         self.stack.adjoints().flat_map(move |stack| {
             let with =
@@ -98,7 +122,7 @@ impl Geometry {
                 }
             }
         }
-        let layout = if self.groups * self.inputs.max(self.outputs) == 1 {
+        let layout = if self.groups * self.inputs.max(self.outputs) == 1 && self.gaps == Gaps::default() {
             Layout::ChannelsFirst
         } else if self.volume(|axis| axis.input).max(self.volume(|axis| axis.target)) == 1 {
             Layout::ChannelsLast
@@ -127,7 +151,8 @@ impl Geometry {
     pub fn has_kernel_of(&self, other: &Geometry) -> bool {
         let taps =
             |axis: &Axis| (axis.kernel, axis.taps, axis.first_tap, axis.tap_step, axis.stride, axis.dilation);
-        self.all_axes().map(taps) == other.all_axes().map(taps) && self.transposed == other.transposed
+        self.all_axes().map(taps) == other.all_axes().map(taps)
+            && (self.transposed, self.layout) == (other.transposed, other.layout)
     }
 
     /// Neither axis of a plane has both a stride and a dilation.
@@ -188,11 +213,13 @@ impl Geometry {
 
     /// Floats in the input, the kernel and the output.
     pub fn lens(&self) -> [usize; 3] {
-        let groups = self.batch * self.groups;
+        let data = |channels: usize, gap: usize, area: usize| {
+            self.batch * area * (self.groups * channels + gap) - gap
+        };
         [
-            groups * self.inputs * self.input_area(),
+            data(self.inputs, self.gaps.input, self.input_area()),
             self.groups * self.inputs * self.outputs * self.kernel_area(),
-            groups * self.outputs * self.volume(|axis| axis.target),
+            data(self.outputs, self.gaps.output, self.volume(|axis| axis.target)),
         ]
     }
 

@@ -1,0 +1,127 @@
+//! Windows of any rank and dilation, with a pixel's channels in the lanes.
+
+use super::{PoolingAxis, Reduction, combine, identity};
+use crate::kernels::window::within;
+use crate::simd::{Dst, Isa, Simd, Src, dispatch};
+use std::ops::Range;
+
+/// Vectors of channels that stay in registers.
+const VECTORS: usize = 4;
+
+/// An axis whose taps may lie apart.
+#[derive(Clone, Copy, Debug)]
+pub struct Side {
+    pub axis: PoolingAxis,
+    pub dilation: usize,
+}
+
+impl Side {
+    /// The input under a tap.
+    #[inline(always)]
+    pub fn position(&self, output: usize, tap: usize) -> isize {
+        (output * self.axis.stride + tap * self.dilation) as isize - self.axis.before as isize
+    }
+
+    /// The taps of an output that meet no padding.
+    #[inline(always)]
+    pub fn live_taps(&self, output: usize) -> Range<usize> {
+        within(self.position(output, 0), self.dilation, self.axis.input, self.axis.window)
+    }
+
+    #[inline(always)]
+    fn counted_taps(&self, output: usize) -> usize {
+        let [first, end] = self.axis.counted;
+        within(
+            (output * self.axis.stride) as isize - first as isize,
+            self.dilation,
+            end - first,
+            self.axis.window,
+        )
+        .len()
+    }
+}
+
+/// Writes the row `[z, y]` of one image. Input and output come with the strides of their pixels.
+pub fn pool_pixels(
+    isa: Isa,
+    kind: Reduction,
+    sides: &[Side; 3],
+    [z, y, channels]: [usize; 3],
+    input: (Src, usize),
+    output: (Dst, usize),
+) {
+    let row = Row { sides, z, y, channels, input, output };
+    match kind {
+        Reduction::Max => dispatch!(isa, simd => row.pool::<_, true>(simd)),
+        Reduction::Average => dispatch!(isa, simd => row.pool::<_, false>(simd)),
+    }
+}
+
+struct Row<'a> {
+    sides: &'a [Side; 3],
+    z: usize,
+    y: usize,
+    channels: usize,
+    input: (Src<'a>, usize),
+    output: (Dst<'a>, usize),
+}
+
+impl Row<'_> {
+    #[inline(always)]
+    fn pool<S: Simd, const MAX: bool>(&self, simd: S) {
+        let [stack, vertical, horizontal] = self.sides;
+        let (slices, lines) = (stack.live_taps(self.z), vertical.live_taps(self.y));
+        let area = stack.counted_taps(self.z) as f32 * vertical.counted_taps(self.y) as f32;
+        let whole = self.channels - self.channels % (VECTORS * S::LANES);
+        for x in 0..horizontal.axis.outputs {
+            let taps = [slices.clone(), lines.clone(), horizontal.live_taps(x)];
+            let divisor = if MAX { 1.0 } else { (area * horizontal.counted_taps(x) as f32).max(1.0) };
+            for first in (0..whole).step_by(VECTORS * S::LANES) {
+                self.reduce::<S, MAX, VECTORS>(simd, x, &taps, first..first + VECTORS * S::LANES, divisor);
+            }
+            for first in (whole..self.channels).step_by(S::LANES) {
+                self.reduce::<S, MAX, 1>(simd, x, &taps, first..self.channels.min(first + S::LANES), divisor);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn reduce<S: Simd, const MAX: bool, const N: usize>(
+        &self,
+        simd: S,
+        x: usize,
+        taps: &[Range<usize>; 3],
+        channels: Range<usize>,
+        divisor: f32,
+    ) {
+        let [stack, vertical, horizontal] = self.sides;
+        let nothing = simd.splat(identity(MAX));
+        let mut totals = [nothing; N];
+        for slice in taps[0].clone() {
+            for line in taps[1].clone() {
+                let row = stack.position(self.z, slice) as usize * vertical.axis.input
+                    + vertical.position(self.y, line) as usize;
+                // A sum for each line bounds the error of a large window.
+                let mut own = [nothing; N];
+                for tap in taps[2].clone() {
+                    let pixel = row * horizontal.axis.input + horizontal.position(x, tap) as usize;
+                    let values = self.input.0.part(pixel * self.input.1 + channels.start, channels.len());
+                    for vector in 0..N {
+                        let value = if N == 1 {
+                            values.load_or(simd, 0, nothing)
+                        } else {
+                            values.load(simd, vector * S::LANES)
+                        };
+                        own[vector] = combine::<S, MAX>(simd, own[vector], value);
+                    }
+                }
+                totals = each!(simd, vector < N => combine::<S, MAX>(simd, totals[vector], own[vector]));
+            }
+        }
+        let target = self.output.0.part(x * self.output.1 + channels.start, channels.len());
+        for vector in 0..N {
+            let value = if MAX { totals[vector] } else { simd.div(totals[vector], simd.splat(divisor)) };
+            target.store_clipped(simd, vector * S::LANES, value);
+        }
+    }
+}

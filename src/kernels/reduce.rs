@@ -1,0 +1,154 @@
+//! Sums and maxima along rows and down columns. The error of a sum barely grows with its length.
+
+use crate::simd::{Dst, Isa, Simd, Src, dispatch};
+
+/// Independent running sums.
+const VECTORS: usize = 4;
+/// The terms that each takes before it joins the total.
+const RUN: usize = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reduction {
+    Sum,
+    /// NaN wins.
+    Max,
+    /// The sum of the squared distances from a centre.
+    Deviation,
+}
+
+/// What a float adds to its line's sum.
+#[derive(Clone, Copy)]
+pub enum Term<'a> {
+    Value,
+    /// Its squared distance from this.
+    Deviation(f32),
+    /// Its product with the distance of its partner in that line from this.
+    Product(Src<'a>, f32),
+}
+
+/// For a term whose kind the compiler knows.
+#[inline(always)]
+pub fn reduce_line<S: Simd>(simd: S, line: Src, term: Term) -> f64 {
+    let (partners, centre, nothing) = match term {
+        Term::Value => (line, 0.0, 0.0),
+        Term::Deviation(centre) => (line, centre, centre),
+        Term::Product(partners, centre) => (partners.part(0, line.len()), centre, 0.0),
+    };
+    let (centre, nothing, step) = (simd.splat(centre), simd.splat(nothing), VECTORS * S::LANES);
+    let mut total = 0.0;
+    for start in (0..line.len()).step_by(RUN * step) {
+        let len = (RUN * step).min(line.len() - start);
+        let (line, partners, steps) =
+            (line.part(start, len), partners.part(start, len), [(len / step, step)]);
+        let (values, others) = (line.rows(steps, step), partners.rows(steps, step));
+        let mut sums = [simd.zero(); VECTORS];
+        for index in 0..len / step {
+            for vector in 0..VECTORS {
+                let pair = [
+                    values.at([index]).load(simd, vector * S::LANES),
+                    others.at([index]).load(simd, vector * S::LANES),
+                ];
+                sums[vector] = add_term(simd, term, pair, centre, sums[vector]);
+            }
+        }
+        for at in (len - len % step..len).step_by(S::LANES) {
+            let pair =
+                [line.load_or(simd, at as isize, nothing), partners.load_or(simd, at as isize, centre)];
+            sums[0] = add_term(simd, term, pair, centre, sums[0]);
+        }
+        total += f64::from(simd.sum(simd.add(simd.add(sums[0], sums[1]), simd.add(sums[2], sums[3]))));
+    }
+    total
+}
+
+#[inline(always)]
+fn add_term<S: Simd>(
+    simd: S,
+    term: Term,
+    [value, partner]: [S::Vector; 2],
+    centre: S::Vector,
+    sum: S::Vector,
+) -> S::Vector {
+    match term {
+        Term::Value => simd.add(sum, value),
+        Term::Deviation(_) => simd.mul_add(simd.sub(value, centre), simd.sub(value, centre), sum),
+        Term::Product(..) => simd.mul_add(value, simd.sub(partner, centre), sum),
+    }
+}
+
+#[inline(always)]
+pub fn largest<S: Simd>(simd: S, line: Src) -> f32 {
+    let nothing = simd.splat(f32::NEG_INFINITY);
+    let mut lanes = [nothing; 2];
+    for at in (0..line.len()).step_by(S::LANES) {
+        lanes = [lanes[1], simd.max_or_nan(lanes[0], line.load_or(simd, at as isize, nothing))];
+    }
+    let mut lanes = simd.max_or_nan(lanes[0], lanes[1]);
+    for _ in 0..S::LANES.ilog2() {
+        lanes = simd.max_or_nan(simd.evens(lanes, lanes), simd.odds(lanes, lanes));
+    }
+    simd.to_array(lanes)[0]
+}
+
+/// Some results, each of `len` floats. Only a deviation has centres, one for each result.
+#[derive(Clone, Copy)]
+pub struct Lines<'a> {
+    pub reduction: Reduction,
+    pub len: usize,
+    /// What a sum is multiplied by.
+    pub factor: f64,
+    pub data: Src<'a>,
+    pub centres: Src<'a>,
+    pub results: Dst<'a>,
+}
+
+/// The lines follow one another.
+pub fn reduce_rows(isa: Isa, lines: &Lines) {
+    dispatch!(isa, simd => for row in 0..lines.results.len() {
+        let line = lines.data.part(row * lines.len, lines.len);
+        lines.results.set(row, match lines.reduction {
+            Reduction::Sum => (lines.factor * reduce_line(simd, line, Term::Value)) as f32,
+            Reduction::Deviation => (lines.factor * reduce_line(simd, line, Term::Deviation(lines.centres.get(row)))) as f32,
+            Reduction::Max => largest(simd, line),
+        });
+    });
+}
+
+/// The most results of [`reduce_columns`].
+pub const MAX_COLUMNS: usize = 256;
+
+/// The lines lie side by side, and their floats `stride` apart.
+pub fn reduce_columns(isa: Isa, lines: &Lines, stride: usize) {
+    let (width, is_max) = (lines.results.len(), lines.reduction == Reduction::Max);
+    let mut totals = [0.0; MAX_COLUMNS];
+    let mut partial = [if is_max { f32::NEG_INFINITY } else { 0.0 }; MAX_COLUMNS];
+    let (totals, partial) = (&mut totals[..width], Dst::new(&mut partial));
+    dispatch!(isa, simd => {
+        for first in (0..lines.len).step_by(RUN) {
+            let count = RUN.min(lines.len - first);
+            let rows = lines.data.skip(first * stride).rows([(count, stride)], width);
+            for column in (0..width).step_by(simd.lanes()) {
+                let (zero, at) = (simd.zero(), column as isize);
+                let centre = lines.centres.load_or(simd, at, zero);
+                let mut sums = [if is_max { partial.load(simd, column) } else { zero }; 2];
+                for row in 0..count {
+                    rows.at([row]).prefetch(column + RUN * stride);
+                    let value = rows.at([row]).load_or(simd, at, zero);
+                    sums = [sums[1], match lines.reduction {
+                        Reduction::Sum => simd.add(sums[0], value),
+                        Reduction::Max => simd.max_or_nan(sums[0], value),
+                        Reduction::Deviation => simd.mul_add(simd.sub(value, centre), simd.sub(value, centre), sums[0]),
+                    }];
+                }
+                partial.store(simd, column, if is_max { simd.max_or_nan(sums[0], sums[1]) } else { simd.add(sums[0], sums[1]) });
+            }
+            let partial = partial.part(0, totals.len());
+            for column in 0..totals.len() {
+                totals[column] += f64::from(partial.get(column));
+            }
+        }
+        for column in 0..width {
+            lines.results.set(column, if is_max { partial.get(column) } else { (lines.factor * totals[column]) as f32 });
+        }
+    });
+}

@@ -1,0 +1,320 @@
+//! The matrix product `C = epilogue(A · B)`, for any strides, on a crew or inside one worker.
+//!
+//! ```text
+//! for each block of rows              A is staged here, if it must be
+//!     for each block of columns       C stays in the level-2 cache
+//!         for each chunk of depth     B is packed here, unless it was beforehand
+//!             the kernel
+//! ```
+
+mod in_place;
+mod packing;
+
+pub use crate::kernels::matmul::Word;
+
+use super::split::{Cut, Parts, balance, chunks, unravel};
+use crate::error::Error;
+use crate::kernels::dot::ROW_UNIT;
+use crate::kernels::epilogue::Epilogue;
+use crate::kernels::loops::View;
+use crate::kernels::matmul::{Block, PAIRED_FLOATS, Upcoming, multiply};
+use crate::runtime::blocks::{MAX_DEPTH, MAX_PIXELS};
+use crate::runtime::{Context, Costs, Machine, Need, Phase, Scratch, Subnormals, Worker};
+use crate::simd::{Dst, Isa, LINE_FLOATS, Src, TILE_ROWS};
+use std::ops::Range;
+
+/// The most floats in a staged block of A, unless one band is longer.
+const STAGED_FLOATS: usize = 1 << 17;
+
+/// Its strides are those of the rows and of the columns.
+pub type Matrix<Data> = View<Data, 2>;
+
+#[derive(Clone, Copy)]
+pub struct Operands<'a> {
+    pub a: Src<'a>,
+    pub b: Src<'a>,
+    /// Its columns lie side by side.
+    pub c: Dst<'a>,
+    pub c_row: usize,
+    /// Add to what C holds. B must be packed.
+    pub accumulate: bool,
+    /// The scale and the bias are indexed by column.
+    pub epilogue: Epilogue<'a>,
+}
+
+impl<'a> Operands<'a> {
+    pub fn new(a: Src<'a>, b: Src<'a>, c: Dst<'a>, c_row: usize) -> Self {
+        Self { a, b, c, c_row, accumulate: false, epilogue: Epilogue::default() }
+    }
+}
+
+/// How B is stored.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Storage {
+    Strided([usize; 2]),
+    /// By [`Matmul::pack`], for any number of rows.
+    Packed,
+}
+
+/// No side is zero. The order of each sum follows from this alone.
+#[derive(Clone, Copy, Debug)]
+pub struct Matmul {
+    pub rows: usize,
+    pub depth: usize,
+    pub columns: usize,
+    pub a_strides: [usize; 2],
+    pub b: Storage,
+    pub word: Word,
+    pub machine: Machine,
+}
+
+impl Matmul {
+    /// In floats, with a dense A.
+    pub fn new(isa: Isa, [rows, depth, columns]: [usize; 3], b: Storage) -> Self {
+        Self { rows, depth, columns, a_strides: [depth, 1], b, word: Word::Float, machine: Machine::new(isa) }
+    }
+
+    /// With whichever word is faster.
+    pub fn in_fastest_word(self) -> Self {
+        let (pairs, costs) = (Self { word: Word::Pair, ..self }, self.machine.costs());
+        if Word::Pair.gain(self.isa()) > 1.0 && pairs.cycles(costs) < self.cycles(costs) {
+            pairs
+        } else {
+            self
+        }
+    }
+
+    /// With the spare columns that a packed B has, which fill its last vector.
+    pub fn widened(self) -> Self {
+        Self { columns: self.columns.next_multiple_of(self.isa().lanes()), ..self }
+    }
+
+    fn isa(&self) -> Isa {
+        self.machine.isa.fitting(self.columns)
+    }
+
+    fn chunks(&self) -> Parts {
+        Parts::at_most(self.depth, PAIRED_FLOATS, MAX_DEPTH)
+    }
+
+    /// The words that a row of A or a column of B has before this chunk, which may be the one after the last.
+    fn steps_before(&self, chunk: usize) -> usize {
+        let chunks = self.chunks();
+        let depth = if chunk < chunks.count { chunks.get(chunk).start } else { self.depth };
+        self.word.steps(self.isa(), depth) + chunk * self.word.stored_steps(self.isa(), 0)
+    }
+
+    fn all_steps(&self) -> usize {
+        self.steps_before(self.chunks().count)
+    }
+
+    fn stages_a(&self) -> bool {
+        self.word == Word::Pair || (self.a_strides[1] != 1 && self.depth > 1)
+    }
+
+    fn block_rows(&self) -> usize {
+        let most = if self.stages_a() {
+            (STAGED_FLOATS / self.all_steps()).clamp(TILE_ROWS, MAX_PIXELS)
+        } else {
+            MAX_PIXELS
+        };
+        Parts::at_most(self.rows, TILE_ROWS, most).longest()
+    }
+
+    /// Two blocks of B, this one and the next, share the level-2 cache with A and C.
+    fn block_columns(&self) -> usize {
+        let tile = self.isa().tile_columns();
+        let steps = self.word.stored_steps(self.isa(), self.chunks().longest());
+        (self.machine.resident_floats() / 2 / steps.max(MAX_DEPTH / 8) / tile).max(1) * tile
+    }
+
+    /// Floats for the staged A, a block of B, and the packing's own use.
+    fn buffers(&self) -> [usize; 3] {
+        let steps = self.word.stored_steps(self.isa(), self.chunks().longest());
+        let columns = self.block_columns().min(self.columns.next_multiple_of(self.isa().lanes()));
+        let packs = self.b != Storage::Packed && !self.uses_dots();
+        [
+            if self.stages_a() { self.block_rows() * self.all_steps() } else { 0 },
+            if packs { steps * columns } else { 0 },
+            self.packing_floats(),
+        ]
+        .map(|floats| floats.next_multiple_of(LINE_FLOATS))
+    }
+
+    /// The scratch memory of [`Self::run_part`].
+    pub fn slot_floats(&self) -> usize {
+        if let Some(mirror) = self.mirror() {
+            return mirror.mirror_buffers().iter().sum();
+        }
+        self.buffers().iter().sum()
+    }
+
+    /// An estimate of the time on one thread.
+    pub fn cycles(&self, costs: &Costs) -> f64 {
+        let (isa, chunks) = (self.isa(), self.chunks());
+        let [rows, depth, columns] = [self.rows, self.depth, self.columns].map(|side| side as f64);
+        if self.uses_dots() {
+            // A thread pays sooner than the time alone suggests, because its weights stay in its own cache.
+            return depth * columns / isa.lanes() as f64 * (4.0 + rows);
+        }
+        let mut steps = chunks.longest() as f64;
+        let mut moves = costs.fetch * (rows + depth / 2.0) * columns;
+        if self.word == Word::Pair {
+            steps = (2 * self.word.steps(isa, chunks.longest())) as f64 / self.word.gain(isa)
+                + costs.scaling_steps;
+            moves += rows
+                * chunks.count as f64
+                * (costs.conversion_row + costs.conversion * chunks.longest().div_ceil(isa.lanes()) as f64);
+            moves -= costs.fetch * depth / 4.0 * columns;
+        }
+        if self.b != Storage::Packed {
+            let per_vector =
+                costs.transpose_uncached + if self.word == Word::Pair { costs.conversion } else { 0.0 };
+            moves += per_vector
+                * depth
+                * self.columns.div_ceil(isa.lanes()) as f64
+                * self.rows.div_ceil(MAX_PIXELS) as f64;
+        }
+        moves
+            + chunks.worth()
+                * costs.gemm(isa, self.rows.next_multiple_of(2).max(4), self.columns, steps as usize)
+    }
+
+    /// The rows and the columns of the tasks that this many products are cut into.
+    pub fn cut(&self, products: usize, workers: usize) -> [Parts; 2] {
+        // Each part of the rows reads all of B, and each part of the columns reads or stages all of A.
+        let reading_b = if self.b == Storage::Packed { 6 } else { 24 };
+        let reading_a = if self.stages_a() { 24 } else { 8 };
+        let unit = if self.uses_dots() || self.mirror().is_some() {
+            [self.rows, ROW_UNIT]
+        } else {
+            [TILE_ROWS, self.isa().tile_columns()]
+        };
+        let rows = Cut { len: self.rows, unit: unit[0], limit: self.block_rows(), overhead: reading_b };
+        balance(
+            products,
+            [rows, Cut { len: self.columns, unit: unit[1], limit: usize::MAX, overhead: reading_a }],
+            workers,
+        )
+    }
+
+    pub fn need(&self, context: &Context, products: usize) -> Need {
+        let workers = context.workers_for(products as f64 * self.cycles(self.machine.costs()));
+        Need::slots::<f32>(self.slot_floats(), workers)
+    }
+
+    /// Computes several products. Scratch memory that `workspace` has no room for comes from the library's cache.
+    pub fn run<'a>(
+        &self,
+        context: &Context,
+        workspace: Dst,
+        products: usize,
+        operands: &(dyn Fn(usize) -> Operands<'a> + Sync),
+    ) -> Result<(), Error> {
+        let need = self.need(context, products);
+        let scratch = Scratch::within(need, workspace)?;
+        let [rows, columns] = self.cut(products, need.workers);
+        let grid = [products, rows.count, columns.count];
+        context.crew(need.workers, Subnormals::Flush).with_scratch(&scratch).run(
+            grid.iter().product(),
+            &|worker, task| {
+                let [product, row, column] = unravel(task, grid);
+                self.run_part(worker, worker.slot, [rows.get(row), columns.get(column)], &operands(product));
+            },
+        );
+        Ok(())
+    }
+
+    /// Computes some rows and columns of C on the calling thread. The columns start where [`Self::cut`] may cut them.
+    pub fn run_part(
+        &self,
+        worker: &Worker,
+        mut slot: Dst,
+        [rows, columns]: [Range<usize>; 2],
+        operands: &Operands,
+    ) {
+        if let (Storage::Strided([_, stride]), true) = (self.b, self.uses_dots()) {
+            return worker.timed(Phase::Multiply, || self.by_dots(stride, [rows, columns], operands));
+        }
+        if let Some(mirror) = self.mirror() {
+            return self.by_mirror(&mirror, worker, slot, columns, operands);
+        }
+        let (isa, depths, all_steps, block_columns) =
+            (self.isa(), self.chunks(), self.all_steps(), self.block_columns());
+        let [staged, packed, temporary] = self.buffers().map(|len| slot.take(len));
+        for rows in chunks(rows, self.block_rows()) {
+            let mut a =
+                Matrix { data: operands.a.skip(rows.start * self.a_strides[0]), strides: self.a_strides };
+            if self.stages_a() {
+                worker.timed(Phase::Input, || self.stage(&a, rows.len(), staged, temporary));
+                a = Matrix { data: staged.src(), strides: [all_steps, 1] };
+            }
+            for block in chunks(columns.clone(), block_columns) {
+                let corner = rows.start * operands.c_row + block.start;
+                for (number, chunk) in depths.iter().enumerate() {
+                    let (before, is_last) = (self.steps_before(number), number + 1 == depths.count);
+                    let (b, b_steps, first_step) = match self.b {
+                        Storage::Packed => (operands.b.skip(block.start * all_steps), all_steps, before),
+                        Storage::Strided(strides) => {
+                            let (b, steps) = (
+                                Matrix { data: operands.b, strides },
+                                self.word.stored_steps(isa, chunk.len()),
+                            );
+                            worker.timed(Phase::Kernel, || {
+                                self.pack_block(&b, [&chunk, &block], (packed, steps, 0), temporary)
+                            });
+                            (packed.src(), steps, 0)
+                        }
+                    };
+                    let next = if is_last {
+                        (0, block.end..columns.end.min(block.end + block_columns))
+                    } else {
+                        (number + 1, block.clone())
+                    };
+                    let block = Block {
+                        rows: rows.len(),
+                        columns: block.len(),
+                        steps: self.word.steps(isa, chunk.len()),
+                        a: a.data.skip(before),
+                        a_row: a.strides[0],
+                        b,
+                        b_steps,
+                        first_step,
+                        c: operands.c.skip(corner),
+                        c_row: operands.c_row,
+                        accumulate: operands.accumulate || number > 0,
+                        epilogue: if is_last {
+                            operands.epilogue.skip(block.start, corner)
+                        } else {
+                            Epilogue::default()
+                        },
+                        upcoming: self.place_of(operands.b, next.0, next.1).unwrap_or(Upcoming::nothing(b)),
+                    };
+                    worker.timed(Phase::Multiply, || multiply(isa, self.word, &block));
+                }
+            }
+        }
+    }
+
+    /// Where one chunk of some columns lies in B.
+    fn place_of<'a>(&self, b: Src<'a>, chunk: usize, columns: Range<usize>) -> Option<Upcoming<'a>> {
+        let (depth, tile) = (self.chunks().get(chunk), self.isa().tile_columns());
+        let (start, runs, stride, len) = match self.b {
+            _ if columns.is_empty() => return None,
+            Storage::Packed => {
+                let [before, after] = [chunk, chunk + 1].map(|chunk| self.steps_before(chunk) * tile);
+                let start = columns.start * self.all_steps() + before;
+                (start.min(b.len()), columns.len().div_ceil(tile), self.all_steps() * tile, after - before)
+            }
+            Storage::Strided([1, column]) => {
+                (depth.start + columns.start * column, columns.len(), column, depth.len())
+            }
+            Storage::Strided([row, 1]) => {
+                (depth.start * row + columns.start, depth.len(), row, columns.len())
+            }
+            Storage::Strided(_) => return None,
+        };
+        let (runs, len) = if stride == len { (1, runs * len) } else { (runs, len) };
+        Some(Upcoming { data: b.skip(start), runs, stride, len })
+    }
+}

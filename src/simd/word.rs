@@ -1,0 +1,93 @@
+//! The ways to multiply the 32-bit words that the matrix product's depth is made of.
+
+use super::Simd;
+
+/// The multiply-add of one kind of word. As with [`Simd`], holding a value proves that the CPU has it.
+pub trait Multiplier<S: Simd>: Copy {
+    /// The words hold integers, so each row of an operand ends in the float that scales it.
+    const IS_SCALED: bool;
+
+    /// As [`Simd::enter`].
+    fn enter<R>(self, kernel: impl FnOnce() -> R) -> R;
+
+    fn simd(self) -> S;
+
+    fn mul_add(self, a: S::Vector, b: S::Vector, sums: S::Vector) -> S::Vector;
+}
+
+/// With the instruction set's own means: a float, or else a pair of 16-bit integers.
+#[derive(Clone, Copy)]
+pub struct Plain<S, const PAIRS: bool>(pub S);
+
+impl<S: Simd, const PAIRS: bool> Multiplier<S> for Plain<S, PAIRS> {
+    const IS_SCALED: bool = PAIRS;
+
+    #[inline(always)]
+    fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
+        self.0.enter(kernel)
+    }
+
+    #[inline(always)]
+    fn simd(self) -> S {
+        self.0
+    }
+
+    #[inline(always)]
+    fn mul_add(self, a: S::Vector, b: S::Vector, sums: S::Vector) -> S::Vector {
+        if PAIRS { self.0.mul_add_pairs(a, b, sums) } else { self.0.mul_add(a, b, sums) }
+    }
+}
+
+/// Defines the token of an extension that does [`Simd::mul_add_pairs`] in one instruction.
+#[cfg(target_arch = "x86_64")]
+macro_rules! fused_pairs {
+    ($name:ident, $simd:ty, $feature:tt, $all_features:literal, $instruction:ident, $to_integers:ident, $to_floats:ident) => {
+        #[derive(Clone, Copy)]
+        pub struct $name($simd);
+
+        impl $name {
+            pub fn detect(simd: $simd) -> Option<Self> {
+                is_x86_feature_detected!($feature).then_some(Self(simd))
+            }
+        }
+
+        impl Multiplier<$simd> for $name {
+            const IS_SCALED: bool = true;
+
+            enter_with!($all_features);
+
+            #[inline(always)]
+            fn simd(self) -> $simd {
+                self.0
+            }
+
+            intrinsics! {
+                fn mul_add(a: <$simd as Simd>::Vector, b: <$simd as Simd>::Vector, sums: <$simd as Simd>::Vector) -> <$simd as Simd>::Vector {
+                    use std::arch::x86_64::*;
+                    $to_floats($instruction($to_integers(sums), $to_integers(a), $to_integers(b)))
+                }
+            }
+        }
+    };
+}
+
+#[cfg(target_arch = "x86_64")]
+fused_pairs!(
+    AvxVnni,
+    super::avx2::Avx2,
+    "avxvnni",
+    "avx2,fma,f16c,avxvnni",
+    _mm256_dpwssd_avx_epi32,
+    _mm256_castps_si256,
+    _mm256_castsi256_ps
+);
+#[cfg(target_arch = "x86_64")]
+fused_pairs!(
+    Avx512Vnni,
+    super::avx512::Avx512,
+    "avx512vnni",
+    "avx512f,avx512vl,avx512bw,avx512dq,avx512vnni",
+    _mm512_dpwssd_epi32,
+    _mm512_castps_si512,
+    _mm512_castsi512_ps
+);
