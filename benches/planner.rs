@@ -73,6 +73,8 @@ fn methods(name: &str, pass: Pass) -> Vec<String> {
         let plain = ["-packed", "-by-tap", "-up-front", "-precomputed"]
             .iter()
             .fold(name, |name, end| name.trim_end_matches(end));
+        // The strided tiles stand in for one another, so they count as one method.
+        let plain = if plain.starts_with("winograd-strided") { "winograd-strided" } else { plain };
         format!("{plain}{}", if pass == Pass::KernelGradient { " (kernel gradient)" } else { "" })
     };
     name.split('+').map(method).collect()

@@ -66,8 +66,18 @@ impl Attention {
         (self.key_blocks().longest().div_ceil(LINE_FLOATS) | 1) * LINE_FLOATS
     }
 
+    pub fn fastest_words(&self) -> [Word; 2] {
+        // Each head's keys and values are converted once for all its queries, as a B that is not packed would be.
+        let whole = |product: Matmul| Matmul {
+            rows: self.queries,
+            b: Storage::Strided([product.columns.max(2), 1]),
+            ..product
+        };
+        self.products(self.key_blocks().longest()).map(|product| whole(product).in_fastest_word().word)
+    }
+
     /// Those with the keys and with the values, for a block of this many keys.
-    pub fn products(&self, keys: usize) -> [Matmul; 2] {
+    fn products(&self, keys: usize) -> [Matmul; 2] {
         let rows = self.queries.min(BLOCK_QUERIES);
         let scores = Matmul::new(self.isa, [rows, self.widths[0], keys], Storage::Packed);
         let outputs = Matmul::new(self.isa, [rows, keys, self.widths[1]], Storage::Packed);

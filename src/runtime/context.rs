@@ -17,7 +17,7 @@ pub trait ThreadPool: Sync {
 /// Where a call runs: by default on the calling thread alone. Results never depend on it.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
-    pool: Option<&'a dyn ThreadPool>,
+    pub(super) pool: Option<&'a dyn ThreadPool>,
     pub(crate) threads: usize,
     pub(crate) isa: Isa,
     pub(crate) clock: Option<&'a PhaseClock>,

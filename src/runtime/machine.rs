@@ -109,6 +109,8 @@ costs! {
     conversion_row: 12.0,
     /// The steps in depth that take as long as scaling a register tile of such integers.
     scaling_steps: 3.0,
+    /// Starting the copy of one run of a window.
+    window_run: 25.0,
     /// Storing a row that ends inside a vector.
     ragged_row: 18.0,
     /// One tap of a sliding depthwise vector.

@@ -14,6 +14,7 @@ mod rayon;
 mod scratch;
 mod settings;
 mod stalls;
+mod team;
 
 pub use clock::{Phase, PhaseClock, now};
 pub use context::{Context, Crew, ThreadPool, Worker};
@@ -26,5 +27,5 @@ pub use platform::test_runner::report_progress;
 pub use pthreadpool::ForeignPool;
 #[cfg(feature = "rayon")]
 pub use rayon::Rayon;
-pub use scratch::{Need, Scratch, release_cached_scratch};
+pub use scratch::{MAX_CACHED_FLOATS, Need, Scratch, release_cached_scratch};
 pub use settings::{log, settings};

@@ -113,7 +113,7 @@ impl Drop for Scratch<'_> {
 
 static CACHE: [AtomicPtr<usize>; 16] = [const { AtomicPtr::new(null_mut()) }; 16];
 static CACHED_FLOATS: AtomicUsize = AtomicUsize::new(0);
-const MAX_CACHED_FLOATS: usize = (60 << 20) / size_of::<f32>();
+pub const MAX_CACHED_FLOATS: usize = (60 << 20) / size_of::<f32>();
 
 /// An allocation whose first cache line holds the number of floats that follow.
 struct Allocation(NonNull<usize>);

@@ -5,6 +5,7 @@
 //! same formula with the output gradient in the place of `g`. Two passes make a two-dimensional transform.
 
 mod fourier;
+mod strided;
 mod winograd;
 
 use super::gemm::Term;
@@ -16,17 +17,39 @@ pub enum Basis {
     Winograd(usize),
     /// On 8 or 16 points.
     Fourier(usize),
+    /// For this many outputs, 4 or 7, of three taps with stride 2.
+    StridedWinograd(usize),
+    /// What [`Basis::StridedWinograd`] does to the kernel.
+    StridedWinogradTaps(usize),
 }
 
 impl Basis {
-    pub const ALL: [Basis; 7] = {
+    /// Those that transform an image.
+    pub const ALL: [Basis; 9] = {
         use Basis::*;
-        [Winograd(4), Winograd(5), Winograd(6), Winograd(7), Winograd(8), Fourier(8), Fourier(16)]
+        [
+            Winograd(4),
+            Winograd(5),
+            Winograd(6),
+            Winograd(7),
+            Winograd(8),
+            Fourier(8),
+            Fourier(16),
+            StridedWinograd(4),
+            StridedWinograd(7),
+        ]
     };
 
     pub fn points(self) -> usize {
-        let (Basis::Winograd(points) | Basis::Fourier(points)) = self;
-        points
+        match self {
+            Basis::Winograd(points) | Basis::Fourier(points) => points,
+            Basis::StridedWinograd(outputs) => 2 * outputs + 1,
+            Basis::StridedWinogradTaps(outputs) => outputs + 2,
+        }
+    }
+
+    pub fn of_kernel(self) -> Basis {
+        if let Basis::StridedWinograd(outputs) = self { Basis::StridedWinogradTaps(outputs) } else { self }
     }
 
     /// The products that `⊙` stands for when there are this many positions in a tile.
@@ -35,6 +58,7 @@ impl Basis {
         match self {
             Basis::Winograd(_) => &Term::MATCHING[..positions],
             Basis::Fourier(points) => fourier::terms(points),
+            Basis::StridedWinograd(outputs) | Basis::StridedWinogradTaps(outputs) => strided::terms(outputs),
         }
     }
 }
@@ -132,6 +156,18 @@ pub fn transform(isa: Isa, basis: Basis, step: Step, lines: &Lines) {
         Basis::Winograd(_) => dispatch!(isa, simd => winograd::transform::<_, 8>(simd, step, lines)),
         Basis::Fourier(8) => dispatch!(isa, simd => fourier::transform::<_, 8>(simd, step, lines)),
         Basis::Fourier(_) => dispatch!(isa, simd => fourier::transform::<_, 16>(simd, step, lines)),
+        Basis::StridedWinograd(4) => {
+            dispatch!(isa, simd => strided::transform::<_, 4, 5, 9>(simd, step, lines))
+        }
+        Basis::StridedWinograd(_) => {
+            dispatch!(isa, simd => strided::transform::<_, 7, 8, 15>(simd, step, lines))
+        }
+        Basis::StridedWinogradTaps(4) => {
+            dispatch!(isa, simd => strided::transform_taps::<_, 5, 6>(simd, step, lines))
+        }
+        Basis::StridedWinogradTaps(_) => {
+            dispatch!(isa, simd => strided::transform_taps::<_, 8, 9>(simd, step, lines))
+        }
     }
 }
 

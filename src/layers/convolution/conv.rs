@@ -38,6 +38,7 @@ pub struct Conv {
     /// Only the output may be asked of a layer that has any.
     pub(crate) gaps: Gaps,
     pub(crate) has_plain_sums: bool,
+    pub(crate) has_reduced_precision: bool,
     pub(crate) function: Function,
     /// A list had neither one number nor one for each axis.
     pub(crate) has_odd_list: bool,
@@ -69,6 +70,7 @@ impl Conv {
             kernel_layout: Layout::ChannelsFirst,
             gaps: Gaps::default(),
             has_plain_sums: false,
+            has_reduced_precision: false,
             function: Function::Identity,
             has_odd_list: false,
         };
@@ -141,6 +143,12 @@ impl Conv {
         Self { has_plain_sums, ..self }
     }
 
+    /// Lets a prepared layer multiply in 16 bits where that is faster. It then errs by up to 2e-3 of the largest output.
+    /// It cannot be combined with [`plain_sums`](Self::plain_sums).
+    pub fn reduced_precision(self, has_reduced_precision: bool) -> Self {
+        Self { has_reduced_precision, ..self }
+    }
+
     /// What is applied to the output, after the bias and the residual.
     pub fn function(self, function: Function) -> Self {
         Self { function, ..self }
@@ -150,6 +158,10 @@ impl Conv {
     pub(crate) fn check(&self) -> Result<(), Error> {
         require((1..=MAX_RANK).contains(&self.rank), Error::Argument("the rank is not 1, 2 or 3"))?;
         require(!self.has_odd_list, Error::Argument("a list has neither one number nor one for each axis"))?;
+        require(
+            !(self.has_plain_sums && self.has_reduced_precision),
+            Error::Argument("plain sums exclude reduced precision"),
+        )?;
         let has_zero = |values: &[usize; MAX_RANK]| values[..self.rank].contains(&0);
         require(self.batch_size > 0, Error::BatchSize)?;
         require(self.input_channels > 0, Error::InputChannels)?;
@@ -248,7 +260,13 @@ impl Conv {
         let function = self.function.checked()?;
         let choice =
             if self.has_plain_sums || settings().plain_sums { Choice::PlainSums } else { Choice::Any };
-        Ok(Engine { geometry: self.geometry()?, is_mirrored: self.is_transposed, choice, function })
+        Ok(Engine {
+            geometry: self.geometry()?,
+            is_mirrored: self.is_transposed,
+            choice,
+            function,
+            may_reduce: self.has_reduced_precision && choice == Choice::Any,
+        })
     }
 
     /// As [`Self::engine`], but a gradient's function is refused before the tensors' sizes are.

@@ -18,6 +18,8 @@ pub struct Engine {
     pub is_mirrored: bool,
     pub choice: Choice,
     pub function: Function,
+    /// A prepared kernel may be one of 16-bit integers.
+    pub may_reduce: bool,
 }
 
 /// The tensors of one pass.
@@ -68,6 +70,7 @@ impl Engine {
             goal,
             form: Form::Raw,
             choice: self.choice,
+            may_reduce: self.may_reduce,
             machine: Machine::new(context.isa),
             is_guarded: !matches!(self.choice, Choice::Tiles(_)),
         }

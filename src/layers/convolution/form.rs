@@ -9,6 +9,8 @@ pub enum Form {
     /// As the caller stores it. A large kernel is transformed faster than its result is read.
     Raw,
     Tiles(Basis),
+    /// The same in 16 bits, for this CPU.
+    PairedTiles(Basis),
     /// As the listed multiplication reads it on this CPU.
     Packed,
     /// As the matrix product reads it on this CPU.
@@ -59,6 +61,7 @@ pub fn candidate_bases(geometry: &Geometry) -> impl Iterator<Item = Basis> + use
             // The guard reads a group's weights through 32-bit offsets.
             && u32::try_from(geometry.kernel_strides()[0]).is_ok()
             && geometry.outputs > 2;
+    let has_three_taps_with_stride_two = geometry.each(|axis| (axis.taps, axis.stride)) == [(3, 2); 2];
     let fits_in_pieces = suits && geometry.phases() * longest.div_ceil(4) <= MAX_SUB_KERNELS;
     let serves = move |basis: &Basis| match *basis {
         // Seven outputs or taps a side amplify rounding too much, unless the other axis has no transform.
@@ -66,6 +69,7 @@ pub fn candidate_bases(geometry: &Geometry) -> impl Iterator<Item = Basis> + use
         Basis::Winograd(8) => longest < MIN_TAPS_IN_PIECES || fits_in_pieces,
         Basis::Winograd(points) => longest < points,
         Basis::Fourier(points) => longest < points && shortest > 3,
+        _ => has_three_taps_with_stride_two,
     };
     let bases = if suits { &Basis::ALL[..] } else { &[] };
     bases.iter().copied().filter(serves)

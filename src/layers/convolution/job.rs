@@ -60,6 +60,8 @@ pub struct Job {
     pub goal: Goal,
     pub form: Form,
     pub choice: Choice,
+    /// A prepared kernel may be one of 16-bit integers.
+    pub may_reduce: bool,
     pub machine: Machine,
     /// A transform may change the rounding, but not the meaning. Only a named algorithm has no guard.
     pub is_guarded: bool,

@@ -25,3 +25,4 @@ pub use layer::{ConvLayer, Lens};
 pub use nnpack::{Activation, Algorithm, Conv2d, Convolution, Kernel, Pass};
 pub use prepared::PreparedConv;
 pub(crate) use {engine::Engine, engine::Operands, job::Goal, nnpack::Call};
+pub(crate) use {geometry::Gaps, weights::OutputPlan, weights::Weights};

@@ -58,7 +58,9 @@ impl Kept {
 
     pub fn reads_raw_kernel(&self) -> bool {
         self.jobs.is_none()
-            || self.jobs().any(|planned| matches!(planned.job.form, Form::Raw | Form::Tiles(_)))
+            || self
+                .jobs()
+                .any(|planned| matches!(planned.job.form, Form::Raw | Form::Tiles(_) | Form::PairedTiles(_)))
     }
 }
 

@@ -1,10 +1,10 @@
 //! A kernel in the forms that a layer's plans read, and those plans as values.
 
 use super::engine::Engine;
-use super::form::Form;
+use super::form::{Form, candidate_bases};
 use super::job::{Choice, Goal, Job};
-use super::methods::{ListedOutput, Pointwise, is_hand_made, pack_by_tap};
-use super::methods::{transform_whole_kernel, transformed_kernel_floats};
+use super::methods::{ListedOutput, MatrixOutput, is_hand_made, pack_by_tap};
+use super::methods::{Tiling, transform_whole_kernel, transformed_kernel_floats};
 use super::schedule::{Forms, Kept, Schedule};
 use crate::error::Error;
 use crate::kernels::epilogue::Epilogue;
@@ -17,9 +17,11 @@ impl Job {
     /// What a prepared layer may make of the kernel.
     pub fn prepared_forms(&self) -> impl Iterator<Item = Form> + use<> {
         let count = if self.goal == Goal::Output { usize::MAX } else { 1 };
-        Form::candidates(&self.geometry)
-            .chain([Form::Matrix(Word::Float), Form::Packed, Form::ByTap])
-            .take(count)
+        let exact =
+            Form::candidates(&self.geometry).chain([Form::Matrix(Word::Float), Form::Packed, Form::ByTap]);
+        let reduced =
+            candidate_bases(&self.geometry).map(Form::PairedTiles).chain([Form::Matrix(Word::Pair)]);
+        exact.chain(reduced.take(if self.may_reduce { usize::MAX } else { 0 })).take(count)
     }
 
     /// Floats in the kernel, in the job's form.
@@ -27,8 +29,9 @@ impl Job {
         match self.form {
             Form::Raw | Form::ByTap => self.geometry.lens()[1],
             Form::Tiles(basis) => transformed_kernel_floats(&self.geometry, basis),
+            Form::PairedTiles(basis) => Tiling::new(&self.geometry, basis, self.machine.isa).paired_floats(),
             Form::Packed => ListedOutput::packed_floats(self),
-            Form::Matrix(_) => Pointwise::packed_floats(self),
+            Form::Matrix(_) => MatrixOutput::packed_floats(self),
         }
     }
 
@@ -42,8 +45,11 @@ impl Job {
             Form::Tiles(basis) => {
                 transform_whole_kernel(&crew, &self.geometry, basis, context.isa, kernel, to)
             }
+            Form::PairedTiles(basis) => {
+                Tiling::new(&self.geometry, basis, context.isa).write_pairs(&crew, kernel, to)
+            }
             Form::Packed => ListedOutput::pack_whole_kernel(&crew, self, kernel, to),
-            Form::Matrix(_) => Pointwise::pack_whole_kernel(&crew, self, kernel, to),
+            Form::Matrix(_) => MatrixOutput::pack_whole_kernel(&crew, self, kernel, to),
             Form::ByTap => pack_by_tap(context.isa, &self.geometry, kernel, to),
         }
     }

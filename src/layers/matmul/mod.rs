@@ -149,35 +149,41 @@ impl Matmul {
         self.buffers().iter().sum()
     }
 
-    /// An estimate of the time on one thread.
-    pub fn cycles(&self, costs: &Costs) -> f64 {
+    /// Converting A and multiplying, with all operands in cache.
+    pub fn arithmetic_cycles(&self, costs: &Costs) -> f64 {
         let (isa, chunks) = (self.isa(), self.chunks());
-        let [rows, depth, columns] = [self.rows, self.depth, self.columns].map(|side| side as f64);
-        if self.uses_dots() {
-            // A thread pays sooner than the time alone suggests, because its weights stay in its own cache.
-            return depth * columns / isa.lanes() as f64 * (4.0 + rows);
-        }
-        let mut steps = chunks.longest() as f64;
-        let mut moves = costs.fetch * (rows + depth / 2.0) * columns;
+        let (mut steps, mut conversion) = (chunks.longest() as f64, 0.0);
         if self.word == Word::Pair {
             steps = (2 * self.word.steps(isa, chunks.longest())) as f64 / self.word.gain(isa)
                 + costs.scaling_steps;
-            moves += rows
-                * chunks.count as f64
+            conversion = self.rows as f64
                 * (costs.conversion_row + costs.conversion * chunks.longest().div_ceil(isa.lanes()) as f64);
-            moves -= costs.fetch * depth / 4.0 * columns;
         }
-        if self.b != Storage::Packed {
-            let per_vector =
-                costs.transpose_uncached + if self.word == Word::Pair { costs.conversion } else { 0.0 };
-            moves += per_vector
-                * depth
-                * self.columns.div_ceil(isa.lanes()) as f64
-                * self.rows.div_ceil(MAX_PIXELS) as f64;
+        chunks.worth()
+            * (conversion
+                + costs.gemm(isa, self.rows.next_multiple_of(2).max(4), self.columns, steps as usize))
+    }
+
+    /// An estimate of the time on one thread.
+    pub fn cycles(&self, costs: &Costs) -> f64 {
+        let [rows, depth, columns] = [self.rows, self.depth, self.columns].map(|side| side as f64);
+        let vectors = depth * columns / self.isa().lanes() as f64;
+        if self.uses_dots() {
+            // A thread pays sooner than the time alone suggests, because its weights stay in its own cache.
+            return vectors * (4.0 + rows);
         }
-        moves
-            + chunks.worth()
-                * costs.gemm(isa, self.rows.next_multiple_of(2).max(4), self.columns, steps as usize)
+        let moves = match (self.b, self.word) {
+            (Storage::Packed, _) => costs.fetch * self.packed_floats() as f64 / 2.0,
+            (_, Word::Float) => {
+                vectors * costs.transpose_uncached * self.rows.div_ceil(self.block_rows()) as f64
+            }
+            (_, Word::Pair) => {
+                vectors
+                    * (costs.transpose_uncached + 2.0 * costs.conversion)
+                    * self.rows.div_ceil(self.block_rows()) as f64
+            }
+        };
+        self.arithmetic_cycles(costs) + moves + costs.fetch * rows * columns
     }
 
     /// The rows and the columns of the tasks that this many products are cut into.

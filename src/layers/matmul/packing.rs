@@ -34,7 +34,18 @@ impl Matmul {
 
     /// Part of [`Self::pack`], from the start of a tile on.
     pub fn pack_columns(&self, b: &Matrix<Src>, columns: Range<usize>, to: Dst, temporary: Dst) {
-        for columns in chunks(columns, self.block_columns()) {
+        self.pack_own_columns(
+            &Matrix { data: b.data.skip(columns.start * b.strides[1]), ..*b },
+            columns,
+            to,
+            temporary,
+        );
+    }
+
+    /// The same from a matrix that holds just these columns.
+    pub fn pack_own_columns(&self, b: &Matrix<Src>, columns: Range<usize>, to: Dst, temporary: Dst) {
+        let to = to.skip(columns.start * self.all_steps());
+        for columns in chunks(0..columns.len(), self.block_columns()) {
             for (number, chunk) in self.chunks().iter().enumerate() {
                 let tiles =
                     (to.skip(columns.start * self.all_steps()), self.all_steps(), self.steps_before(number));

@@ -32,6 +32,12 @@ impl<T, const W: bool> Copy for Span<'_, T, W> {}
 unsafe impl<T: Send + Sync, const W: bool> Sync for Span<'_, T, W> {}
 
 impl<T, const W: bool> Span<'_, T, W> {
+    /// # Safety
+    /// The elements are valid for the span's lifetime, and only spans touch them if any is written.
+    pub unsafe fn from_raw_parts(start: *mut T, len: usize) -> Self {
+        Self { start, len, borrow: PhantomData }
+    }
+
     /// Keeps the optimiser from relating this address to any other.
     #[inline(always)]
     fn hide_address(&mut self) {

@@ -5,9 +5,9 @@ mod dots;
 mod gemm;
 mod indirect;
 mod listed;
+mod matrix;
 mod method;
 mod plane_dots;
-mod pointwise;
 mod scatter;
 mod stencil;
 mod tiles;
@@ -15,9 +15,9 @@ mod unfolded;
 
 pub use depthwise::pack_by_tap;
 pub use listed::ListedOutput;
+pub use matrix::MatrixOutput;
 pub use method::{Kind, Method, Outcome};
-pub use pointwise::Pointwise;
-pub use tiles::{is_hand_made, transform_whole_kernel, transformed_kernel_floats};
+pub use tiles::{Tiling, is_hand_made, transform_whole_kernel, transformed_kernel_floats};
 
 use super::job::Job;
 
@@ -67,7 +67,7 @@ methods! {
     depthwise::Depthwise,
     depthwise::DepthwiseLast,
     depthwise::DepthwiseLines,
-    pointwise::Pointwise,
+    matrix::MatrixOutput,
     depthwise::DepthwiseTurned,
     indirect::Indirect,
     stencil::Stencil,

@@ -57,7 +57,13 @@ impl Convolution {
         let choice = algorithm.choice(layer)?;
         Ok(Self {
             layer: *layer,
-            engine: Engine { geometry: conv.geometry()?, is_mirrored: false, choice, function },
+            engine: Engine {
+                geometry: conv.geometry()?,
+                is_mirrored: false,
+                choice,
+                function,
+                may_reduce: false,
+            },
         })
     }
 

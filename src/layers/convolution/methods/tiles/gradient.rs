@@ -34,7 +34,7 @@ pub struct TileGradient {
 impl TileGradient {
     fn new(job: &Job, tiling: Tiling, workers: usize) -> Self {
         let geometry = &tiling.geometry;
-        let positions = tiling.positions();
+        let positions = tiling.kernel_positions();
         let sub_kernels = tiling.sub_kernels();
         let tiles = Parts::at_most(tiling.tiles(), 1, BLOCK_TILES);
         let segments = Segments::new(geometry, tiles.count, 2);
@@ -85,7 +85,7 @@ impl TileGradient {
         [
             inputs * tiling.positions(),
             grads * tiling.positions(),
-            sums * tiling.positions(),
+            sums * tiling.kernel_positions(),
             tiling.guarded_temporary_floats(),
         ]
     }
@@ -229,8 +229,8 @@ impl Method for TileGradient {
         let calls =
             costs.tile_call * (rows.div_ceil(PANEL) + columns.div_ceil(PANEL)) as f64 / tiling.grid[1] as f64;
         let blocks = tiling.tiles() as f64 / (tiles * self.segments.blocks.count) as f64;
-        let flush =
-            rows as f64 * tiling.kernel_cycles(costs, columns) + fetch(rows * columns * tiling.positions());
+        let flush = rows as f64 * tiling.kernel_cycles(costs, columns)
+            + fetch(rows * columns * tiling.kernel_positions());
         self.tasks() as f64 * (blocks * (multiply + tiles as f64 * (transforms + calls)) + flush)
     }
 

@@ -68,7 +68,7 @@ impl Strip {
 
 impl Tiling {
     pub(super) fn strip(&self) -> Strip {
-        let advance = self.outputs;
+        let advance = self.advance();
         let fitting =
             |i: usize, room: usize| (room.saturating_sub(self.points[i]) / advance[i] + 1).min(self.grid[i]);
         let side = |i: usize, tiles: usize| (tiles - 1) * advance[i] + self.points[i];
@@ -97,11 +97,12 @@ impl Tiling {
             Tensor::Input => (geometry.input_strides(), geometry.all_axes().map(|axis| axis.stride)),
             Tensor::Output => (geometry.output_strides(), geometry.all_axes().map(|axis| axis.target_step)),
         };
+        let spread = if let Tensor::Input = tensor { self.spread } else { 1 };
         let corner = move |region: &Region| {
             let (image, first) = self.locate(region);
             let [sample, z, y, x] = geometry.outputs_at(image, first, [1, 1]).start;
             let along = |i: usize, index: usize| index.wrapping_mul(step[i]).wrapping_mul(strides[1 + i]);
-            let in_plane = along(1, y).wrapping_add(along(2, x));
+            let in_plane = along(1, y).wrapping_add(along(2, x)).wrapping_mul(spread);
             (sample * strides[0]).wrapping_add(along(0, z)).wrapping_add(in_plane)
         };
         let mut all = regions(selection.tiles.clone(), self.grid, tiles).peekable();
@@ -137,7 +138,10 @@ impl Tiling {
                 let [z, y, x] = self.sub_kernel(index).first_tap;
                 let real = inputs.start + own.start - base..inputs.start + own.end - base;
                 let planes = geometry.input_planes(input, [image, z], selection.group, real);
-                let window = Window { step, ..geometry.input_window([y, x], first, pixels.size) };
+                let window = Window {
+                    step,
+                    ..geometry.input_window([y, x], first.map(|first| first * self.spread), pixels.size)
+                };
                 if planes.column != 1 {
                     let to = Pixels { data: pixels.data.skip(lane), ..*pixels };
                     interleaved_to_lanes(self.isa, &planes, &window, &to, lane > 0);
@@ -199,7 +203,7 @@ impl Tiling {
         let [pixels, halfway, compacted] = strip.buffers().map(|len| temporary.take(len));
         let row = strip.pitch * PANEL;
         let (tensor, lens, advance) = if let Step::Patch = steps[0] {
-            (Tensor::Input, self.points, self.outputs)
+            (Tensor::Input, self.points, self.advance())
         } else {
             (Tensor::Output, self.outputs, self.outputs)
         };

@@ -36,7 +36,7 @@ const BATCH_PIXELS: usize = 528;
 impl Tiling {
     pub(super) fn kernel_floats(&self) -> usize {
         let lanes = self.geometry.groups * self.geometry.outputs.next_multiple_of(PANEL);
-        lanes.saturating_mul(self.depth()).saturating_mul(self.positions())
+        lanes.saturating_mul(self.depth()).saturating_mul(self.kernel_positions())
     }
 
     /// Slices of the input channels whose depth is at most `depth`.
@@ -52,12 +52,12 @@ impl Tiling {
             + block.outputs.start)
             * self.depth();
         let slices_before = block.inputs.start * self.sub_kernels() * PANEL;
-        (panels_before + slices_before) * self.positions()
+        (panels_before + slices_before) * self.kernel_positions()
     }
 
     /// The input channels that go through both passes together, and the floats before and between these.
     fn kernel_batch(&self) -> (usize, [usize; 2]) {
-        let pixels = [self.geometry.kernel_area(), self.points[0] * self.taps[1]];
+        let pixels = [self.geometry.kernel_area(), self.kernel_points()[0] * self.taps[1]];
         let channels = (BATCH_PIXELS / (pixels[0] + pixels[1])).max(1);
         let channels = if channels > 8 { channels / 8 * 8 } else { channels };
         (channels, [(channels * pixels[0] + PANEL) * PANEL, channels * pixels[1] * PANEL])
@@ -150,17 +150,17 @@ impl Tiling {
                     to: to_halfway,
                     across_points: false,
                 };
-                transform(self.isa, self.bases[0], Step::Expand(values[0]), &vertical);
+                transform(self.isa, self.bases[0].of_kernel(), Step::Expand(values[0]), &vertical);
                 let first =
                     to.skip((sub_kernel * block.inputs.len() + inputs.start - block.inputs.start) * PANEL);
                 let horizontal = Lines {
-                    counts: [self.points[0], count],
+                    counts: [self.kernel_points()[0], count],
                     channels,
                     from: Strided::forwards(halfway.src(), [count * line, line, PANEL]),
-                    to: Strided::forwards(first, [self.points[1] * position, PANEL, position]),
+                    to: Strided::forwards(first, [self.kernel_points()[1] * position, PANEL, position]),
                     across_points: true,
                 };
-                transform(self.isa, self.bases[1], Step::Expand(values[1]), &horizontal);
+                transform(self.isa, self.bases[1].of_kernel(), Step::Expand(values[1]), &horizontal);
             }
         }
     }
@@ -199,17 +199,17 @@ impl Tiling {
                 let first =
                     from.skip((sub_kernel * block.inputs.len() + inputs.start - block.inputs.start) * PANEL);
                 let horizontal = Lines {
-                    counts: [self.points[0], count],
+                    counts: [self.kernel_points()[0], count],
                     channels,
-                    from: Strided::forwards(first, [self.points[1] * position, PANEL, position]),
+                    from: Strided::forwards(first, [self.kernel_points()[1] * position, PANEL, position]),
                     to: Strided::forwards(halfway, [count * line, line, PANEL]),
                     across_points: true,
                 };
-                transform(self.isa, self.bases[1], Step::Collapse(values[1]), &horizontal);
+                transform(self.isa, self.bases[1].of_kernel(), Step::Collapse(values[1]), &horizontal);
                 let from = Strided::forwards(halfway.src(), [line, PANEL, count * line]);
                 let vertical =
                     Lines { counts: [count, values[1].len], channels, from, to, across_points: false };
-                transform(self.isa, self.bases[0], Step::Collapse(values[0]), &vertical);
+                transform(self.isa, self.bases[0].of_kernel(), Step::Collapse(values[0]), &vertical);
             }
             if geometry.kernel_layout == Layout::ChannelsLast {
                 finite &= sum_runs(self.isa, pixels.src(), 1, 0, count * area * PANEL).is_finite();

@@ -2,7 +2,7 @@
 //! multiply position by position, and transform back.
 //!
 //! A kernel is cut into small dense ones, each of which counts as more input channels: one for each tap of the
-//! stack, each phase of a stride, and each piece of a long signal's kernel. A
+//! stack, each phase of a stride that the basis does not have, and each piece of a long signal's kernel. A
 //! dilation becomes more images, one for each phase.
 
 mod gradient;
@@ -10,6 +10,7 @@ mod guard;
 mod image;
 mod kernel;
 mod output;
+mod pairs;
 
 pub use gradient::TileGradient;
 pub use guard::is_hand_made;
@@ -40,7 +41,7 @@ fn slot_budget(workers: usize) -> usize {
 /// The bases that a job may run by.
 fn bases(job: &Job) -> impl Iterator<Item = Basis> {
     let given = match (job.form, job.choice) {
-        (Form::Tiles(basis), _) | (_, Choice::Tiles(basis)) => Some(basis),
+        (Form::Tiles(basis) | Form::PairedTiles(basis), _) | (_, Choice::Tiles(basis)) => Some(basis),
         _ => None,
     };
     given.into_iter().chain(candidate_bases(&job.geometry).filter(move |_| given.is_none()))
@@ -50,6 +51,9 @@ fn label(basis: Basis, suffix: &'static str) -> Label {
     let (method, size) = match basis {
         Basis::Winograd(points) => ("winograd", points),
         Basis::Fourier(points) => ("fourier", points),
+        Basis::StridedWinograd(outputs) | Basis::StridedWinogradTaps(outputs) => {
+            ("winograd-strided", outputs + 1)
+        }
     };
     Label { method, size, suffix }
 }
@@ -62,11 +66,14 @@ struct SubKernel {
 /// A basis laid over a geometry.
 #[derive(Clone, Copy)]
 pub struct Tiling {
+    /// With stride 1, if the basis has the stride.
     geometry: Geometry,
     basis: Basis,
     machine: Machine,
     /// The machine's, or a narrower one for few channels.
     isa: Isa,
+    /// The stride of the basis.
+    spread: usize,
     bases: [Basis; 2],
     points: [usize; 2],
     /// Of each phase.
@@ -82,19 +89,21 @@ pub struct Tiling {
 }
 
 impl Tiling {
-    fn new(geometry: &Geometry, basis: Basis, isa: Isa) -> Self {
-        let geometry = *geometry;
+    pub fn new(geometry: &Geometry, basis: Basis, isa: Isa) -> Self {
+        let spread = if let Basis::StridedWinograd(_) = basis { 2 } else { 1 };
+        let axes = geometry.axes.map(|axis| Axis { stride: axis.stride.div_ceil(spread), ..axis });
+        let geometry = Geometry { axes, ..*geometry };
         let pieces = pieces(basis, &geometry);
         let taps = [0, 1].map(|i| geometry.axes[i].taps_in_phase(0).div_ceil(pieces[i]));
         let bases = taps
             .map(|taps| if let (1, Basis::Winograd(_)) = (taps, basis) { Basis::Winograd(1) } else { basis });
         let points = bases.map(Basis::points);
-        let outputs = [0, 1].map(|i| points[i] - taps[i] + 1);
+        let outputs = [0, 1].map(|i| (points[i] - taps[i]) / spread + 1);
         let lattices = geometry.each(|axis| axis.dilation.min(axis.outputs));
         let grid = [0, 1].map(|i| geometry.axes[i].outputs.div_ceil(geometry.axes[i].dilation * outputs[i]));
         let machine = Machine::new(isa);
         let isa = isa.fitting(geometry.outputs.max(geometry.inputs * geometry.phases()));
-        Self { geometry, basis, machine, isa, bases, points, pieces, taps, outputs, lattices, grid }
+        Self { geometry, basis, machine, isa, spread, bases, points, pieces, taps, outputs, lattices, grid }
     }
 
     fn sub_kernels(&self) -> usize {
@@ -132,6 +141,20 @@ impl Tiling {
         self.points[0] * self.points[1]
     }
 
+    /// The sides of a transformed kernel.
+    fn kernel_points(&self) -> [usize; 2] {
+        self.bases.map(|basis| basis.of_kernel().points())
+    }
+
+    fn kernel_positions(&self) -> usize {
+        self.kernel_points().iter().product()
+    }
+
+    /// Input pixels from tile to tile.
+    fn advance(&self) -> [usize; 2] {
+        self.outputs.map(|outputs| outputs * self.spread)
+    }
+
     fn terms(&self) -> &'static [Term] {
         self.bases[0].terms(self.positions())
     }
@@ -164,7 +187,7 @@ impl Tiling {
         // A phase of an input gradient reads and transposes the taps of the other phases too.
         let others = (self.geometry.kernel_area() - self.geometry.taps()) as f64 / self.sub_kernels() as f64;
         let lanes = self.isa.lanes();
-        self.transform_cycles(costs, outputs, self.taps, self.points)
+        self.transform_cycles(costs, outputs, self.taps, self.kernel_points())
             + others
                 * outputs.div_ceil(lanes) as f64
                 * (costs.transpose_uncached + costs.fetch * lanes as f64)
@@ -172,7 +195,7 @@ impl Tiling {
 
     /// Cycles to transform one tile of the input.
     fn input_cycles(&self, costs: &Costs, channels: usize) -> f64 {
-        let advance = self.outputs;
+        let advance = self.advance();
         self.image_cycles(costs, channels, [self.points[0], advance[1]], advance[0] * advance[1])
     }
 

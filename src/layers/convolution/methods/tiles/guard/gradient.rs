@@ -45,7 +45,7 @@ impl Tiling {
 
     /// Whether some input lies past the last window, or some window may hold padding alone.
     fn pairs_with_nothing(&self, axis: &Axis) -> bool {
-        let last = axis.outputs - 1;
+        let last = (axis.outputs - 1) * self.spread;
         axis.position(last, axis.taps - 1) + 1 < axis.input as isize
             || [0, last].iter().any(|&output| axis.live_taps_of(output).is_empty())
             || axis.input < axis.dilation

@@ -119,7 +119,7 @@ impl Tiling {
     ) {
         let geometry = &self.geometry;
         let [vertical, horizontal] = &geometry.axes;
-        let [y, x] = suspect.output;
+        let [y, x] = suspect.output.map(|output| output * self.spread);
         let (rows, columns) = (vertical.live_taps_of(y), horizontal.live_taps_of(x));
         for z in 0..geometry.stack.taps {
             let planes = geometry.input_planes(input, [suspect.image, z], group, inputs.clone());

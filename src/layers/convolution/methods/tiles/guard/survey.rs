@@ -132,7 +132,7 @@ impl Tiling {
         let mut suspects =
             Suspects { group, first_tile: tiles.start, pairs: list, count: 0, has_wild_input: false };
         let footprint = self.footprint();
-        let advance = [0, 1].map(|i| self.outputs[i].saturating_mul(self.geometry.axes[i].stride));
+        let advance = [0, 1].map(|i| self.advance()[i].saturating_mul(self.geometry.axes[i].stride));
         let fitting =
             |i: usize, room: usize| (room.saturating_sub(footprint[i]) / advance[i] + 1).min(self.grid[i]);
         let reach = |i: usize, tiles: usize| (tiles - 1) * advance[i] + footprint[i];
@@ -159,13 +159,13 @@ impl<'a> Map<'a> {
     ) -> Option<Self> {
         let geometry = &tiling.geometry;
         let (image, first) = tiling.locate(region);
-        let origin = [0, 1].map(|i| geometry.axes[i].position(first[i], 0));
+        let origin = [0, 1].map(|i| geometry.axes[i].position(first[i] * tiling.spread, 0));
         let sides = [0, 1].map(|i| {
             let axis = &geometry.axes[i];
             let outputs = axis.outputs.saturating_sub(first[i]).div_ceil(axis.dilation);
             Side {
                 outputs: outputs.min(region.size[i] * tiling.outputs[i]),
-                stride: axis.stride,
+                stride: axis.stride * tiling.spread,
                 taps: axis.taps,
                 inside: within(origin[i], axis.dilation, axis.input, reach[i]),
             }

@@ -8,12 +8,14 @@ use supply::KernelSupply;
 use super::guard::{Suspects, WILD_WEIGHT};
 use super::image::{Selection, Spectra, WildInputs};
 use super::kernel::{KernelBlock, MAX_SLICE, transform_whole_kernel};
+use super::pairs::Rows;
 use super::{MAX_FLOATS_IN_SLOTS, MAX_SHARED_FLOATS, Tiling, bases, label, slot_budget};
 use crate::kernels::gemm::{Gemm, Operand, gemm};
 use crate::kernels::peaks::peak;
 use crate::layers::convolution::form::Form;
 use crate::layers::convolution::job::{Goal, Job, Tensors};
 use crate::layers::convolution::methods::method::{Kind, Label, Method, Outcome};
+use crate::layers::matmul::{Matmul, Storage, Word};
 use crate::layers::split::{Cut, Parts, balance, chunks, unravel};
 use crate::runtime::{Costs, Crew, Phase, Worker};
 use crate::simd::{Dst, PANEL, Src, TILE_ROWS};
@@ -41,15 +43,17 @@ impl TileOutput {
     fn new(job: &Job, tiling: Tiling, supply: KernelSupply, workers: usize) -> Self {
         let geometry = &tiling.geometry;
         let cache = tiling.machine.l2_floats;
-        let chunk = tiling.isa.tile_columns().max(PANEL);
+        let chunk = tiling.chunk();
         let positions = tiling.positions();
         let fresh = supply == KernelSupply::JustInTime;
-        let fresh_depth = (cache * 4 / 5 / (tiling.positions() * chunk) / PANEL * PANEL).clamp(32, MAX_SLICE);
+        let fresh_depth =
+            (cache * 4 / 5 / (tiling.kernel_positions() * chunk) / PANEL * PANEL).clamp(32, MAX_SLICE);
         let slices = tiling.slices(if fresh { fresh_depth } else { MAX_SLICE });
         let per_tile = positions
             * (slices.count * (slices.longest() * tiling.sub_kernels()).next_multiple_of(PANEL) + chunk)
             + chunk;
-        let fixed = tiling.positions() * (MAX_SLICE + 1 + slices.count) * chunk + tiling.temporary_floats();
+        let fixed =
+            tiling.kernel_positions() * (MAX_SLICE + 1 + slices.count) * chunk + tiling.temporary_floats();
         let affordable = slot_budget(workers).saturating_sub(fixed) / per_tile;
         // A block stays in cache if that leaves it enough tiles. Otherwise it is long enough to pay for
         // fetching the kernel, or for transforming it.
@@ -82,16 +86,11 @@ impl TileOutput {
         // With no more blocks than workers, the shared inputs take no more room than they would in the slots.
         let blocks = geometry.groups * tiles.count;
         let fits = blocks <= workers && blocks * plan.input_floats() <= MAX_FLOATS_IN_SLOTS / 2;
-        Self { shares_inputs: channels.count > 1 && fits, ..plan }
+        Self { shares_inputs: channels.count > 1 && fits && supply != KernelSupply::Paired, ..plan }
     }
 
     fn grid(&self) -> [usize; 3] {
         [self.tiling.geometry.groups, self.tiles.count, self.channels.count]
-    }
-
-    /// Output channels that are multiplied and transformed back together.
-    fn chunk(&self) -> usize {
-        self.tiling.isa.tile_columns().max(PANEL)
     }
 
     fn slice_depth(&self) -> usize {
@@ -130,8 +129,8 @@ impl TileOutput {
 
     /// Floats for the transformed input, the products, a block of the kernel, the guard's list, and the transforms.
     fn buffers(&self) -> [usize; 5] {
-        let positions = self.tiling.positions();
-        let panels = self.chunk() / PANEL;
+        let positions = self.tiling.kernel_positions();
+        let panels = self.tiling.chunk() / PANEL;
         let stored_whole = self.supply != KernelSupply::JustInTime;
         [
             if self.shares_inputs { 0 } else { self.input_floats() },
@@ -209,11 +208,25 @@ impl TileOutput {
         });
         let inputs = shared_inputs.unwrap_or(inputs);
         let slice_inputs = |slice: usize| inputs.skip(slice * tiling.positions() * position);
-        let panel_stride = self.tiles.longest() * self.product_stride();
+        let is_paired = self.supply == KernelSupply::Paired;
+        let rows_of = |slice: usize| Rows { data: slice_inputs(slice), tile, position };
+        for (slice, real) in self.slices.iter().enumerate().filter(|_| is_paired) {
+            worker.timed(Phase::Input, || tiling.convert_inputs(rows_of(slice), tiles.len(), real.len()));
+        }
+        // In 16 bits the panels of a chunk lie side by side.
+        let width = if is_paired { tiling.chunk() } else { PANEL };
+        let sums = Rows { data: products, tile: self.product_stride() / PANEL * width, position: width };
+        let panel_stride = if is_paired { PANEL } else { self.tiles.longest() * self.product_stride() };
         let mut finite = true;
-        for outputs in chunks(self.channels.get(part), self.chunk()) {
+        for outputs in chunks(self.channels.get(part), self.tiling.chunk()) {
             for (slice, real) in self.slices.iter().enumerate() {
                 let block = KernelBlock { group, outputs: outputs.clone(), inputs: real };
+                if is_paired {
+                    worker.timed(Phase::Multiply, || {
+                        tiling.multiply_pairs(tiles.len(), rows_of(slice), tensors.kernel, &block, sums)
+                    });
+                    continue;
+                }
                 let (b, prefetch) = worker.timed(Phase::Kernel, || {
                     self.kernel_operand(tensors.kernel, &block, kernel_block, temporary)
                 });
@@ -240,8 +253,8 @@ impl TileOutput {
             for (panel, channels) in chunks(outputs, PANEL).enumerate() {
                 let from = Spectra {
                     data: products.src().skip(panel * panel_stride),
-                    position: PANEL,
-                    tile: self.product_stride(),
+                    position: sums.position,
+                    tile: sums.tile,
                 };
                 let selection = Selection { group, channels, tiles: tiles.clone() };
                 finite &=
@@ -257,7 +270,7 @@ impl TileOutput {
     }
 
     fn kernel_floats(&self) -> usize {
-        self.tiling.kernel_floats()
+        self.tiling.kernel_floats() / if self.supply == KernelSupply::Paired { 2 } else { 1 }
     }
 }
 
@@ -265,12 +278,19 @@ impl Method for TileOutput {
     const KIND: Kind = Kind::Tiles;
 
     fn reads(form: Form) -> bool {
-        matches!(form, Form::Raw | Form::Tiles(..))
+        matches!(form, Form::Raw | Form::Tiles(_) | Form::PairedTiles(_))
     }
 
     fn plan(job: &Job, workers: usize, mut offer: impl FnMut(Self)) {
         for basis in bases(job).take_while(|_| job.goal == Goal::Output) {
             let tiling = Tiling::new(&job.geometry, basis, job.machine.isa);
+            if let Form::PairedTiles(_) = job.form {
+                return tiling
+                    .may_use_pairs()
+                    .then(|| Self::new(job, tiling, KernelSupply::Paired, workers))
+                    .into_iter()
+                    .for_each(offer);
+            }
             if !job.form.is_raw() {
                 return offer(Self::new(job, tiling, KernelSupply::Precomputed, workers));
             }
@@ -286,6 +306,7 @@ impl Method for TileOutput {
             KernelSupply::JustInTime => "",
             KernelSupply::UpFront => "-up-front",
             KernelSupply::Precomputed => "-precomputed",
+            KernelSupply::Paired => "-pairs",
         };
         label(self.tiling.basis, suffix)
     }
@@ -307,7 +328,14 @@ impl Method for TileOutput {
         let geometry = &self.tiling.geometry;
         let cache = tiling.machine.l2_floats;
         let (tiles, blocks) = (tiling.tiles() as f64, self.tiles.count as f64);
-        let product = costs.gemm(tiling.isa, self.tiles.longest(), geometry.outputs, self.slice_depth());
+        let mut product = costs.gemm(tiling.isa, self.tiles.longest(), geometry.outputs, self.slice_depth());
+        if self.supply == KernelSupply::Paired {
+            let sides =
+                [self.tiles.longest(), self.slice_depth(), geometry.outputs.next_multiple_of(tiling.chunk())];
+            let pairs = Matmul { word: Word::Pair, ..Matmul::new(tiling.isa, sides, Storage::Packed) };
+            product = pairs.arithmetic_cycles(costs)
+                + costs.copy_call * geometry.outputs.div_ceil(tiling.chunk()) as f64;
+        }
         let multiply = self.tiles.worth() * (self.slices.count * tiling.terms().len()) as f64 * product;
 
         let spills = if self.input_floats() > cache {
@@ -345,7 +373,7 @@ impl Method for TileOutput {
         let kernel_and_multiply = match self.supply {
             KernelSupply::JustInTime => blocks * transform + multiply,
             KernelSupply::UpFront => transform + floats * costs.fetch + streamed,
-            KernelSupply::Precomputed => streamed,
+            KernelSupply::Precomputed | KernelSupply::Paired => streamed,
         };
         geometry.groups as f64 * (kernel_and_multiply + tiles * (input + output) + calls)
     }

@@ -15,6 +15,8 @@ pub enum KernelSupply {
     /// It is transformed once, into the workspace.
     UpFront,
     Precomputed,
+    /// The same, in 16 bits.
+    Paired,
 }
 
 impl TileOutput {
@@ -26,7 +28,7 @@ impl TileOutput {
         scratch: Dst<'a>,
         temporary: Dst,
     ) -> (Operand<Src<'a>>, Prefetch<'a>) {
-        let (tiling, positions) = (&self.tiling, self.tiling.positions());
+        let (tiling, positions) = (&self.tiling, self.tiling.kernel_positions());
         let depth = block.inputs.len() * tiling.sub_kernels();
         if self.supply != KernelSupply::JustInTime {
             let data = kernel.skip(tiling.kernel_offset(block));
@@ -34,8 +36,13 @@ impl TileOutput {
             let across = positions * tiling.depth() * PANEL;
             let prefetch = if self.kernel_floats() <= tiling.machine.l2_floats / 2 {
                 Prefetch::Nothing
-            } else {
+            } else if tiling.spread == 1 {
                 Prefetch::NextB
+            } else {
+                // Terms that share a matrix would leave memory idle, so the fetching keeps its own even pace.
+                let data = data.skip(positions / 3 * matrix);
+                let count = block.outputs.len().div_ceil(PANEL);
+                Prefetch::Runs { data, count, stride: across, len: positions * matrix }
             };
             return (Operand { data, row: PANEL, across, matrix }, prefetch);
         }

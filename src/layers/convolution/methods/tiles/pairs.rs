@@ -1,0 +1,156 @@
+//! The multiplication in 16 bits. Each tile, and each output channel, is scaled for each position and slice.
+
+use super::Tiling;
+use super::kernel::{KernelBlock, MAX_SLICE};
+use crate::kernels::epilogue::Epilogue;
+use crate::kernels::matmul::{Block, PAIRED_FLOATS, Upcoming, Word, convert_to_pairs, multiply};
+use crate::kernels::transform::Basis;
+use crate::layers::matmul::{Matmul, Matrix, Storage};
+use crate::layers::split::{Parts, chunks, unravel};
+use crate::runtime::Crew;
+use crate::simd::{Dst, PANEL, Src};
+
+/// Some tiles in the transformed domain.
+#[derive(Clone, Copy)]
+pub struct Rows<'a> {
+    pub data: Dst<'a>,
+    pub tile: usize,
+    pub position: usize,
+}
+
+impl Tiling {
+    /// Larger tiles amplify the rounding beyond the limit. A shallower row has no room for its scale.
+    pub(super) fn may_use_pairs(&self) -> bool {
+        const MAX_POINTS: usize = 6;
+        const MAX_STRIDED_OUTPUTS: usize = 4;
+        let keeps_limit = match self.basis {
+            Basis::Winograd(points) => points <= MAX_POINTS || self.points.contains(&1),
+            Basis::StridedWinograd(outputs) => outputs <= MAX_STRIDED_OUTPUTS,
+            _ => false,
+        };
+        keeps_limit && self.slices(MAX_SLICE).longest() * self.sub_kernels() >= PAIRED_FLOATS
+    }
+
+    /// Output channels that are multiplied and transformed back together.
+    pub(super) fn chunk(&self) -> usize {
+        self.isa.tile_columns().max(PANEL)
+    }
+
+    /// The floats of one position of one chunk, for a slice of this many inputs.
+    fn paired_matrix(&self, inputs: usize) -> usize {
+        self.chunk() * Word::Pair.stored_steps(self.isa, inputs * self.sub_kernels())
+    }
+
+    /// Where a block starts. The kernel is `[group][chunk][slice][position]` of packed matrices.
+    fn paired_offset(&self, group: usize, output: usize, input: usize) -> usize {
+        let before = |input: usize| {
+            let slices = self.slices(MAX_SLICE).iter().take_while(|slice| slice.start < input);
+            self.kernel_positions() * slices.map(|slice| self.paired_matrix(slice.len())).sum::<usize>()
+        };
+        (group * self.geometry.outputs.div_ceil(self.chunk()) + output / self.chunk()) * before(usize::MAX)
+            + before(input)
+    }
+
+    pub fn paired_floats(&self) -> usize {
+        self.paired_offset(self.geometry.groups, 0, 0)
+    }
+
+    pub fn write_pairs(&self, crew: &Crew, kernel: Src, to: Dst) {
+        let (chunk, positions) = (self.chunk(), self.kernel_positions());
+        let parts = Parts::at_most(self.geometry.outputs, chunk, chunk);
+        let deepest = self.slices(MAX_SLICE).longest() * self.sub_kernels();
+        let product = |depth: usize| Matmul {
+            word: Word::Pair,
+            ..Matmul::new(self.isa, [1, depth, chunk], Storage::Packed)
+        };
+        let lens = [
+            positions * deepest * chunk,
+            deepest * chunk,
+            self.kernel_temporary_floats(),
+            product(deepest).packing_floats(),
+        ];
+        crew.run_ranges(self.geometry.groups * parts.count, 1, &|_, tasks| {
+            let mut memory = vec![0.0; lens.iter().sum()];
+            let mut memory = Dst::new(&mut memory);
+            let [panels, matrix, temporary, packing] = lens.map(|len| memory.take(len));
+            for (task, inputs) in
+                tasks.flat_map(|task| self.slices(MAX_SLICE).iter().map(move |inputs| (task, inputs)))
+            {
+                let ([group, part], depth) =
+                    (unravel(task, [self.geometry.groups, parts.count]), inputs.len() * self.sub_kernels());
+                let panel = |index: usize| panels.skip(index * positions * depth * PANEL);
+                for (index, outputs) in chunks(parts.get(part), PANEL).enumerate() {
+                    let block = KernelBlock { group, outputs, inputs: inputs.clone() };
+                    self.transform_kernel(kernel, &block, panel(index), depth * PANEL, temporary);
+                }
+                let mut to = to.skip(self.paired_offset(group, parts.get(part).start, inputs.start));
+                for position in 0..positions {
+                    for [step, index] in
+                        (0..depth * chunk / PANEL).map(|run| unravel(run, [depth, chunk / PANEL]))
+                    {
+                        matrix
+                            .skip(step * chunk + index * PANEL)
+                            .copy_from(panel(index).src().part((position * depth + step) * PANEL, PANEL));
+                    }
+                    let from = Matrix { data: matrix.src(), strides: [chunk, 1] };
+                    product(depth).pack_columns(
+                        &from,
+                        0..chunk,
+                        to.take(self.paired_matrix(inputs.len())),
+                        packing,
+                    );
+                }
+            }
+        });
+    }
+
+    /// Converts one slice of some tiles where it lies.
+    pub(super) fn convert_inputs(&self, rows: Rows, tiles: usize, inputs: usize) {
+        for data in (0..self.positions()).map(|position| rows.data.skip(position * rows.position)) {
+            convert_to_pairs(
+                self.isa,
+                [tiles, inputs * self.sub_kernels()],
+                (data.src(), rows.tile),
+                (data, rows.tile),
+            );
+        }
+    }
+
+    /// Multiplies one slice of some tiles with one chunk of the kernel.
+    pub(super) fn multiply_pairs(
+        &self,
+        tiles: usize,
+        inputs: Rows,
+        kernel: Src,
+        block: &KernelBlock,
+        products: Rows,
+    ) {
+        let (matrix, steps) = (
+            self.paired_matrix(block.inputs.len()),
+            Word::Pair.steps(self.isa, block.inputs.len() * self.sub_kernels()),
+        );
+        let kernel = kernel.skip(self.paired_offset(block.group, block.outputs.start, block.inputs.start));
+        // Far enough ahead for memory to answer, at an even pace even where terms share a matrix.
+        let (terms, lead) = (self.terms(), 2 * matrix);
+        let share = (self.kernel_positions() * matrix).div_ceil(terms.len());
+        for (number, term) in terms.iter().enumerate() {
+            let ahead = (lead + number * share).min(kernel.len());
+            let product = Block {
+                rows: tiles,
+                columns: self.chunk(),
+                steps,
+                a: inputs.data.src().skip(usize::from(term.a) * inputs.position),
+                a_row: inputs.tile,
+                b: kernel.skip(usize::from(term.b) * matrix),
+                b_steps: steps + 1,
+                first_step: 0,
+                c: products.data.skip(usize::from(term.c) * products.position),
+                c_row: products.tile,
+                accumulate: term.continues || block.inputs.start > 0,
+                epilogue: Epilogue::default(),
+                upcoming: Upcoming { data: kernel.skip(ahead), runs: 1, stride: 0, len: share },
+            };
+            multiply(self.isa, Word::Pair, &product);
+        }
+    }
+}
