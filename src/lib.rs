@@ -4,6 +4,24 @@
 //! The widest instruction set of the CPU is chosen at run time, and results are bit-identical for any
 //! number of threads.
 //!
+//! A `Model` runs a whole ONNX file:
+//!
+//! ```
+//! # #[cfg(feature = "onnx")] {
+//! use nnpack::{Context, Model, Precision};
+//!
+//! let model = Model::load("examples/shapes.onnx", Precision::Full)?;
+//! let context = Context::default();
+//! let mut plan = model.plan(&context, &[&[1, 1, 8, 8]])?;
+//!
+//! let stripes: Vec<f32> = (0..64).map(|pixel| (pixel / 2 % 2) as f32).collect();
+//! let mut scores = [0.0; 2];
+//! plan.run(&context, &[stripes[..].into()], &mut [(&mut scores[..]).into()])?;
+//! assert!(scores[0] > 0.9, "the stripes are upright");
+//! # }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
 //! A [`Conv`] describes a convolution of signals, images or volumes. Preparing it transforms the weights once:
 //!
 //! ```
@@ -34,14 +52,21 @@
 //! let context = nnpack::Context::with_pool(&nnpack::Rayon);
 //! ```
 
-// Without the C interface, what only it calls is left for the linker to drop.
-#![cfg_attr(not(feature = "capi"), allow(dead_code, unused_imports))]
+// What only a feature calls is otherwise left for the linker to drop.
+#![cfg_attr(
+    not(all(feature = "capi", feature = "onnx", feature = "binding")),
+    allow(dead_code, unused_imports)
+)]
 
 #[cfg(feature = "capi")]
 mod capi;
 mod error;
+#[cfg_attr(feature = "binding", expect(missing_docs, reason = "its builder is not API"))]
+mod graph;
 mod kernels;
 mod layers;
+#[cfg(feature = "onnx")]
+mod onnx;
 mod runtime;
 mod simd;
 #[cfg(test)]
@@ -64,11 +89,18 @@ pub use layers::source::Source;
 #[cfg(feature = "rayon")]
 pub use runtime::Rayon;
 pub use runtime::{Context, ThreadPool};
+#[cfg(feature = "onnx")]
+pub use {
+    graph::{ElementType, Input, ModelError, ModelErrorKind, Output, Precision},
+    onnx::{Model, Plan, TensorInfo},
+};
 
 /// What this project's Python package needs besides the API. It may change in any release.
 #[cfg(feature = "binding")]
 #[doc(hidden)]
 pub mod binding {
+    pub use crate::graph::{AttentionOptions, Filter, Graph, PadMode, Program, Store, Value};
+    pub use crate::layers::attention::ZeroRows;
     pub use crate::layers::elementwise::{Operation, silu_gradient};
     pub use crate::layers::norm::BatchNorm;
     pub use crate::layers::pooling::{Pool, PoolWindow};

@@ -1,6 +1,7 @@
-"""Fast CPU convolutions. `nnpack.torch` gives them to PyTorch."""
+"""Fast CPU inference. `Model` runs an ONNX file, and `nnpack.torch` speeds up PyTorch."""
 
+from nnpack._model import Model, TensorInfo
 from nnpack._native import VERSION as __version__
 from nnpack._native import isa
 
-__all__ = ["__version__", "isa"]
+__all__ = ["Model", "TensorInfo", "__version__", "isa"]

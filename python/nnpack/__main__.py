@@ -1,12 +1,18 @@
-"""Runs an unchanged script with the PyTorch hook enabled."""
+"""Runs an unchanged script with the PyTorch hook enabled. Given a file that ends in .onnx, it times that model."""
 
 import argparse
 import runpy
 import sys
 from pathlib import Path
 
+from nnpack import _report
+
 
 def main() -> None:
+    # What follows a script is its own.
+    has_model = [argument.lower().endswith(".onnx") for argument in sys.argv[1:]]
+    if has_model and (has_model[0] or (any(has_model) and sys.argv[1].startswith("-"))):
+        return _report.main(sys.argv[1:])
     parser = argparse.ArgumentParser(prog="python -m nnpack", description=__doc__)
     parser.add_argument("script", type=Path)
     parser.add_argument("arguments", nargs=argparse.REMAINDER)

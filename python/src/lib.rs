@@ -1,25 +1,18 @@
 //! `nnpack._native`: the library's safe API for tensors that Python knows only by their addresses.
 //!
-//! The Python side vouches for each address: that it belongs to a live, dense `float32` tensor of the shape that it
-//! has declared, and that a result overlaps nothing else.
-
-/// Compiles plain loops for the wider vectors of x86 too, and picks a version at run time.
-macro_rules! vectorised {
-    ($($function:item)+) => {$(
-        #[multiversion::multiversion(targets("x86_64+avx512f+avx512vl+avx512bw+avx512dq", "x86_64+avx2+fma"))]
-        $function
-    )+};
-}
+//! The Python side vouches for each address: that it belongs to a live tensor of the type, shape and strides that it has
+//! declared, and that a result overlaps nothing else.
 
 mod convolution;
+mod graph;
+mod layers;
 mod memory;
-mod norm;
-mod pooling;
+mod model;
 mod program;
-mod silu;
 mod threads;
 
-use pyo3::exceptions::{PyMemoryError, PyValueError};
+use nnpack::{ModelError, ModelErrorKind, Precision};
+use pyo3::exceptions::{PyMemoryError, PyNotImplementedError, PyOSError, PyValueError};
 use pyo3::prelude::*;
 
 fn raised(error: nnpack::Error) -> PyErr {
@@ -29,8 +22,26 @@ fn raised(error: nnpack::Error) -> PyErr {
     }
 }
 
+fn refused(error: ModelError) -> PyErr {
+    match error.kind() {
+        ModelErrorKind::Unsupported => PyNotImplementedError::new_err(error.to_string()),
+        ModelErrorKind::Unreadable => PyOSError::new_err(error.to_string()),
+        ModelErrorKind::OutOfMemory => PyMemoryError::new_err(error.to_string()),
+        _ => PyValueError::new_err(error.to_string()),
+    }
+}
+
 fn require(condition: bool, otherwise: &'static str) -> PyResult<()> {
     if condition { Ok(()) } else { Err(PyValueError::new_err(otherwise)) }
+}
+
+fn precision(plain_sums: bool, reduced_precision: bool) -> PyResult<Precision> {
+    require(!(plain_sums && reduced_precision), "plain_sums excludes reduced_precision")?;
+    Ok(match (plain_sums, reduced_precision) {
+        (true, _) => Precision::PlainSums,
+        (_, true) => Precision::Reduced,
+        _ => Precision::Full,
+    })
 }
 
 #[pymodule]
@@ -38,11 +49,11 @@ mod _native {
     #[pymodule_export]
     use crate::{
         convolution::{Convolution, count_pass, counts},
-        memory::digest,
-        norm::normalise_backward,
-        pooling::Pooling,
-        program::{Placement, Program, ProgramBuilder},
-        silu::{silu, silu_backward},
+        graph::{Graph, Operation, Padding, Value},
+        layers::{Pooling, normalise_backward, silu, silu_backward},
+        memory::Element,
+        model::{Model, Plan, Threads},
+        program::{Program, Store},
         threads::use_threads,
     };
     use pyo3::prelude::*;

@@ -1,11 +1,9 @@
 //! Turns addresses into slices.
 
-use crate::require;
-use crate::threads::{rows_each, share_out};
+use crate::{refused, require};
+use nnpack::{ElementType, Input, ModelError, Output};
 use pyo3::prelude::*;
 use std::ptr::with_exposed_provenance_mut;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use twox_hash::XxHash3_64;
 
 fn checked<T>(address: usize) -> PyResult<*mut T> {
     require(
@@ -17,7 +15,10 @@ fn checked<T>(address: usize) -> PyResult<*mut T> {
 
 /// # Safety
 /// Unless the address is null or misaligned, it holds `len` elements that nothing writes meanwhile.
-pub unsafe fn operand<'a>(address: usize, len: usize) -> PyResult<&'a [f32]> {
+pub unsafe fn operand<'a, T>(address: usize, len: usize) -> PyResult<&'a [T]> {
+    if len == 0 {
+        return Ok(&[]);
+    }
     // SAFETY: the caller vouches for the memory.
     checked(address).map(|start| unsafe { std::slice::from_raw_parts(start, len) })
 }
@@ -25,27 +26,128 @@ pub unsafe fn operand<'a>(address: usize, len: usize) -> PyResult<&'a [f32]> {
 /// # Safety
 /// As for [`operand`], and nothing else reads them either.
 pub unsafe fn result<'a, T>(address: usize, len: usize) -> PyResult<&'a mut [T]> {
+    if len == 0 {
+        return Ok(&mut []);
+    }
     // SAFETY: the caller vouches for the memory.
     checked(address).map(|start| unsafe { std::slice::from_raw_parts_mut(start, len) })
 }
 
-/// A hash of every byte of some tensors, which depends on where in them each byte lies.
-#[pyfunction]
-pub fn digest(python: Python, addresses: Vec<usize>, lens: Vec<usize>) -> u64 {
-    const PIECE_BYTES: usize = 1 << 20;
-    // SAFETY: Python gives the addresses and the lengths of live tensors. One without memory is all zeros.
-    let bytes =
-        |(address, len)| Some(unsafe { std::slice::from_raw_parts(checked::<u8>(address).ok()?, len) });
-    let tensors = addresses.into_iter().zip(lens).filter_map(bytes);
-    let pieces: Vec<&[u8]> = tensors.flat_map(|bytes| bytes.chunks(PIECE_BYTES)).collect();
-    let floats = pieces.iter().map(|piece| piece.len()).sum::<usize>() / size_of::<f32>();
-    let (each, total) = (rows_each(pieces.len(), floats), AtomicU64::new(0));
-    python.detach(|| {
-        share_out(pieces.chunks(each), |part, pieces| {
-            for (number, piece) in (part * each..).zip(pieces) {
-                total.fetch_add(XxHash3_64::oneshot(piece).wrapping_mul(2 * number as u64 + 1), Relaxed);
+/// The type of a tensor's elements.
+#[pyclass(eq, frozen, hash)]
+#[derive(Clone, Copy, Hash, PartialEq)]
+pub enum Element {
+    Float32,
+    Int64,
+    Int32,
+    Bool,
+}
+
+impl Element {
+    const ALL: [(Self, ElementType); 4] = [
+        (Self::Float32, ElementType::F32),
+        (Self::Int64, ElementType::I64),
+        (Self::Int32, ElementType::I32),
+        (Self::Bool, ElementType::Bool),
+    ];
+
+    pub fn of(element: ElementType) -> Self {
+        Self::ALL.iter().find(|(_, other)| *other == element).expect("every type is listed").0
+    }
+
+    pub fn in_core(self) -> ElementType {
+        Self::ALL[self as usize].1
+    }
+}
+
+/// A tensor that is known by its address.
+#[derive(Clone, Copy)]
+pub struct Tensor {
+    pub address: usize,
+    pub element: ElementType,
+    pub len: usize,
+}
+
+impl Tensor {
+    fn element_size(self) -> usize {
+        match Element::of(self.element) {
+            Element::Int64 => size_of::<i64>(),
+            Element::Bool => size_of::<u8>(),
+            _ => size_of::<f32>(),
+        }
+    }
+
+    /// A weight that is mapped from a file may lie at any byte, and a tensor of zeros may have no memory. Such a one
+    /// moves to a copy, which must outlive it.
+    ///
+    /// # Safety
+    /// As for [`operand`].
+    unsafe fn make_readable(&mut self) -> Option<Vec<i64>> {
+        if self.len == 0 || (self.address != 0 && self.address.is_multiple_of(self.element_size())) {
+            return None;
+        }
+        let bytes = self.len * self.element_size();
+        let mut copy = vec![0i64; bytes.div_ceil(size_of::<i64>())];
+        if let Ok(start) = checked::<u8>(self.address) {
+            // SAFETY: the caller vouches for the source, and the copy is new and long enough.
+            unsafe { start.copy_to_nonoverlapping(copy.as_mut_ptr().cast(), bytes) };
+        }
+        self.address = copy.as_ptr().expose_provenance();
+        Some(copy)
+    }
+
+    /// # Safety
+    /// As for [`operand`].
+    unsafe fn input<'a>(self) -> PyResult<Input<'a>> {
+        // SAFETY: the caller's promise is the same.
+        Ok(unsafe {
+            match Element::of(self.element) {
+                Element::Float32 => operand::<f32>(self.address, self.len)?.into(),
+                Element::Int64 => operand::<i64>(self.address, self.len)?.into(),
+                Element::Int32 => operand::<i32>(self.address, self.len)?.into(),
+                Element::Bool => operand::<u8>(self.address, self.len)?.into(),
             }
         })
-    });
-    total.into_inner()
+    }
+
+    /// # Safety
+    /// As for [`result`].
+    unsafe fn output<'a>(self) -> PyResult<Output<'a>> {
+        // SAFETY: the caller's promise is the same.
+        Ok(unsafe {
+            match Element::of(self.element) {
+                Element::Float32 => result::<f32>(self.address, self.len)?.into(),
+                Element::Int64 => result::<i64>(self.address, self.len)?.into(),
+                Element::Int32 => result::<i32>(self.address, self.len)?.into(),
+                Element::Bool => result::<u8>(self.address, self.len)?.into(),
+            }
+        })
+    }
+}
+
+/// Calls `work` with the inputs and the outputs of a run.
+///
+/// # Safety
+/// As for [`operand`] and [`result`].
+pub unsafe fn with_tensors<R>(
+    mut inputs: Vec<Tensor>,
+    outputs: &[Tensor],
+    work: impl FnOnce(&[Input], &mut [Output]) -> Result<R, ModelError>,
+) -> PyResult<R> {
+    // SAFETY: the caller's promise is the same, and the copies outlive the work.
+    unsafe {
+        let _copies: Vec<_> = inputs.iter_mut().filter_map(|tensor| tensor.make_readable()).collect();
+        let inputs = inputs.iter().map(|tensor| tensor.input()).collect::<PyResult<Vec<_>>>()?;
+        let mut outputs = outputs.iter().map(|tensor| tensor.output()).collect::<PyResult<Vec<_>>>()?;
+        work(&inputs, &mut outputs).map_err(refused)
+    }
+}
+
+/// The tensors at these addresses, given the type and the elements of each.
+pub fn tensors(addresses: Vec<usize>, ports: impl Iterator<Item = (ElementType, usize)>) -> Vec<Tensor> {
+    addresses
+        .into_iter()
+        .zip(ports)
+        .map(|(address, (element, len))| Tensor { address, element, len })
+        .collect()
 }

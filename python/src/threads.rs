@@ -62,33 +62,3 @@ impl ThreadPool for Torch {
 pub fn context() -> Context<'static> {
     Context::with_pool(&Torch)
 }
-
-/// Fewer floats than this are not worth another thread.
-const FLOATS_FOR_A_THREAD: usize = 1 << 14;
-
-/// How many of `rows` each thread takes, if all of them together touch this many floats.
-pub fn rows_each(rows: usize, floats: usize) -> usize {
-    rows.div_ceil((floats / FLOATS_FOR_A_THREAD).clamp(1, Torch.threads().max(1))).max(1)
-}
-
-/// Calls `work` with the number of each part and the part, on a thread each.
-pub fn share_out<Part: Send>(parts: impl ExactSizeIterator<Item = Part>, work: impl Fn(usize, Part) + Sync) {
-    if parts.len() == 1 {
-        return parts.for_each(|part| work(0, part));
-    }
-    let parts: Vec<_> = parts.map(|part| Mutex::new(Some(part))).collect();
-    let run = |index: usize| {
-        if let Some(part) = parts[index].lock().ok().and_then(|mut part| part.take()) {
-            work(index, part);
-        }
-    };
-    Torch.run(parts.len(), &run);
-    // A pool that has failed leaves its parts to this thread.
-    (0..parts.len()).for_each(run);
-}
-
-/// Calls `work` with runs of whole rows of `output`, and the number of the first.
-pub fn by_rows(output: &mut [f32], row: usize, floats: usize, work: impl Fn(usize, &mut [f32]) + Sync) {
-    let rows = rows_each(output.len() / row, floats);
-    share_out(output.chunks_mut(rows * row), |index, part| work(index * rows, part));
-}

@@ -56,6 +56,9 @@ pub const NNP_CONV_CHANNELS_LAST: u32 = 2;
 pub const NNP_CONV_KERNEL_CHANNELS_LAST: u32 = 4;
 /// A flag of `nnp_conv`: add up just the products of each window, and use no transform.
 pub const NNP_CONV_PLAIN_SUMS: u32 = 8;
+/// A flag of `nnp_conv` and of a model: prepared layers may multiply in 16 bits where that is faster, and then err by up
+/// to 2e-3 of their largest output. It cannot be combined with `NNP_CONV_PLAIN_SUMS`.
+pub const NNP_CONV_REDUCED_PRECISION: u32 = 16;
 
 /// Extension: any convolution. Data is `[batch][channel][axes...]`. The kernel is `[out][in / groups][axes...]`, or
 /// `[in][out / groups][axes...]` when transposed. The first `rank` of each array count, outermost axis first.
@@ -111,7 +114,8 @@ impl nnp_conv {
         let all_flags = NNP_CONV_TRANSPOSED
             | NNP_CONV_CHANNELS_LAST
             | NNP_CONV_KERNEL_CHANNELS_LAST
-            | NNP_CONV_PLAIN_SUMS;
+            | NNP_CONV_PLAIN_SUMS
+            | NNP_CONV_REDUCED_PRECISION;
         require(layer.flags & !all_flags == 0, Error::Argument("a flag is unknown"))?;
         let has = |flag: u32| layer.flags & flag != 0;
         let layout = |flag: u32| if has(flag) { Layout::ChannelsLast } else { Layout::ChannelsFirst };
@@ -133,6 +137,7 @@ impl nnp_conv {
             kernel_layout: layout(NNP_CONV_KERNEL_CHANNELS_LAST),
             gaps: Default::default(),
             has_plain_sums: has(NNP_CONV_PLAIN_SUMS),
+            has_reduced_precision: has(NNP_CONV_REDUCED_PRECISION),
             function: Function::Identity,
             has_odd_list: false,
         };

@@ -14,6 +14,7 @@ pub(super) struct Array<T> {
 }
 
 /// An [`Array`] without its type.
+#[derive(Clone)]
 pub(super) struct Extent {
     bytes: Range<usize>,
     aligned: bool,
@@ -81,14 +82,18 @@ impl<T> Array<T> {
 
 /// Refuses a NULL array, a written one that overlaps another, and a misaligned one, in that order.
 pub(super) fn check(extents: &[Option<Extent>]) -> Result<(), Refusal> {
-    let all = || extents.iter().flatten();
+    check_each(|| extents.iter().flatten().cloned())
+}
+
+/// As [`check`], for arrays that are in no list.
+pub(super) fn check_each<All: Iterator<Item = Extent>>(all: impl Fn() -> All) -> Result<(), Refusal> {
     if all().any(|extent| extent.bytes.start == 0) {
         return Err(Refusal::NULL);
     }
     let clash = |a: &Extent, b: &Extent| {
         (a.written || b.written) && a.bytes.start.max(b.bytes.start) < a.bytes.end.min(b.bytes.end)
     };
-    if all().enumerate().any(|(index, a)| all().take(index).any(|b| clash(a, b))) {
+    if all().enumerate().any(|(index, a)| all().take(index).any(|b| clash(&a, &b))) {
         return Err(Error::Argument("a written tensor overlaps another").into());
     }
     if all().all(|extent| extent.aligned) { Ok(()) } else { Err(Refusal::MISALIGNED) }

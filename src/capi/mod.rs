@@ -12,6 +12,8 @@ mod convolution_call;
 mod fully_connected;
 mod library;
 mod memory;
+#[cfg(feature = "onnx")]
+mod model;
 mod operands;
 mod pooling;
 mod prelu;

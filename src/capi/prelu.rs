@@ -35,6 +35,9 @@ impl Call {
             notes.add(format_args!("{datatype:?} shape={:?} slope={:?}", shape.slice(), slope_shape.slice()));
             let layer = Prelu::new(shape.slice(), slope_shape.slice())?;
             match datatype {
+                nnp_datatype::nnp_datatype_s64 | nnp_datatype::nnp_datatype_bool => {
+                    unreachable!("they are not decoded")
+                }
                 nnp_datatype::nnp_datatype_f32 => self.run_as::<f32>(context, &layer),
                 nnp_datatype::nnp_datatype_f16 => self.run_as::<f16>(context, &layer),
                 nnp_datatype::nnp_datatype_bf16 => self.run_as::<bf16>(context, &layer),

@@ -1,6 +1,7 @@
 //! Status codes and their texts.
 
 use crate::Error;
+use crate::graph::{ModelError, ModelErrorKind};
 use std::ffi::{CStr, c_int};
 
 /// The outcome of a call. A refused call leaves its outputs untouched.
@@ -45,6 +46,8 @@ pub enum nnp_status {
     nnp_status_invalid_activation_parameters = 15,
     /// A needed pointer is NULL, tensors overlap, or an argument of an extension is wrong.
     nnp_status_invalid_argument = 18,
+    /// The file is not a whole, consistent model.
+    nnp_status_invalid_model = 19,
     /// A tensor is too large to address.
     nnp_status_unsupported_input_size = 20,
     /// Never returned.
@@ -65,6 +68,8 @@ pub enum nnp_status {
     nnp_status_unsupported_activation = 28,
     /// Never returned.
     nnp_status_unsupported_activation_parameters = 29,
+    /// The model uses something that this library does not implement.
+    nnp_status_unsupported_model = 30,
     /// `nnp_initialize` has not been called.
     nnp_status_uninitialized = 50,
     /// Never returned: every CPU is supported.
@@ -77,11 +82,13 @@ pub enum nnp_status {
     nnp_status_misaligned_buffer = 54,
     /// A check inside the library failed, which is a bug. The outputs may be partly written.
     nnp_status_internal_error = 55,
+    /// A file cannot be read.
+    nnp_status_unreadable_file = 56,
 }
 
 use nnp_status::*;
 
-const TEXTS: [(nnp_status, &CStr); 30] = [
+const TEXTS: [(nnp_status, &CStr); 33] = [
     (nnp_status_success, c"success"),
     (nnp_status_invalid_batch_size, c"invalid batch size"),
     (nnp_status_invalid_channels, c"invalid number of channels"),
@@ -112,6 +119,9 @@ const TEXTS: [(nnp_status, &CStr); 30] = [
     (nnp_status_insufficient_buffer, c"insufficient buffer"),
     (nnp_status_misaligned_buffer, c"misaligned buffer"),
     (nnp_status_internal_error, c"internal error"),
+    (nnp_status_invalid_model, c"invalid model"),
+    (nnp_status_unsupported_model, c"unsupported model"),
+    (nnp_status_unreadable_file, c"unreadable file"),
 ];
 
 pub(super) fn text(status: c_int) -> &'static CStr {
@@ -122,6 +132,7 @@ pub(super) fn text(status: c_int) -> &'static CStr {
 pub(super) enum Refusal {
     Api(Error),
     Abi(nnp_status, &'static str),
+    Model(ModelError),
 }
 
 impl Refusal {
@@ -134,6 +145,13 @@ impl Refusal {
     pub fn status(&self) -> nnp_status {
         match *self {
             Self::Abi(status, _) => status,
+            Self::Model(ref error) => match error.kind {
+                ModelErrorKind::Invalid => nnp_status_invalid_model,
+                ModelErrorKind::Unsupported => nnp_status_unsupported_model,
+                ModelErrorKind::Unreadable => nnp_status_unreadable_file,
+                ModelErrorKind::Argument => nnp_status_invalid_argument,
+                ModelErrorKind::OutOfMemory => nnp_status_out_of_memory,
+            },
             Self::Api(error) => match error {
                 Error::BatchSize => nnp_status_invalid_batch_size,
                 Error::Channels => nnp_status_invalid_channels,
@@ -161,10 +179,17 @@ impl From<Error> for Refusal {
     }
 }
 
+impl From<ModelError> for Refusal {
+    fn from(error: ModelError) -> Self {
+        Self::Model(error)
+    }
+}
+
 impl std::fmt::Display for Refusal {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
         match self {
             Self::Api(error) => error.fmt(formatter),
+            Self::Model(error) => error.fmt(formatter),
             Self::Abi(_, reason) => formatter.write_str(reason),
         }
     }

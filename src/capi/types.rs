@@ -65,6 +65,10 @@ pub enum nnp_datatype {
     nnp_datatype_s8 = 4,
     /// `uint8_t`.
     nnp_datatype_u8 = 5,
+    /// `int64_t`, for models only.
+    nnp_datatype_s64 = 6,
+    /// One byte that is 0 or 1, for models only.
+    nnp_datatype_bool = 7,
 }
 
 /// What a pooling window is reduced to.
@@ -143,7 +147,7 @@ pub struct StrategyValue(c_int);
 
 #[derive(Clone, Copy, Debug)]
 #[repr(transparent)]
-pub struct DatatypeValue(c_int);
+pub struct DatatypeValue(pub(super) c_int);
 
 #[derive(Clone, Copy, Debug)]
 #[repr(transparent)]

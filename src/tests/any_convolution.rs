@@ -87,6 +87,7 @@ fn every_method_fuses_every_kind_of_epilogue() {
         "winograd8",
         "winograd6-precomputed",
         "fourier8",
+        "winograd-strided5",
         "matmul",
         "matmul-packed",
     ] {

@@ -21,11 +21,7 @@ def dense_layout(tensor: Tensor) -> Literal["first", "last"] | None:
 
 def dense_strides(shape: Sequence[int], is_last: bool) -> tuple[int, ...]:
     axes = range(len(shape))
-    strides, stride = [0] * len(shape), 1
-    for axis in reversed([0, *axes[2:], 1] if is_last and len(shape) > 1 else axes):
-        strides[axis] = stride
-        stride *= shape[axis]
-    return tuple(strides)
+    return tuple(strides_in(shape, [0, *axes[2:], 1] if is_last and len(shape) > 1 else axes))
 
 
 def is_dense(tensor: Tensor, is_last: bool) -> bool:
@@ -56,3 +52,12 @@ def is_readable(tensor: Tensor) -> bool:
 
 def as_dense(tensor: Tensor, is_last: bool) -> Tensor:
     return tensor if is_dense(tensor, is_last) and is_readable(tensor) else dense_copy(tensor, is_last)
+
+
+def strides_in(shape: Sequence[int], order: Sequence[int]) -> list[int]:
+    """Of a tensor without gaps. `order` lists its axes, outermost first."""
+    strides, stride = [0] * len(shape), 1
+    for axis in reversed(order):
+        strides[axis] = stride
+        stride *= max(shape[axis], 1)
+    return strides

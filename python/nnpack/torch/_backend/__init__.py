@@ -1,8 +1,7 @@
 """The `torch.compile` backend.
 
 AOTAutograd turns Dynamo's graph into ATen operators without in-place writes, so a value's users are all that can
-see it. For inference the known operators become steps, the steps are fused, and each stretch of them becomes one
-native call.
+see it. For inference each stretch of known operators is said to the core's graph, and becomes one native call.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -14,13 +13,11 @@ from functorch.compile import make_boxed_func
 from torch._dynamo.backends.common import aot_autograd
 from torch.fx import GraphModule
 
-from nnpack.torch._backend import fusion
 from nnpack.torch._backend.interpolation import keep_interpolations_whole
 from nnpack.torch._backend.norms import give_norms_dense_inputs
 from nnpack.torch._backend.options import Options, read_options
-from nnpack.torch._backend.recognise import recognise_steps
-from nnpack.torch._backend.steps import is_plain_tensor
 from nnpack.torch._backend.stretches import join_stretches
+from nnpack.torch._backend.support import is_plain_tensor
 from nnpack.torch._hook import hook
 
 aten = torch.ops.aten
@@ -42,7 +39,7 @@ def serve_convolutions(module: GraphModule, options: Options) -> None:
     for node in module.graph.nodes:
         if node.target in kernels and not node.kwargs:
             tensors = [input for input in node.all_input_nodes if isinstance(input.meta.get("val"), torch.Tensor)]
-            if all(map(is_plain_tensor, tensors)):
+            if all(is_plain_tensor(tensor.meta["val"]) for tensor in tensors):
                 node.target = kernels[node.target]
 
 
@@ -57,10 +54,7 @@ def _compile_for_inference(options: Options, module: GraphModule, examples: Sequ
     metadata = torch._guards.TracingContext.get().fw_metadata
     # Parameters and buffers are the inputs that are expected to stay as they are.
     weights = {placeholders[index] for index in (metadata.static_input_indices if metadata else ())}
-    recognise_steps(module.graph, weights)
-    for rewrite in fusion.PASSES:
-        rewrite(module.graph)
-    join_stretches(module, options)
+    join_stretches(module, weights, options)
     return _compile_for_gradients(options, module, examples)
 
 

@@ -1,132 +1,130 @@
-"""Runs a stretch of steps as one native program, which it builds again whenever the weights have changed."""
+"""Runs a stretch as one native program, which it builds for each shape of its inputs.
 
-from collections.abc import Mapping, Sequence
+By default a program reads the weights where they lie, in each run, so nothing is kept that could go stale. With
+`freezing` it prepares them, and all programs for the same weights share that.
+"""
+
+import weakref
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.fx import Node
+from torch.fx.node import map_arg
 
 from nnpack import _native
+from nnpack.torch._backend.operators import ELEMENTS, OPERATORS, REFUSALS
 from nnpack.torch._backend.options import Options
-from nnpack.torch._backend.steps import Step, shape_of
-from nnpack.torch._backend.watch import Watch
-from nnpack.torch._backend.weights import kernel_and_bias, scale_and_shift
+from nnpack.torch._backend.support import axis_order, is_symbol, result_of
 from nnpack.torch._hook import hook
 from nnpack.torch._host import IS_VERBOSE, log
-from nnpack.torch._layout import dense_copy, dense_strides, is_dense, is_readable, resolved
-from nnpack.torch._plan import Filter
+from nnpack.torch._layout import is_lazy, strides_in
 
-MAX_PLACEMENTS = 64
-
-
-class Output(NamedTuple):
-    node: Node
-    is_last: bool
+MAX_PLANS = 64
 
 
-class Placed(NamedTuple):
-    placement: _native.Placement
-    # The inputs that must be copied first.
-    copies: list[bool]
-    # The shape and the strides of each output.
-    layouts: list[tuple[list[int], tuple[int, ...]]]
-
-
-class Prepared(NamedTuple):
+class Plan(NamedTuple):
     program: _native.Program
-    watch: Watch
-    plain_sums: bool
-    # The inputs that the program itself transposes.
-    takes_planar: list[bool]
-    # By the inputs' shapes and strides.
-    placements: dict[Any, Placed]
+    # The shape, the strides and the type of each output.
+    layouts: list[tuple[list[int], list[int], torch.dtype]]
 
 
-def _add_step(
-    builder: _native.ProgramBuilder,
-    step: Step,
-    inputs: list[int],
-    values: Mapping[Node, Tensor],
-    channels: Any,
-    plain_sums: bool,
-) -> int:
-    match step.kind:
-        case "convolve":
-            kernel, bias = kernel_and_bias(step, values)
-            filter = Filter(kernel.shape, step.options, plain_sums)
-            biases = None if bias is None else bias.tolist()
-            return builder.convolve(inputs, filter, (kernel.data_ptr(), kernel.numel()), biases, step.then)
-        case "scale_and_shift" if step.norm:
-            scale, shift = scale_and_shift(step.norm, values)
-            return builder.scale_and_shift(inputs, scale.tolist(), shift.tolist(), step.then)
-        case "scale_and_shift":
-            return builder.scale_and_shift(
-                inputs, [step.options[0]] * channels, [step.options[1]] * channels, step.then
-            )
-        case "apply" | "add":
-            return int(getattr(builder, step.kind)(inputs, step.then))
-        case "pool" | "mean":
-            return int(getattr(builder, step.kind)(inputs, step.options))
-    return int(getattr(builder, step.kind)(inputs))
+class Prepared:
+    """What belongs to one set of weights. It holds no tensor, because `swap_tensors` refuses one that is held."""
+
+    def __init__(self, weights: Sequence[Tensor], on_death: Callable[[Any], object]) -> None:
+        self._storages = [weakref.ref(weight.untyped_storage(), on_death) for weight in weights]
+        self.store = _native.Store()
+        # By the shapes and the strides of the inputs. `None` leaves those to PyTorch.
+        self.plans: dict[Any, Plan | None] = {}
 
 
 class Stretch:
-    def __init__(self, steps: dict[Node, Step], outputs: list[Output], options: Options) -> None:
-        self.steps, self.outputs, self.options = steps, outputs, options
-        self.inputs = list(dict.fromkeys(node for step in steps.values() for node in step.inputs if node not in steps))
-        self.weights = list(dict.fromkeys(node for step in steps.values() for node in step.weights))
-        self._channels = {node: shape_of(node)[1] for node in steps}
+    def __init__(
+        self, nodes: list[Node], inputs: list[Node], outputs: list[Node], weights: set[Node], options: Options
+    ) -> None:
+        self.nodes, self.inputs, self.outputs, self.options = nodes, inputs, outputs, options
+        self._orders = [axis_order(result_of(node)) for node in outputs]
+        self._tensors = [index for index, node in enumerate(inputs) if not is_symbol(node)]
+        self._symbols = [index for index, node in enumerate(inputs) if is_symbol(node)]
+        # Dynamo guards the shapes and the strides of these.
+        fixed = [index for index in self._tensors if inputs[index] in weights and _is_static(inputs[index].meta["val"])]
+        self._varying = sorted(set(self._tensors) - set(fixed))
+        self._frozen = fixed if options.freezing else []
         # Models of one class share their compiled graph, so each is known by its weights' addresses.
         self._prepared: dict[tuple[int, ...], Prepared] = {}
 
-    def _prepare(self, inputs: Sequence[Tensor], weights: Sequence[Tensor], watch: Watch, plain_sums: bool) -> Prepared:
-        builder = _native.ProgramBuilder([x.shape for x in inputs])
-        takes_planar = [not is_dense(x, is_last=True) for x in inputs]
-        numbers = {
-            node: builder.transpose([index], True) if takes_planar[index] else index
-            for index, node in enumerate(self.inputs)
-        }
-        values = {node: resolved(weight.detach()) for node, weight in zip(self.weights, weights, strict=True)}
-        for node, step in self.steps.items():
-            numbers[node] = _add_step(
-                builder, step, [numbers[value] for value in step.inputs], values, self._channels[node], plain_sums
-            )
-        results = [
-            numbers[output.node] if output.is_last else builder.transpose([numbers[output.node]], False)
-            for output in self.outputs
-        ]
-        return Prepared(builder.finish(results), watch, plain_sums, takes_planar, {})
+    def _interpret(self, values: Sequence[Any], call: Callable[..., Any]) -> list[Any]:
+        known = dict(zip(self.inputs, values, strict=True))
+        for node in self.nodes:
+            arguments, keywords = map_arg((node.args, node.kwargs), known.__getitem__)
+            known[node] = call(node.target, *arguments, **keywords)
+        return [known[node][0] if isinstance(known[node], tuple | list) else known[node] for node in self.outputs]
 
-    def _current(self, inputs: Sequence[Tensor], weights: Sequence[Tensor]) -> Prepared:
-        key, plain_sums = tuple(map(Tensor.data_ptr, weights)), self.options.plain_sums or hook.switch.plain_sums()
-        old = self._prepared.get(key)
-        if old and old.plain_sums == plain_sums and (self.options.freezing or old.watch.is_current(key)):
-            return old
-        watch = Watch(weights, lambda _: self._prepared.pop(key, None))
-        with torch.inference_mode():
-            new = self._prepared[key] = self._prepare(inputs, weights, watch, plain_sums)
-        return new
+    def _plan(self, inputs: Sequence[Any], store: _native.Store, plain_sums: bool) -> Plan | None:
+        graph, frozen = _native.Graph(plain_sums, self.options.reduced_precision and not plain_sums), set(self._frozen)
 
-    def __call__(self, inputs: Sequence[Tensor], weights: Sequence[Tensor]) -> list[Tensor]:
-        program, _, _, takes_planar, placements = self._current(inputs, weights)
-        signature = tuple([(x.shape, x.stride()) for x in inputs])
-        found = placements.get(signature)
+        def translate(target: Any, *arguments: Any, **keywords: Any) -> Any:
+            return OPERATORS[target](graph, *arguments, **keywords) if target in OPERATORS else target(*arguments)
+
+        try:
+            values, layouts = list(inputs), []
+            for index in self._tensors:
+                x = inputs[index]
+                if x.is_neg():
+                    raise NotImplementedError("a weight is a negated view")
+                values[index] = graph.input(
+                    ELEMENTS[x.dtype], x.shape, x.stride(), x.data_ptr() if index in frozen else None
+                )
+            for value, order, node in zip(self._interpret(values, translate), self._orders, self.outputs, strict=True):
+                layouts.append((value.shape, strides_in(value.shape, order), result_of(node).dtype))
+                graph.output(value, layouts[-1][1])
+            return Plan(graph.compile(store), layouts)
+        except REFUSALS as error:
+            if IS_VERBOSE:
+                log(f"a stretch is left to PyTorch for these shapes: {error}")
+            return None
+
+    def _in_pytorch(self, inputs: Sequence[Any]) -> list[Tensor]:
+        """It raises PyTorch's own errors too."""
+        return self._interpret(inputs, lambda target, *arguments, **keywords: target(*arguments, **keywords))
+
+    def _prepared_for(self, inputs: Sequence[Any]) -> Prepared:
+        key = tuple([inputs[index].data_ptr() for index in self._frozen])
+        found = self._prepared.get(key)
         if found is None:
-            if len(placements) >= MAX_PLACEMENTS:
-                placements.clear()
-            gapped = [not is_dense(x, not is_planar) for x, is_planar in zip(inputs, takes_planar, strict=True)]
-            placement = program.place([x.shape for x in inputs])
-            shapes = zip(placement.output_shapes, self.outputs, strict=True)
-            layouts = [(shape, dense_strides(shape, output.is_last)) for shape, output in shapes]
-            found = placements[signature] = Placed(placement, gapped, layouts)
-        placement, copies, layouts = found
-        inputs = [
-            dense_copy(x, not is_planar) if is_copied or not is_readable(x) else x
-            for x, is_planar, is_copied in zip(inputs, takes_planar, copies, strict=True)
+            weights = [inputs[index] for index in self._frozen]
+            found = self._prepared[key] = Prepared(weights, lambda _: self._prepared.pop(key, None))
+        return found
+
+    def __call__(self, arguments: Sequence[Any]) -> list[Tensor]:
+        inputs = list(arguments)
+        signature: list[Any] = [self.options.plain_sums or hook.switch.plain_sums()]
+        for index in self._varying:
+            x = inputs[index]
+            x = inputs[index] = torch.empty_like(x).copy_(x) if is_lazy(x) else x
+            signature += (x.shape, x.stride())
+        key, prepared = (*signature, *[inputs[index] for index in self._symbols]), self._prepared_for(inputs)
+        try:
+            plan = prepared.plans[key]
+        except KeyError:
+            if len(prepared.plans) >= MAX_PLANS:
+                prepared.plans.clear()
+            plan = prepared.plans[key] = self._plan(inputs, prepared.store, signature[0])
+        if plan is None:
+            return self._in_pytorch(inputs)
+        results = [
+            torch.empty_strided(shape, strides, dtype=dtype, device="cpu") for shape, strides, dtype in plan.layouts
         ]
-        results = [inputs[0].new_empty_strided(*layout) for layout in layouts]
-        program.run(placement, [x.data_ptr() for x in inputs], [result.data_ptr() for result in results])
-        if IS_VERBOSE:
-            log(f"stretch of {len(self.steps)} steps, inputs={[list(x.shape) for x in inputs]} served")
+        try:
+            plan.program.run(
+                [inputs[index].data_ptr() for index in self._tensors], [each.data_ptr() for each in results]
+            )
+        except ValueError:
+            return self._in_pytorch(inputs)
         return results
+
+
+def _is_static(tensor: Tensor) -> bool:
+    return all(type(number) is int for number in (*tensor.shape, *tensor.stride()))

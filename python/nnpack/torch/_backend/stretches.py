@@ -1,71 +1,98 @@
-"""Joins consecutive steps into stretches, and decides the layout in which values leave them."""
+"""Joins the operators that the core knows into stretches, each of which becomes one call.
+
+A view that PyTorch's own operators or the caller can see is made by PyTorch, so that it stays an alias.
+"""
 
 import operator
+from collections.abc import Iterable
 from typing import Any
 
-import torch
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, GraphModule, Node
 
-from nnpack.torch._backend.interpolation import interpolate
 from nnpack.torch._backend.options import Options
-from nnpack.torch._backend.runner import Output, Stretch
-from nnpack.torch._backend.steps import layout_of, step, step_of
-
-aten = torch.ops.aten
-MAX_LOOKAHEAD = 16
+from nnpack.torch._backend.runner import Stretch
+from nnpack.torch._backend.support import is_view, why_not
+from nnpack.torch._host import IS_VERBOSE, log
 
 
-def follows_its_input(node: Node) -> bool:
-    """Whether it takes any strides, and gives the same values in a new tensor that follows them."""
-    if node.target is interpolate:
-        # With a fractional factor, PyTorch's kernels for the two layouts may pick different pixels.
-        return all(float(factor).is_integer() for factor in node.args[2] or ())  # type: ignore[union-attr, arg-type]
-    return node.target is aten.constant_pad_nd.default or torch.Tag.pointwise in getattr(node.target, "tags", ())
+def _writes(node: Node) -> bool:
+    schema = getattr(node.target, "_schema", None)
+    return node.op == "call_function" and (node.is_impure(impure_random=False) if schema is None else schema.is_mutable)
 
 
-def takes_any_layout(user: Node, depth: int = MAX_LOOKAHEAD) -> bool:
-    """Whether neither it nor anything behind it can tell which strides its inputs had."""
-    if user.target is step or user.target is aten.sym_size.int:
-        return True
-    follows = follows_its_input(user)
-    return follows and depth > 0 and all(takes_any_layout(later, depth // len(user.users) - 1) for later in user.users)
+class Splitter:
+    def __init__(self, graph: Graph, weights: set[Node], options: Options) -> None:
+        self.options, self.places = options, {node: place for place, node in enumerate(graph.nodes)}
+        self.known: set[Node] = set()
+        # What each node is a view of, or else itself.
+        self.roots: dict[Node, set[Node]] = {}
+        for node in graph.nodes:
+            reason = why_not(node) if node.op == "call_function" else ""
+            if reason is None and (node.target is not operator.getitem or node.args[0] in self.known):
+                self.known.add(node)
+            elif reason and IS_VERBOSE and node.target is not operator.getitem:
+                log(f"{node.target} is left to PyTorch: {reason}")
+            self.roots[node] = self.roots_of(node.all_input_nodes) if self.is_known_view(node) else {node}
+        self.weights = weights - self.roots_of(
+            input for node in graph.nodes if _writes(node) for input in node.all_input_nodes[:1]
+        )
+        self.new = Graph()
+        self.copies: dict[Node, Node] = {}
+
+    def is_known_view(self, node: Node) -> bool:
+        return node in self.known and is_view(node)
+
+    def roots_of(self, nodes: Iterable[Node]) -> set[Node]:
+        return {root for node in nodes for root in self.roots[node]}
+
+    def copy(self, node: Node) -> Node:
+        """A view is only copied once something needs it."""
+        if node not in self.copies:
+            self.copies[node] = self.new.node_copy(node, self.copy)
+        return self.copies[node]
+
+    def is_seen_outside(self, node: Node, group: set[Node]) -> bool:
+        return any(
+            self.is_seen_outside(user, group) if self.is_known_view(user) else user not in group for user in node.users
+        )
+
+    def close(self, group: set[Node]) -> None:
+        members, inputs, pending = set(group), set(), [input for node in group for input in node.all_input_nodes]
+        while pending:
+            node = pending.pop()
+            if node not in members and self.is_known_view(node):
+                members.add(node)
+                pending += node.all_input_nodes
+            elif node not in members:
+                inputs.add(node)
+        seen = [node for node in group if self.is_seen_outside(node, group)]
+        nodes, arguments, outputs = (sorted(each, key=self.places.__getitem__) for each in (members, inputs, seen))
+        stretch = Stretch(nodes, arguments, outputs, self.weights, self.options)
+
+        def run_stretch(*values: Any) -> Any:
+            return stretch(values)
+
+        call = self.new.call_function(run_stretch, tuple(map(self.copy, arguments)))
+        call.meta["stretch"] = stretch
+        for index, node in enumerate(outputs):
+            has_several = isinstance(node.meta["val"], tuple | list)
+            place: Any = slice(index, index + 1) if has_several else index
+            self.copies[node] = self.new.call_function(operator.getitem, (call, place))
+            self.copies[node].meta["val"] = node.meta["val"]
+
+    def split(self) -> Graph:
+        """A stretch ends where another operator needs one of its values, or writes to what it may read."""
+        group: set[Node] = set()
+        for node in self.places:
+            if node in self.known:
+                group |= set() if is_view(node) else {node}
+                continue
+            if group and (_writes(node) or node.op == "output" or group & self.roots_of(node.all_input_nodes)):
+                self.close(group)
+                group = set()
+            self.copy(node)
+        return self.new
 
 
-def _output(node: Node) -> Output:
-    """Unless nobody can tell, a value has the layout that PyTorch would have given it."""
-    return Output(node, all(map(takes_any_layout, node.users)) or layout_of(node) == "last")
-
-
-def _groups(nodes: list[Node]) -> list[list[Node]]:
-    """A stretch ends where another operator needs one of its values."""
-    groups: list[list[Node]] = [[]]
-    for node in nodes:
-        if step_of(node):
-            groups[-1].append(node)
-        elif any(value in groups[-1] for value in node.all_input_nodes):
-            groups.append([])
-    return [group for group in groups if group]
-
-
-def join_stretches(module: GraphModule, options: Options) -> None:
-    graph = module.graph
-    # Later stretches go first, because their steps refer to the nodes that earlier ones replace.
-    groups = [
-        (group, [_output(node) for node in group if set(node.users) - set(group)])
-        for group in _groups(list(graph.nodes))
-    ]
-    for group, outputs in reversed(groups):
-        stretch = Stretch({node: node.meta["step"] for node in group}, outputs, options)
-
-        def run_stretch(inputs: Any, weights: Any, stretch: Stretch = stretch) -> Any:
-            return stretch(inputs, weights)
-
-        with graph.inserting_before(group[-1].next):
-            call = graph.call_function(run_stretch, (tuple(stretch.inputs), tuple(stretch.weights)))
-            call.meta["stretch"] = stretch
-            for index, output in enumerate(outputs):
-                output.node.replace_all_uses_with(
-                    graph.call_function(operator.getitem, (call, index)), propagate_meta=True
-                )
-        for node in reversed(group):
-            graph.erase_node(node)
+def join_stretches(module: GraphModule, weights: set[Node], options: Options) -> None:
+    module.graph = Splitter(module.graph, weights, options).split()
