@@ -9,6 +9,7 @@ set(NNPACK_LIBRARY_TYPE default CACHE STRING "Type of the nnpack target: default
 set(NNPACK_PTHREADPOOL auto CACHE STRING "Where the thread pool comes from: auto, system, companion or bundled")
 set(NNPACK_CARGO_TARGET "" CACHE STRING "Rust target triple, if not the one that the C toolchain implies")
 set(NNPACK_CARGO_TARGET_DIR "${PROJECT_BINARY_DIR}/cargo" CACHE PATH "Where cargo builds")
+option(NNPACK_ONNX "Run whole models from ONNX files" ON)
 option(NNPACK_INSTALL "Generate install rules" ${is_top_level})
 
 if(NOT NNPACK_LIBRARY_TYPE MATCHES "^(default|shared|static)$")

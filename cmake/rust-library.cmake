@@ -20,6 +20,10 @@ function(nnpack_rust_package name)
   string(REGEX MATCHALL "${arg_PREFIX}[a-z0-9_]+\\(" functions "${header}")
   list(TRANSFORM functions REPLACE "\\(" "")
   list(REMOVE_DUPLICATES functions)
+  if(arg_PACKAGE STREQUAL "nnpack" AND NOT NNPACK_ONNX)
+    set(features --no-default-features --features capi)
+    list(FILTER functions EXCLUDE REGEX "^nnp_(model|plan)_")
+  endif()
 
   set(archive "${NNPACK_CARGO_TARGET_DIR}/${rust_target}/release/lib${name}.a")
   if(rust_target MATCHES "msvc$")
@@ -49,7 +53,7 @@ function(nnpack_rust_package name)
        "${PROJECT_SOURCE_DIR}/pthreadpool/src/*.rs" "${PROJECT_SOURCE_DIR}/float-mode/src/*.rs")
   add_custom_command(
     OUTPUT "${source}"
-    COMMAND "${NNPACK_CARGO}" ${build} --release --locked --lib --package ${arg_PACKAGE}
+    COMMAND "${NNPACK_CARGO}" ${build} --release --locked --lib --package ${arg_PACKAGE} ${features}
             --target-dir "${NNPACK_CARGO_TARGET_DIR}" ${compiler_options}
     ${finish}
     DEPENDS ${sources} "${arg_HEADER}" Cargo.toml Cargo.lock build.rs

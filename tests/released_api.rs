@@ -1,4 +1,4 @@
-//! A client of every public item of release 0.1, which must compile and behave as it did. Only add to it.
+//! A client of every public item that has been released, which must compile and behave as it did. Only add to it.
 
 use half::{bf16, f16};
 use nnpack::{
@@ -182,4 +182,38 @@ fn other_layers() -> Result<(), Error> {
     prelu.gradient::<f32>(&context, &[3.0], &[-1.0], &[2.0], None, Some(k))?;
     assert_eq!(results.as_flattened(), [6.0, 2.0, 8.0, 10.0, 5.0, -1.0, 2.0, 1.0, 0.25, -4.0, -3.0]);
     Ok(())
+}
+
+#[test]
+fn any_convolution_is_described_prepared_and_resized() {
+    use nnpack::{Conv, ConvLayer, Function, Layout, PreparedConv};
+    let context = Context::default();
+    let conv = Conv::new(2, 2, &[4], &[3]).batch_size(1).groups(2).stride(&[1]).dilation(&[1]).padding(&[1]);
+    let conv = conv.padding_after(&[1]).layout(Layout::ChannelsLast).kernel_layout(Layout::ChannelsFirst);
+    let layer: ConvLayer = conv.plain_sums(true).function(Function::Clamp(0.0, 3.5)).build().unwrap();
+    assert_eq!((layer.output_size(), layer.lens().kernel), (&[4][..], 6));
+    let (input, kernel, bias, mut output) = ([1.0; 8], [1.0; 6], [0.0, 1.0], [0.0; 8]);
+    layer.output(&context, &input, &kernel, Some(&bias), None, &mut output).unwrap();
+    assert_eq!(output, [2.0, 3.0, 3.0, 3.5, 3.0, 3.5, 2.0, 3.0]);
+
+    let prepared: PreparedConv = layer.prepare(&context, &kernel, Some(&bias)).unwrap();
+    prepared.output(&context, &input, Some(&[-1.0; 8]), &mut output).unwrap();
+    assert_eq!(output, [1.0, 2.0, 2.0, 3.0, 2.0, 3.0, 1.0, 2.0]);
+    assert_eq!(prepared.resized(2, &[1]).unwrap().lens().output, prepared.layer().lens().output / 2);
+    prepared.output_for(&context, (2, &[1]), &input[..4], None, &mut output[..4]).unwrap();
+    assert_eq!(output[..4], [1.0, 2.0, 1.0, 2.0]);
+
+    let (transposed, mut grad_kernel) = (conv.transposed(&[0]).build().unwrap(), [0.0; 6]);
+    transposed.input_gradient(&context, &input, &kernel, &mut output).unwrap();
+    transposed.kernel_gradient(&context, &input, &input, &mut grad_kernel, None).unwrap();
+    assert_eq!((output[2], grad_kernel), (3.0, [3.0, 4.0, 3.0, 3.0, 4.0, 3.0]));
+
+    for function in
+        [Function::Relu(0.1), Function::Silu, Function::Hardswish, Function::Gelu, Function::Identity]
+    {
+        function.output(&context, &[100.0], &mut output[..1]).unwrap();
+        assert_eq!(output[0], 100.0);
+    }
+    Function::Sigmoid.output(&context, Source::InPlace, &mut output[..1]).unwrap();
+    assert_eq!(output[0], 1.0);
 }

@@ -1,4 +1,4 @@
-/* Usage: allocation SCENARIO. When the library may allocate, and what happens if it cannot. */
+/* Usage: allocation SCENARIO|MODEL. When the library may allocate, and what happens if it cannot. */
 #include "convolution_case.h"
 #include <errno.h>
 #include <sys/resource.h>
@@ -50,6 +50,21 @@ static void prepared(void) {
     nnp_prepared_conv_destroy(made);
 }
 
+/* Not even the first run of a plan allocates. */
+static void planned(const char* path) {
+    struct nnp_model* model;
+    struct nnp_plan* plan;
+    struct nnp_tensor shape = {NULL, nnp_datatype_f32, 4, {2, 1, 200, 200}};
+    const void* inputs[] = {c.input};
+    void* outputs[] = {result};
+    size_t before;
+    OK(nnp_model_load(path, 0, &model, NULL));
+    OK(nnp_plan_create(model, &shape, &plan, pool, NULL));
+    before = allocations;
+    OK(nnp_plan_run(plan, inputs, outputs, pool));
+    CHECK(allocations == before);
+}
+
 int main(int argc, char** argv) {
     CHECK(argc == 2);
     c = make_case(square_layer(2, 64, 64, 28, 3, 1));
@@ -70,6 +85,7 @@ int main(int argc, char** argv) {
     pool = pthreadpool_create(3);
     pthreadpool_compute_1d(pool, start_worker, NULL, 3);
     if (!strcmp(argv[1], "prepared")) return prepared(), 0;
+    if (strstr(argv[1], ".onnx")) return planned(argv[1]), 0;
     for (int pass = 0; pass < 3; pass++) {
         size_t size, before = allocations;
         bool own = !strcmp(argv[1], "none-with-workspace");

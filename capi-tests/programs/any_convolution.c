@@ -137,7 +137,8 @@ static void check_refusals(void) {
     l.output_channels = 0, refused(&l, 5);
     l.input_channels = 0, refused(&l, 4);
     l.batch_size = 0, refused(&l, 2);
-    l.flags = 16, refused(&l, 18);
+    l.flags = 32, refused(&l, 18);
+    l.flags = NNP_CONV_REDUCED_PRECISION | NNP_CONV_PLAIN_SUMS, refused(&l, 18);
     l.flags = 0, l.rank = 4, refused(&l, 18);
     l.rank = 0, refused(&l, 18);
     refused(NULL, 18);

@@ -31,7 +31,7 @@ fn function_faults(number: c_int, [a, b]: [f32; 2]) -> [(bool, c_int); 2] {
 
 fn draw(dice: &mut Dice, pass: Pass) -> Conv {
     let rank = if dice.rarely() { 4 * dice.below(2) } else { 1 + dice.below(3) };
-    let flags = dice.below(16) as u32 | if dice.rarely() { 16 } else { 0 };
+    let flags = dice.below(16) as u32 | if dice.rarely() { 32 } else { 0 };
     let groups = dice.size(1, 4);
     let mut channels = || dice.size(1, 6).wrapping_mul(if dice.rarely() { 1 } else { groups.max(1) });
     let (input_channels, output_channels) = (channels(), channels());

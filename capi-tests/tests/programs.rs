@@ -20,6 +20,13 @@ fn every_function_is_right_between_guard_pages() {
     }
 }
 
+const MODEL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/shapes.onnx");
+
+#[test]
+fn a_model_runs_between_guard_pages_and_names_its_refusals() {
+    run(&link("model.c"), &[MODEL]);
+}
+
 #[test]
 fn refusals_come_in_order() {
     run(&link("statuses.c"), &[]);
@@ -71,6 +78,7 @@ fn native_memory_is_not_taken_unasked() {
     for scenario in ["none-with-workspace", "cached-without", "exhausted", "prepared"] {
         run(&program, &[scenario]);
     }
+    run(&program, &[MODEL]);
 }
 
 #[test]

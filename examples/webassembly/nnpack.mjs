@@ -1,4 +1,4 @@
-// A prepared convolution from JavaScript, through the C functions of nnpack.wasm.
+// An ONNX model or a prepared convolution from JavaScript, through the C functions of nnpack.wasm.
 
 /** `bytes` hold the module, which imports nothing. */
 export async function load(bytes) {
@@ -51,5 +51,82 @@ export async function load(bytes) {
       },
     };
   }
-  return { isa: text(nnp.nnp_isa()), prepare };
+
+  // By the numbers of `enum nnp_datatype`.
+  const TYPES = { 0: Float32Array, 3: Int32Array, 6: BigInt64Array, 7: Uint8Array };
+  const [TENSOR_WORDS, MESSAGE_WORDS, ANY_SIDE, PLAIN_SUMS, REDUCED_PRECISION] = [11, 64, 2 ** 32 - 1, 8, 16];
+  const [answer, message] = [allocate(1), allocate(MESSAGE_WORDS)];
+  /** The object that a call has made. */
+  const made = (status) => {
+    if (status !== 0) throw new Error(text(message));
+    return view(Uint32Array, answer, 1)[0];
+  };
+  const listed = (address) =>
+    Array.from({ length: view(Uint32Array, answer, 1)[0] }, (_, index) => {
+      const [name, datatype, rank, ...sides] = view(Uint32Array, address + 4 * TENSOR_WORDS * index, TENSOR_WORDS);
+      return { name: text(name), datatype, shape: sides.slice(0, rank).map((side) => (side === ANY_SIDE ? null : side)) };
+    });
+  const withMemory = (tensor) => {
+    const [Type, length] = [TYPES[tensor.datatype], tensor.shape.reduce((product, side) => product * side, 1)];
+    if (length * Type.BYTES_PER_ELEMENT >= 2 ** 31) throw new RangeError("out of memory");
+    return { ...tensor, Type, length, address: allocate(Math.ceil((length * Type.BYTES_PER_ELEMENT) / 4)) };
+  };
+
+  function plan(model, wanted) {
+    const fields = ({ datatype, shape }) => Array.from({ length: TENSOR_WORDS }, (_, at) => [0, datatype, shape.length, ...shape][at] ?? 0);
+    const described = store(Uint32Array, wanted.flatMap(fields));
+    const status = nnp.nnp_plan_create(model, described, answer, 0, message);
+    nnp.nnp_free(described);
+    const handle = made(status);
+    const [inputs, outputs] = [wanted, listed(nnp.nnp_plan_outputs(handle, answer))].map((tensors) => tensors.map(withMemory));
+    const lists = [inputs, outputs].map((tensors) => store(Uint32Array, tensors.map(({ address }) => address)));
+    return {
+      run(feeds) {
+        for (const { name, Type, address, length } of inputs) {
+          if (feeds[name].data.length !== length) throw new RangeError(`the input "${name}" needs ${length} elements`);
+          view(Type, address, length).set(feeds[name].data);
+        }
+        check(nnp.nnp_plan_run(handle, ...lists, 0));
+        return Object.fromEntries(outputs.map(({ name, Type, address, length, shape }) => [name, { data: view(Type, address, length).slice(), shape }]));
+      },
+      free() {
+        nnp.nnp_plan_destroy(handle);
+        [...lists, ...[...inputs, ...outputs].map(({ address }) => address)].forEach((address) => nnp.nnp_free(address));
+      },
+    };
+  }
+
+  /** From the bytes of an ONNX file. `run` takes and gives `{ name: { data, shape } }`, and keeps its latest plan. */
+  function model(bytes, { plainSums = false, reducedPrecision = false } = {}) {
+    const contents = new Uint8Array(bytes);
+    const copy = allocate(Math.ceil(contents.length / 4));
+    view(Uint8Array, copy, contents.length).set(contents);
+    const status = nnp.nnp_model_parse(copy, contents.length, plainSums * PLAIN_SUMS + reducedPrecision * REDUCED_PRECISION, answer, message);
+    nnp.nnp_free(copy);
+    const handle = made(status);
+    const [inputs, outputs] = [listed(nnp.nnp_model_inputs(handle, answer)), listed(nnp.nnp_model_outputs(handle, answer))];
+    let latest;
+    return {
+      inputs,
+      outputs,
+      run(feeds) {
+        const missing = inputs.find(({ name }) => !feeds[name]);
+        if (missing) throw new Error(`the input "${missing.name}" is missing`);
+        const wanted = inputs.map((input) => ({ ...input, shape: feeds[input.name].shape ?? input.shape }));
+        if (wanted.some(({ shape }) => shape.includes(null))) throw new Error("an input with free sides needs its shape");
+        const key = JSON.stringify(wanted);
+        if (latest?.key !== key) {
+          const next = { key, ...plan(handle, wanted) };
+          latest?.free();
+          latest = next;
+        }
+        return latest.run(feeds);
+      },
+      free() {
+        latest?.free();
+        nnp.nnp_model_destroy(handle);
+      },
+    };
+  }
+  return { isa: text(nnp.nnp_isa()), model, prepare };
 }

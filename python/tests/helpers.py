@@ -62,3 +62,27 @@ def misaligned(tensor):
     """A copy at an odd address, as a safetensors file may map it."""
     memory = bytearray(tensor.numel() * tensor.element_size() + 1)
     return torch.frombuffer(memory, dtype=tensor.dtype, offset=1).view(tensor.shape).copy_(tensor)
+
+
+@contextmanager
+def recording():
+    """Gives a list that receives each stretch that is made, and one for each operator that is left to PyTorch."""
+    from nnpack.torch._backend import stretches
+
+    made, left, (make, why_not) = [], [], (stretches.Stretch, stretches.why_not)
+
+    def reason(node):
+        left.extend([str(node.target)] * bool(why_not(node)))
+        return why_not(node)
+
+    stretches.Stretch, stretches.why_not = lambda *arguments: made.append(make(*arguments)) or made[-1], reason
+    try:
+        yield made, left
+    finally:
+        stretches.Stretch, stretches.why_not = make, why_not
+
+
+def steps_of(stretch):
+    """The first word of each step of its only program, which must be a native one."""
+    ((plan,),) = (prepared.plans.values() for prepared in stretch._prepared.values())
+    return [name.split()[0] for name in plan.program.steps]

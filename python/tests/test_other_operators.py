@@ -52,10 +52,13 @@ def test_silu_and_its_gradient(seed):
     check(results, served=0, tolerance=1e-5)
 
 
-def test_they_are_really_served(monkeypatch):
-    monkeypatch.setattr(nnpack.torch.hook, "_original", lambda name, *_: pytest.fail(f"{name} was passed on"))
-    x = torch.randn(2, 3, 8, 8, requires_grad=True)
-    with nnpack.torch.enabled():
+@pytest.mark.parametrize("shape", [(2, 3, 8, 8), (3, 20, 5, 19), (2, 3, 5, 6, 19)])
+def test_they_are_really_served(monkeypatch, shape):
+    def results():
         y = functional.silu(functional.silu(functional.batch_norm(x, None, None, training=True)), inplace=True)
-        functional.max_pool2d(y, 2).sum().backward()
-    assert x.grad.abs().sum() > 0
+        pooled = getattr(functional, f"max_pool{len(shape) - 2}d")(y, 3, 2, 1, return_indices=True)
+        return *pooled, *torch.autograd.grad(pooled[0].square().sum(), x)
+
+    x = torch.randn(shape, requires_grad=True)
+    monkeypatch.setattr(nnpack.torch.hook, "_original", lambda name, *_: pytest.fail(f"{name} was passed on"))
+    check(results, served=0)

@@ -38,6 +38,39 @@ def resizing(x, pick):
     return lambda x: functional.interpolate(x, scale_factor=factor, mode=mode)
 
 
+def other_norm(x, pick):
+    kinds = [lambda: nn.LayerNorm(x.shape[-1], 0.1), lambda: nn.GroupNorm(pick([1, 2]), x.shape[1], 0.1)]
+    kinds += [
+        lambda: getattr(nn, f"InstanceNorm{x.dim() - 2}d")(x.shape[1], 0.1, affine=True),
+        lambda: nn.PReLU(x.shape[1]),
+    ]
+    norm = pick(kinds)()
+    for parameter in norm.parameters():
+        parameter.data.uniform_(0.5, 1.5)
+    return norm
+
+
+def padding(x, pick):
+    amounts, mode = [pick([0, 1, 2]) for _ in range(2 * x.dim() - 4)], pick(["constant", "reflect", "replicate"])
+    return lambda x: functional.pad(x, amounts, mode)
+
+
+def along_an_axis(x, pick):
+    axis = pick(range(x.dim()))
+    function = pick([torch.softmax, torch.log_softmax, torch.amax, torch.amin, torch.sum, torch.Tensor.unsqueeze])
+    return lambda x: function(x, axis)
+
+
+def attention(x, pick):
+    keywords = pick([{}, {"is_causal": True}, {"attn_mask": torch.rand(x.shape[-2], x.shape[-2]) > 0.3}])
+    return lambda x: functional.scaled_dot_product_attention(x, x, x.tanh(), **keywords)
+
+
+def lookup(x, _pick):
+    indices, table = torch.randint(x.shape[1], (3,)), nn.Embedding(2, x.shape[-1])
+    return lambda x: x.index_select(1, indices) + table((indices[:1] > 0).long())
+
+
 def plain(*functions):
     return lambda _x, pick: pick(functions)
 
@@ -48,6 +81,20 @@ UNARY = [
     *[batch_norm] * 2,
     pooling,
     resizing,
+    *[other_norm, along_an_axis] * 2,
+    padding,
+    attention,
+    lookup,
+    plain(functional.elu, functional.mish, functional.softplus, functional.hardsigmoid, functional.relu6, torch.sin),
+    plain(torch.abs, torch.neg, torch.erf, lambda x: functional.gelu(x, approximate="tanh"), lambda x: 1 - x**2 / 9),
+    plain(lambda x: (x.abs() + 1).log(), lambda x: (x * x + 1).rsqrt(), lambda x: x.clamp(max=1).exp(), torch.cos),
+    plain(nn.PixelShuffle(2), nn.PixelUnshuffle(2), nn.ChannelShuffle(2), lambda x: x.chunk(2, 1)[-1]),
+    plain(
+        lambda x: x[:, :1].expand(x.shape), lambda x: x.roll(1, -1), lambda x: x.repeat_interleave(2, 1), lambda x: x[0]
+    ),
+    plain(
+        lambda x: x @ x.transpose(-1, -2) / 8, lambda x: x.var(-1, correction=0), lambda x: functional.normalize(x + 9)
+    ),
     lambda x, pick: nn.Linear(x.shape[-1], pick([3, 8])),
     plain(torch.relu, torch.sigmoid, functional.silu, functional.gelu, functional.hardswish, torch.tanh),
     plain(torch.relu_, lambda x: x.mul_(0.5), torch.clone, torch.Tensor.contiguous, lambda x: x.cumsum(1)),
@@ -56,6 +103,13 @@ UNARY = [
     plain(lambda x: x.transpose(1, -1), lambda x: x.transpose(-1, -2), lambda x: x[:, 1:], lambda x: x[..., ::2]),
 ]
 BINARY = [torch.add, torch.add, torch.mul, lambda a, b: torch.cat([a, b], 1), lambda a, b: torch.cat([a, b], -1)]
+BINARY += [
+    torch.sub,
+    torch.maximum,
+    lambda a, b: a / (b.abs() + 1),
+    lambda a, b: torch.where(a > b, a, b),
+    lambda a, b: torch.stack([a, b]),
+]
 
 
 class RandomGraph(nn.Module):
@@ -90,7 +144,7 @@ def aliases(tensors):
     return [a == b for a, b in itertools.combinations(storages, 2)]
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(100))
 @torch.no_grad()
 def test_a_random_graph_is_eagers(seed):
     pick = random.Random(seed).choice

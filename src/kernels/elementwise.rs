@@ -7,7 +7,7 @@ use crate::simd::{Dst, Isa, Simd, Src, dispatch};
 
 /// What is done to each element of up to three operands.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[expect(missing_docs, reason = "the names say it")]
+#[allow(missing_docs, reason = "the names say it")]
 pub enum Operation {
     Function(Function),
     Abs,

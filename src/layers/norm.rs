@@ -15,7 +15,7 @@ pub fn layer_norm(context: &Context, norm: &RowNorm, input: Src, output: Dst) {
 }
 
 /// A batch norm in training over `[batch][channel][pixel]`, with what its output saved for each channel.
-#[expect(missing_docs, reason = "the names say it")]
+#[allow(missing_docs, reason = "the names say it")]
 pub struct BatchNorm<'a> {
     pub sides: [usize; 3],
     pub input: &'a [f32],

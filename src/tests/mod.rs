@@ -9,12 +9,15 @@ mod convolution;
 mod definition;
 mod fully_connected;
 mod functions;
+mod graph;
 mod guard;
+mod matmul;
 mod planning;
 mod pooling;
 mod prelu;
 mod races;
 mod rearranging;
+mod reduced;
 mod reference;
 
 use crate::simd::Isa;

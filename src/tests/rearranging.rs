@@ -21,14 +21,21 @@ fn a_block_arrives_whole_and_nothing_else_is_written() {
             let position = [index % sides[0], index / sides[0] % sides[1], index / sides[0] / sides[1]];
             wanted[offset_of(&position, &to)] = source[offset_of(&position, &from)];
         }
-        for context in contexts() {
+        let modes = [Mode::Overwrite, Mode::Gather, Mode::Add];
+        for (context, mode) in contexts().flat_map(|context| modes.map(|mode| (context, mode))) {
             let mut target = vec![UNTOUCHED; len(to)];
             let views = (
                 View { data: Src::new(&source), strides: from },
                 View { data: Dst::new(&mut target), strides: to },
             );
-            rearrange(context.isa, sides, &views.0, &views.1, Mode::Overwrite);
-            assert_eq!(target, wanted);
+            rearrange(context.isa, sides, &views.0, &views.1, mode);
+            let before = if mode == Mode::Add { UNTOUCHED } else { 0.0 };
+            assert!(
+                target
+                    .iter()
+                    .zip(&wanted)
+                    .all(|(&got, &want)| got == if want == UNTOUCHED { want } else { before + want })
+            );
         }
     });
 }

@@ -10,7 +10,7 @@ use crate::simd::{Dst, Src};
 
 /// The windows along one axis.
 #[derive(Clone, Copy, Debug)]
-#[expect(missing_docs, reason = "the names say it")]
+#[allow(missing_docs, reason = "the names say it")]
 pub struct PoolWindow {
     pub taps: usize,
     pub stride: usize,

@@ -16,7 +16,7 @@ from torch.fx.node import map_arg
 from nnpack import _native
 from nnpack.torch._backend.operators import ELEMENTS, OPERATORS, REFUSALS
 from nnpack.torch._backend.options import Options
-from nnpack.torch._backend.support import axis_order, is_symbol, result_of
+from nnpack.torch._backend.support import axis_order, is_symbol
 from nnpack.torch._hook import hook
 from nnpack.torch._host import IS_VERBOSE, log
 from nnpack.torch._layout import is_lazy, strides_in
@@ -45,7 +45,7 @@ class Stretch:
         self, nodes: list[Node], inputs: list[Node], outputs: list[Node], weights: set[Node], options: Options
     ) -> None:
         self.nodes, self.inputs, self.outputs, self.options = nodes, inputs, outputs, options
-        self._orders = [axis_order(result_of(node)) for node in outputs]
+        self._orders = [axis_order(node.meta["val"]) for node in outputs]
         self._tensors = [index for index, node in enumerate(inputs) if not is_symbol(node)]
         self._symbols = [index for index, node in enumerate(inputs) if is_symbol(node)]
         # Dynamo guards the shapes and the strides of these.
@@ -60,7 +60,7 @@ class Stretch:
         for node in self.nodes:
             arguments, keywords = map_arg((node.args, node.kwargs), known.__getitem__)
             known[node] = call(node.target, *arguments, **keywords)
-        return [known[node][0] if isinstance(known[node], tuple | list) else known[node] for node in self.outputs]
+        return [known[node] for node in self.outputs]
 
     def _plan(self, inputs: Sequence[Any], store: _native.Store, plain_sums: bool) -> Plan | None:
         graph, frozen = _native.Graph(plain_sums, self.options.reduced_precision and not plain_sums), set(self._frozen)
@@ -78,7 +78,7 @@ class Stretch:
                     ELEMENTS[x.dtype], x.shape, x.stride(), x.data_ptr() if index in frozen else None
                 )
             for value, order, node in zip(self._interpret(values, translate), self._orders, self.outputs, strict=True):
-                layouts.append((value.shape, strides_in(value.shape, order), result_of(node).dtype))
+                layouts.append((value.shape, strides_in(value.shape, order), node.meta["val"].dtype))
                 graph.output(value, layouts[-1][1])
             return Plan(graph.compile(store), layouts)
         except REFUSALS as error:

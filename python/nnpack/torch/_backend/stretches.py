@@ -28,6 +28,7 @@ class Splitter:
         self.roots: dict[Node, set[Node]] = {}
         for node in graph.nodes:
             reason = why_not(node) if node.op == "call_function" else ""
+            # A list that PyTorch has made is taken apart there too.
             if reason is None and (node.target is not operator.getitem or node.args[0] in self.known):
                 self.known.add(node)
             elif reason and IS_VERBOSE and node.target is not operator.getitem:
@@ -75,9 +76,7 @@ class Splitter:
         call = self.new.call_function(run_stretch, tuple(map(self.copy, arguments)))
         call.meta["stretch"] = stretch
         for index, node in enumerate(outputs):
-            has_several = isinstance(node.meta["val"], tuple | list)
-            place: Any = slice(index, index + 1) if has_several else index
-            self.copies[node] = self.new.call_function(operator.getitem, (call, place))
+            self.copies[node] = self.new.call_function(operator.getitem, (call, index))
             self.copies[node].meta["val"] = node.meta["val"]
 
     def split(self) -> Graph:
@@ -85,7 +84,9 @@ class Splitter:
         group: set[Node] = set()
         for node in self.places:
             if node in self.known:
-                group |= set() if is_view(node) else {node}
+                # An operator with several results takes along the node that picks its first.
+                if not is_view(node) and node.target is not operator.getitem:
+                    group |= {node, *(user for user in node.users if user.target is operator.getitem)}
                 continue
             if group and (_writes(node) or node.op == "output" or group & self.roots_of(node.all_input_nodes)):
                 self.close(group)

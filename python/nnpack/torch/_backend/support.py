@@ -37,11 +37,9 @@ def is_symbol(node: Node) -> bool:
 
 def is_view(node: Node) -> bool:
     """Whether it computes nothing, so that it may stand both inside a stretch and outside it."""
-    return (
-        is_symbol(node)
-        or node.target in (operator.getitem, aten._unsafe_view.default)
-        or getattr(node.target, "is_view", False)
-    )
+    if node.target is operator.getitem:
+        return is_view(node.all_input_nodes[0])
+    return is_symbol(node) or node.target is aten._unsafe_view.default or getattr(node.target, "is_view", False)
 
 
 def axis_order(tensor: Tensor) -> list[int]:

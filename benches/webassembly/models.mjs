@@ -1,0 +1,28 @@
+// Usage: node models.mjs nnpack.wasm FILE.onnx...    Each file holds its weights, and has one fixed input of floats.
+import { readFileSync } from "node:fs";
+import { createRequire } from "node:module";
+import { load } from "../../examples/webassembly/nnpack.mjs";
+
+const ort = createRequire(import.meta.url)("onnxruntime-web");
+const ROUNDS = 8;
+ort.env.wasm.numThreads = 1;
+
+const nnpack = await load(readFileSync(process.argv[2]));
+const largest = (values) => values.reduce((most, value) => Math.max(most, Math.abs(value)), 0);
+for (const path of process.argv.slice(3)) {
+  const bytes = readFileSync(path);
+  const [full, reduced, session] = [nnpack.model(bytes), nnpack.model(bytes, { reducedPrecision: true }), await ort.InferenceSession.create(bytes)];
+  const [{ name, shape }] = full.inputs;
+  const data = Float32Array.from({ length: shape.reduce((product, side) => product * side) }, Math.random);
+  const runs = [() => session.run({ [name]: new ort.Tensor(data, shape) }), ...[full, reduced].map((model) => () => model.run({ [name]: { data } }))];
+  const [times, results] = [runs.map(() => Infinity), []];
+  for (let turn = 0; turn < ROUNDS * runs.length; turn++) {
+    const [index, start] = [turn % runs.length, performance.now()];
+    results[index] = Object.values(await runs[index]())[0].data;
+    times[index] = Math.min(times[index], performance.now() - start);
+  }
+  const error = (got) => (largest(results[0].map((value, index) => value - got[index])) / largest(results[0])).toExponential(0);
+  const figures = (index) => `x ${(times[0] / times[index]).toFixed(2)} (error ${error(results[index])})`;
+  console.log(`${path}: ${figures(1)}, reduced ${figures(2)}, onnxruntime-web ${ort.env.versions.web} ${times[0].toFixed(1)} ms`);
+  [full, reduced].forEach((model) => model.free());
+}

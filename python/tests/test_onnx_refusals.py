@@ -1,0 +1,136 @@
+"""Each refusal and limit of `nnpack.Model`, in a process with a cap on its memory and its time."""
+
+import json
+import pickle
+
+import numpy as np
+import pytest
+from helpers import python
+from small_models import IMAGE, MODELS, build
+
+import nnpack
+
+CAPPED = """
+import json, os, pathlib, resource, sys
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+import nnpack, numpy
+resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30)), resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
+def outcome(path):
+    try:
+        model = nnpack.Model(path, threads=1)
+        model.run({info.name: numpy.ones([side or 1 for side in info.shape], info.dtype) for info in model.inputs})
+    except Exception as error:
+        return type(error).__name__, str(error)
+print(json.dumps({path.stem: outcome(path) for path in pathlib.Path(sys.argv[1]).glob("*.onnx")}))
+"""
+
+
+def with_weights_in(location, **entries):
+    model = build(IMAGE, "y = Add(x, w)")
+    tensor = model.graph.initializer.add(name="w", dims=[600, 1, 1, 1], data_type=1, data_location=1)
+    for key, value in {"location": location, **entries}.items():
+        tensor.external_data.add(key=key, value=str(value))
+    return model
+
+
+def with_tensor(**fields):
+    model = build(IMAGE, "y = Add(x, w)")
+    model.graph.initializer.add(name="w", **{"data_type": 1} | fields)
+    return model
+
+
+def with_empty_nodes(count):
+    length = bytes([2 * count & 127 | 128, 2 * count >> 7 & 127 | 128, 2 * count >> 14])
+    return b"\x42\x02\x10\x14\x3a" + length + b"\x0a\x00" * count
+
+
+INVALID, UNSUPPORTED = "ValueError", "NotImplementedError"
+CASES = {
+    "empty": (b"", INVALID, "empty file"),
+    "pointer": (b"version https://git-lfs.github.com/spec/v1\noid sha256:0", INVALID, "Git LFS pointer"),
+    "checkpoint": (b"PK\x03\x04\x00\x00\x08\x08", INVALID, "PyTorch checkpoint"),
+    "pickle": (pickle.dumps({}), INVALID, "pickle"),
+    "cut": (MODELS["block"].SerializeToString()[:-99], INVALID, "cut-off download"),
+    "undefined": (build(IMAGE, "y = Add(x, z)"), INVALID, 'Add "y": nothing defines "z"'),
+    "twice": (build(IMAGE, "y = Relu(x) y = Abs(x)"), INVALID, "defined twice"),
+    "cycle": (build(IMAGE, "y = Add(x, z) z = Relu(y)"), INVALID, "cycle"),
+    "mismatch": (build("float[3] x", "y = Add(x, w)", w=(4,)), INVALID, "do not broadcast"),
+    "short": (with_tensor(dims=[10**9], raw_data=b"1234"), INVALID, "4 bytes"),
+    "absolute": (with_weights_in("/weights"), INVALID, "not inside the model's folder"),
+    "parent": (with_weights_in("sub/../../weights"), INVALID, "not inside the model's folder"),
+    "beyond": (with_weights_in("weights", offset=8), INVALID, "too short"),
+    "lfs": (with_weights_in("pointer.onnx"), INVALID, "Git LFS pointer"),
+    "missing": (with_weights_in("no\nfile"), "OSError", "no\\nfile cannot be read"),
+    "unknown": (
+        build(IMAGE, "a = LRN<size=1>(x) b = Tan(a) y = LRN<size=1>(b)"),
+        UNSUPPORTED,
+        'LRN, Tan; the first is the node LRN "a"',
+    ),
+    "attribute": (build(IMAGE, "y = Relu<leak=1>(x)"), UNSUPPORTED, 'attribute "leak"'),
+    "value": (build(IMAGE, 'y = Pad<mode="mirror">(x, p)', p=[0] * 8), UNSUPPORTED, 'mode="mirror"'),
+    "indices": (
+        build(IMAGE, "a, i = MaxPool<kernel_shape=[1, 1]>(x) y = Cast<to=1>(i)"),
+        UNSUPPORTED,
+        "optional output",
+    ),
+    "double": (build("double[3] x", "y = Relu(x)"), UNSUPPORTED, "float64"),
+    "half": (build(IMAGE, "y = Add(x, w)", w=np.float16([1])), UNSUPPORTED, "behind a cast"),
+    "old": (build(IMAGE, "y = Relu(x)", 8), UNSUPPORTED, "operator set 8"),
+    "dependent": (build("int64[2] x", "y = ConstantOfShape(x)"), UNSUPPORTED, "depends on the values of an input"),
+    "rank": (build(IMAGE, "y = Unsqueeze(x, a)", a=[0, 1, 2, 3, 4]), UNSUPPORTED, "limit of 8"),
+    "nodes": (with_empty_nodes(1_000_001), UNSUPPORTED, "million"),
+    "terabytes": (build(IMAGE, "y = ConstantOfShape(s)", s=[10**6, 10**6]), "MemoryError", "too large"),
+    "gigabytes": (
+        build(IMAGE, "a = Expand(x, s) b = Softmax(a) y = ReduceMax(b)", s=[10**8, 4, 6, 6]),
+        "MemoryError",
+        "memory",
+    ),
+    "range": (build(IMAGE, "y = Range(a, b, a)", a=1.0, b=1e10), "MemoryError", "memory"),
+    "index": (build("int64[2] x", "y = Gather(w, x)", w=(1,)), INVALID, "out of range"),
+}
+
+
+@pytest.fixture(scope="module")
+def outcomes(tmp_path_factory):
+    folder, elsewhere = tmp_path_factory.mktemp("models"), tmp_path_factory.mktemp("blobs") / "blob"
+    elsewhere.write_bytes(bytes(2400))
+    (folder / "weights").symlink_to(elsewhere)
+    chain = " ".join(f"x{index + 1} = Neg(x{index})" for index in range(50_000))
+    working = {"linked": with_weights_in("weights"), "deep": build("float[3] x0", chain, outputs="float x50000")}
+    for name, model in ({name: case[0] for name, case in CASES.items()} | working).items():
+        (folder / f"{name}.onnx").write_bytes(model if isinstance(model, bytes) else model.SerializeToString())
+    with open(folder / "large.onnx", "wb") as file:
+        file.truncate(2**31 + 1)
+    run = python("-c", CAPPED, folder)
+    return json.loads(run.stdout or pytest.fail(run.stderr))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_refusal_names_its_cause_in_one_line(outcomes, name):
+    (kind, message), (_, wanted_kind, cause) = outcomes[name], CASES[name]
+    assert kind == wanted_kind and cause in message and "\n" not in message, message
+
+
+def test_links_are_followed_and_depth_is_no_limit_but_size_is(outcomes):
+    assert outcomes["linked"] is None and outcomes["deep"] is None and "2 GiB" in outcomes["large"][1]
+
+
+@pytest.mark.parametrize(
+    ("feeds", "cause"),
+    [
+        ({}, "inputs are"),
+        ({"x": np.ones((1, 4, 6, 6))}, "not float64"),
+        ({"x": np.ones((4, 6, 6), np.float32)}, "cannot have the shape"),
+        ({"x": np.ones((1, 4, 6, 7), np.float32)}, "cannot have the shape"),
+    ],
+)
+def test_wrong_inputs(feeds, cause):
+    with pytest.raises(ValueError, match=cause):
+        nnpack.Model(MODELS["block"].SerializeToString()).run(feeds)
+
+
+def test_wrong_options():
+    with pytest.raises(ValueError, match="excludes"):
+        nnpack.Model(b"", plain_sums=True, reduced_precision=True)
+    with pytest.raises(OSError, match="load the model by its path"):
+        nnpack.Model(with_weights_in("weights").SerializeToString())

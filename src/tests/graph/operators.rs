@@ -1,0 +1,262 @@
+//! Each operator that is not elementwise.
+
+use super::*;
+use crate::graph::{AttentionOptions, ModelErrorKind, PadMode};
+use crate::layers::attention::ZeroRows;
+use crate::layers::pooling::{Pool, PoolWindow};
+
+const IMAGES: &[usize] = &[2, 36, 7, 11];
+
+#[test]
+fn products_broadcast_their_batches() {
+    for shapes in
+        [[&[2, 3, 13, 40][..], &[40, 21]], [&[2, 1, 13, 40], &[3, 40, 21]], [&[1, 1, 1, 40], &[40, 1]]]
+    {
+        Case::new(&shapes, &|graph, x| graph.matmul(x[0], x[1])).check(|x, at| {
+            (0..40).map(|k| x[0].at(&[at[0], at[1], at[2], k]) * x[1].at(&[at[0], at[1], k, at[3]])).sum()
+        });
+    }
+}
+
+#[test]
+fn attention_is_right_with_a_mask_and_causal() {
+    // The second has several blocks of queries and of keys.
+    let sizes = [[2, 9, 14, 5], [1, 60, if is_emulated() { 70 } else { 700 }, 32]];
+    for ([heads, queries, keys, width], (is_causal, precision, limit)) in
+        sizes.into_iter().flat_map(|sizes| {
+            [(false, Precision::Full, 3e-6), (true, Precision::Full, 3e-6), (false, Precision::Reduced, 2e-3)]
+                .map(|mode| (sizes, mode))
+        })
+    {
+        let options = AttentionOptions { scale: 1.5, is_causal, zero_rows: ZeroRows::Never };
+        let build: Build =
+            &|graph, x| graph.attention([x[0], x[1], x[2]], (!is_causal).then_some(x[3]), options);
+        let shapes: [&[usize]; 4] = [
+            &[2, heads, queries, width],
+            &[2, heads, keys, width],
+            &[2, 1, keys, width + 3],
+            &[2, 1, 1, keys],
+        ];
+        let case = Case { precision, limit, ..Case::new(&shapes, build) };
+        let mask = |x: &[Exact], at: &[usize], key: usize| match is_causal {
+            true if key > at[2] => f64::NEG_INFINITY,
+            true => 0.0,
+            false => x[3].at(&[at[0], 0, 0, key]),
+        };
+        case.check(|x, at| attention(x, at, 1.5, |key| mask(x, at, key)));
+    }
+}
+
+#[test]
+fn a_row_without_keys_is_zero_only_where_asked() {
+    for (zero_rows, wanted) in
+        [(ZeroRows::Masked, 0.0), (ZeroRows::Undefined, 0.0), (ZeroRows::Never, f64::NAN)]
+    {
+        let build: Build = &|graph, x| {
+            let mask = graph.floats(&[3], |_| f32::NEG_INFINITY)?;
+            graph.attention(
+                [x[0]; 3],
+                Some(mask),
+                AttentionOptions { scale: 1.0, is_causal: false, zero_rows },
+            )
+        };
+        Case::new(&[&[1, 1, 3, 4]], build).check(|_, _| wanted);
+    }
+}
+
+#[test]
+fn attention_takes_memory_in_proportion_to_its_length() {
+    let floats = |len: usize| {
+        let mut graph = Graph::default();
+        let x = graph.input(ElementType::F32, &[4, len, 64], None, false).unwrap();
+        let result = graph
+            .attention(
+                [x; 3],
+                None,
+                AttentionOptions { scale: 1.0, is_causal: false, zero_rows: ZeroRows::Never },
+            )
+            .unwrap();
+        graph.output(result, None);
+        graph.compile(&Context::default(), &Store::default(), &[]).unwrap().arena_len()
+    };
+    assert!(floats(10_000) <= 10 * floats(1000));
+}
+
+#[test]
+fn norms_are_right_far_from_zero() {
+    let check = |shapes: &[&[usize]], build: Build, exact: &dyn Fn(&[Exact], &[usize]) -> f64| {
+        let mut case = Case { limit: 3e-5, ..Case::new(shapes, build) };
+        case.inputs[0].values.iter_mut().for_each(|value| *value = f64::from(*value as f32 + 30.0));
+        case.check(exact);
+    };
+    check(
+        &[IMAGES, &[7, 11], &[11]],
+        &|graph, x| graph.layer_norm(x[0], 2, [Some(x[1]), Some(x[2])], 1e-3),
+        &|x, at| normalised(x[0].at(at), &x[0].along(at, &[2, 3]), 1e-3) * x[1].at(at) + x[2].at(at),
+    );
+    for (groups, members) in [(4, 9), (36, 1)] {
+        check(
+            &[&[2, 36, 3, 5], &[36], &[36]],
+            &|graph, x| graph.group_norm(x[0], groups, [Some(x[1]), Some(x[2])], 1e-3),
+            &|x, at| {
+                let first = at[1] / members * members;
+                let all: Vec<f64> = (first..first + members)
+                    .flat_map(|channel| x[0].along(&[at[0], channel, 0, 0], &[2, 3]))
+                    .collect();
+                normalised(x[0].at(at), &all, 1e-3) * x[1].at(&at[1..2]) + x[2].at(&at[1..2])
+            },
+        );
+    }
+    check(
+        &[IMAGES, &[36], &[36], &[36]],
+        &|graph, x| graph.batch_norm(x[0], [Some(x[1]), None], [x[2], x[3]], 2.0),
+        &|x, at| {
+            let [scale, centre, variance] = [1, 2, 3].map(|index| x[index].at(&at[1..2]));
+            (x[0].at(at) - centre) / (variance + 2.0).sqrt() * scale
+        },
+    );
+}
+
+#[test]
+fn softmax_and_reductions_are_right_along_any_axes() {
+    for axis in 0..IMAGES.len() {
+        let share = |x: &[Exact], at: &[usize]| softmax(&x[0].along(at, &[axis]))[at[axis]];
+        Case::new(&[IMAGES], &|graph, x| graph.softmax(x[0], axis)).check(share);
+        Case::new(&[IMAGES], &|graph, x| graph.log_softmax(x[0], axis)).check(|x, at| share(x, at).ln());
+        Case::new(&[IMAGES], &|graph, x| graph.arg_max(x[0], axis, false)).check(|x, at| {
+            x[0].along(at, &[axis]).iter().zip(0..).max_by(|a, b| a.0.total_cmp(b.0)).unwrap().1.into()
+        });
+    }
+    for axes in [&[1][..], &[2, 3], &[0, 2], &[0, 1, 2, 3], &[]] {
+        Case::new(&[IMAGES], &|graph, x| graph.mean(x[0], axes)).check(|x, at| mean(&x[0].along(at, axes)));
+        Case::new(&[IMAGES], &|graph, x| graph.largest(x[0], axes))
+            .check(|x, at| x[0].along(at, axes).into_iter().fold(f64::MIN, f64::max));
+    }
+}
+
+/// The inputs under a window, in order, with their places in their plane.
+fn under(x: &Exact, at: &[usize], window: &PoolWindow) -> Vec<(f64, i64)> {
+    let input = |taps: Vec<usize>| {
+        let (mut index, mut place) = (at.to_vec(), 0);
+        for (axis, tap) in (2..).zip(taps) {
+            index[axis] = (at[axis] * window.stride + tap * window.dilation)
+                .checked_sub(window.padding[0])
+                .filter(|&own| own < x.shape[axis])?;
+            place = place * x.shape[axis] + index[axis];
+        }
+        Some((x.at(&index), place as i64))
+    };
+    indices(&vec![window.taps; at.len() - 2]).filter_map(input).collect()
+}
+
+#[test]
+fn pooling_is_right_at_any_rank_and_with_indices() {
+    let shapes: [&[usize]; 3] = [&[2, 3, 41], &[1, 37, 9, 20], &[1, 5, 5, 6, 7]];
+    for (shape, [taps, stride, dilation]) in
+        shapes.into_iter().flat_map(|shape| [[3, 2, 1], [2, 1, 2], [3, 3, 1]].map(|window| (shape, window)))
+    {
+        let window = PoolWindow {
+            taps,
+            stride,
+            dilation,
+            padding: [1; 2],
+            rounds_up: stride == 2,
+            counts_padding: false,
+        };
+        let windows = vec![window; shape.len() - 2];
+        let best = |x: &Exact, at: &[usize]| {
+            under(x, at, &window).into_iter().max_by(|a, b| a.0.total_cmp(&b.0)).unwrap()
+        };
+        Case::new(&[shape], &|graph, x| graph.average_pool(x[0], &windows))
+            .check(|x, at| mean(&under(&x[0], at, &window).iter().map(|input| input.0).collect::<Vec<_>>()));
+        let build: Build = &|graph, x| graph.max_pool(x[0], &windows);
+        let case = Case::new(&[shape], build);
+        case.check(|x, at| best(&x[0], at).0);
+        let pool = Pool::max(&windows, &shape[2..]).unwrap();
+        let wanted: Vec<_> = indices(&[&shape[..2], &pool.output_size()].concat())
+            .map(|at| best(&case.inputs[0], &at))
+            .collect();
+        for context in contexts() {
+            let (mut values, mut places) = (vec![0.0; wanted.len()], vec![0; wanted.len()]);
+            pool.maxima(&context, &uniform(shape.iter().product(), 1), &mut values, &mut places).unwrap();
+            assert!(
+                values.into_iter().map(f64::from).zip(places).eq(wanted.iter().copied()),
+                "{:?}: {window:?}",
+                context.isa
+            );
+        }
+    }
+}
+
+#[test]
+fn views_and_concatenations_move_each_element() {
+    let shuffle: Build = &|graph, x| {
+        let joined = graph.concat(x, 1)?;
+        let grouped = graph.reshape(joined, &[2, 2, 20, 7, 11])?;
+        let moved = graph.permute(grouped, &[0, 2, 1, 3, 4])?;
+        let shuffled = graph.reshape(moved, &[2, 40, 7, 11])?;
+        graph.slice(shuffled, 3, 1, 4, 3)
+    };
+    Case::new(&[IMAGES, &[2, 4, 7, 11]], shuffle).check(|x, at| {
+        let channel = at[1] % 2 * 20 + at[1] / 2;
+        x[channel / 36].at(&[at[0], channel % 36, at[2], 1 + 3 * at[3]])
+    });
+    Case::new(&[&[150, 131]], &|graph, x| graph.transpose(x[0])).check(|x, at| x[0].at(&[at[1], at[0]]));
+}
+
+#[test]
+fn pads_and_resizing_pick_the_right_inputs() {
+    type Source = fn(i64, i64) -> i64;
+    let modes: [(PadMode, Source); 3] = [
+        (PadMode::Reflect, |at, side| if at >= side { 2 * side - 2 - at } else { at.abs() }),
+        (PadMode::Replicate, |at, side| at.clamp(0, side - 1)),
+        (PadMode::Wrap, i64::rem_euclid),
+    ];
+    let amounts = [[0, 0], [0, 0], [2, 1], [1, 3]];
+    for (mode, source) in modes {
+        Case::new(&[IMAGES], &|graph, x| graph.pad(x[0], &amounts, mode)).check(|x, at| {
+            x[0].at(&[0, 1, 2, 3]
+                .map(|axis| source(at[axis] as i64 - amounts[axis][0], IMAGES[axis] as i64) as usize))
+        });
+    }
+    Case::new(&[&[5, 6], &[1]], &|graph, x| graph.pad(x[0], &[[1, 0], [-2, 1]], PadMode::Constant(x[1])))
+        .check(
+            |x, at| if at[0] == 0 || at[1] == 4 { x[1].values[0] } else { x[0].at(&[at[0] - 1, at[1] + 2]) },
+        );
+    for shape in [[2, 36, 14, 33], [2, 36, 5, 22]] {
+        let source = |axis: usize, at: usize| at * IMAGES[axis] / shape[axis];
+        Case::new(&[IMAGES], &|graph, x| {
+            graph.resize_nearest(x[0], &shape, |axis, at| source(axis, at) as i64)
+        })
+        .check(|x, at| x[0].at(&[0, 1, 2, 3].map(|axis| source(axis, at[axis]))));
+    }
+    Case::new(&[IMAGES], &|graph, x| {
+        graph.resize_weighted(x[0], 3, [11, 2], |at, tap| ((at + tap) as i64, [0.25, 0.75][tap]))
+    })
+    .check(|x, at| 0.25 * x[0].at(at) + 0.75 * x[0].at(&[at[0], at[1], at[2], (at[3] + 1).min(10)]));
+}
+
+#[test]
+fn gathers_follow_their_indices_and_refuse_others() {
+    let as_indices = |graph: &mut Graph, x: Value| {
+        graph
+            .apply_to_scalar(crate::layers::elementwise::Operation::Mul, x, 7.0)
+            .and_then(|x| graph.cast(x, ElementType::I64))
+    };
+    let place = |value: f64| ((value * 7.0) as i64).rem_euclid(7) as usize;
+    Case::new(&[IMAGES, &[5]], &|graph, x| {
+        as_indices(graph, x[1]).and_then(|indices| graph.gather(x[0], 2, indices, true))
+    })
+    .check(|x, at| x[0].at(&[at[0], at[1], place(x[1].values[at[2]]), at[3]]));
+    Case::new(&[&[4, 7], &[3, 9]], &|graph, x| {
+        as_indices(graph, x[1]).and_then(|indices| graph.gather_elements(x[0], 1, indices, true))
+    })
+    .check(|x, at| x[0].at(&[at[0], place(x[1].at(at))]));
+    let build: Build =
+        &|graph, x| as_indices(graph, x[1]).and_then(|indices| graph.gather(x[0], 0, indices, false));
+    let (program, memory, _) =
+        Case::new(&[&[7], &[9]], build).compile(&Context::default(), Arrangement::Dense, &Store::default());
+    let refusal =
+        program.run(&Context::default(), &as_inputs(&memory), &mut [(&mut [0.0; 9][..]).into()], &mut []);
+    assert_eq!(refusal.unwrap_err().kind(), ModelErrorKind::Argument);
+}

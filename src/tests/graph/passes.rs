@@ -1,0 +1,211 @@
+//! Each pass: what it takes, and what it leaves alone.
+
+use super::Arrangement::{Dense, LastAndSteady};
+use super::*;
+use crate::Function;
+use crate::graph::Filter;
+use crate::layers::elementwise::Operation::{Add, Div, Erf, Mul, Sqrt, Sub};
+
+const SIGNALS: &[usize] = &[2, 8, 10];
+const KERNEL: &[usize] = &[8, 8, 3];
+const RELU: Function = Function::Relu(0.0);
+
+fn convolve(graph: &mut Graph, x: Value, kernel: Value) -> Result<Value> {
+    let filter = Filter {
+        groups: 1,
+        stride: vec![1],
+        dilation: vec![1],
+        padding: [vec![1], vec![1]],
+        output_padding: None,
+    };
+    graph.convolve(x, kernel, None, &filter)
+}
+
+/// Of the first input with the second.
+fn convolution(x: &[Exact], at: &[usize]) -> f64 {
+    let product = |tap: Vec<usize>| {
+        let position = (at[2] + tap[1]).checked_sub(1).filter(|&position| position < x[0].shape[2])?;
+        Some(x[0].at(&[at[0], tap[0], position]) * x[1].at(&[at[1] % 8, tap[0], tap[1]]))
+    };
+    indices(&KERNEL[1..]).filter_map(product).sum()
+}
+
+/// As the graph ends channels-last, a last copy may follow.
+fn assert_steps(case: &Case, arrangement: Arrangement, wanted: &str) {
+    assert_eq!(case.steps(arrangement).trim_end_matches(" copy"), wanted);
+}
+
+#[test]
+fn epilogues_take_scales_shifts_residuals_and_functions() {
+    let build: Build = &|graph, x| {
+        let y = convolve(graph, x[0], x[1])?;
+        let y = graph.apply(Sub, &[y, x[2]])?;
+        let y = graph.apply(Mul, &[x[3], y])?;
+        let y = graph.apply(Add, &[x[0], y])?;
+        graph.function(RELU, y)
+    };
+    let case = Case::new(&[SIGNALS, KERNEL, &[8, 1], &[8, 1]], build);
+    case.check(|x, at| ((convolution(x, at) - x[2].at(at)) * x[3].at(at) + x[0].at(at)).max(0.0));
+    assert_steps(&case, LastAndSteady, "convolution");
+
+    // Through views, as after a linear layer.
+    let build: Build = &|graph, x| {
+        let y = graph.matmul(x[0], x[1])?;
+        let y = graph.transpose(y)?;
+        let y = graph.apply(Div, &[y, x[2]])?;
+        let y = graph.apply(Add, &[y, x[3]])?;
+        graph.transpose(y)
+    };
+    let case = Case::new(&[SIGNALS, &[10, 6], &[6, 1], &[2, 6, 8]], build);
+    case.check(|x, at| {
+        let sum: f64 = (0..10).map(|k| x[0].at(&[at[0], at[1], k]) * x[1].at(&[k, at[2]])).sum();
+        sum / x[2].values[at[2]] + x[3].at(&[at[0], at[2], at[1]])
+    });
+    assert!(
+        case.steps(Dense).ends_with("matmul elementwise"),
+        "a residual with other strides is added afterwards"
+    );
+}
+
+#[test]
+fn epilogues_leave_what_is_shared_or_out_of_order() {
+    let shared: Build = &|graph, x| {
+        let y = convolve(graph, x[0], x[1])?;
+        let positive = graph.function(RELU, y)?;
+        graph.apply(Add, &[y, positive])
+    };
+    let late: Build = &|graph, x| {
+        let y = convolve(graph, x[0], x[1]).and_then(|y| graph.function(RELU, y))?;
+        graph.apply_to_scalar(Mul, y, -1.0)
+    };
+    let along_positions: Build =
+        &|graph, x| convolve(graph, x[0], x[1]).and_then(|y| graph.apply(Mul, &[y, x[2]]));
+    type Exactly = fn(f64, f64) -> f64;
+    let cases: [(Build, Exactly); 3] = [
+        (shared, |y, _| y + y.max(0.0)),
+        (late, |y, _| -y.max(0.0)),
+        (along_positions, |y, factor| y * factor),
+    ];
+    for (build, exact) in cases {
+        let case = Case::new(&[SIGNALS, KERNEL, &[10]], build);
+        case.check(|x, at| exact(convolution(x, at), x[2].at(at)));
+        assert_steps(&case, Dense, "convolution elementwise");
+    }
+}
+
+#[test]
+fn steady_values_are_folded_and_their_weights_shared() {
+    let build: Build = &|graph, x| {
+        let kernel =
+            graph.apply(Add, &[x[1], x[1]]).and_then(|doubled| graph.apply_to_scalar(Mul, doubled, 0.5))?;
+        convolve(graph, x[0], kernel)
+    };
+    let case = Case::new(&[SIGNALS, KERNEL], build);
+    case.check(convolution);
+    assert_steps(&case, Dense, "elementwise convolution");
+    assert_steps(&case, LastAndSteady, "convolution");
+
+    // Another size never reads the kernel, which here has become NaN.
+    let (store, context, mut longer) =
+        (Store::default(), Context::default(), Case::new(&[&[1, 8, 30], KERNEL], build));
+    case.compile(&context, LastAndSteady, &store);
+    let wanted: Vec<f64> = indices(&[1, 8, 30]).map(|at| convolution(&longer.inputs, &at)).collect();
+    longer.inputs[1].values.fill(f64::NAN);
+    let ((program, memory, _), mut output) =
+        (longer.compile(&context, LastAndSteady, &store), vec![0.0; wanted.len()]);
+    program.run(&context, &as_inputs(&memory), &mut [(&mut output[..]).into()], &mut []).unwrap();
+    assert!(error(&output, &wanted) <= 3e-5);
+}
+
+#[test]
+fn patterns_become_norms_and_functions() {
+    let norm: Build = &|graph, x| {
+        let centred = graph.mean(x[0], &[2]).and_then(|mean| graph.apply(Sub, &[x[0], mean]))?;
+        let variance = graph.apply(Mul, &[centred; 2]).and_then(|squares| graph.mean(squares, &[2]))?;
+        let deviation =
+            graph.apply_to_scalar(Add, variance, 0.125).and_then(|sum| graph.apply(Sqrt, &[sum]))?;
+        let y = graph.apply(Div, &[centred, deviation]).and_then(|y| graph.apply(Mul, &[y, x[1]]))?;
+        graph.apply(Add, &[y, x[2]])
+    };
+    let case = Case::new(&[SIGNALS, &[10], &[10]], norm);
+    case.check(|x, at| normalised(x[0].at(at), &x[0].along(at, &[2]), 0.125) * x[1].at(at) + x[2].at(at));
+    assert_steps(&case, Dense, "layer");
+
+    for (divisor, wanted) in [(std::f32::consts::SQRT_2, "convolution"), (1.5, "convolution elementwise")] {
+        let gelu: Build = &|graph, x| {
+            let y = convolve(graph, x[0], x[1])?;
+            let erf =
+                graph.apply_to_scalar(Div, y, divisor).and_then(|scaled| graph.apply(Erf, &[scaled]))?;
+            let doubled =
+                graph.apply_to_scalar(Add, erf, 1.0).and_then(|gate| graph.apply(Mul, &[y, gate]))?;
+            graph.apply_to_scalar(Mul, doubled, 0.5)
+        };
+        let (case, stretch) = (Case::new(&[SIGNALS, KERNEL], gelu), f64::from(divisor) / 2f64.sqrt());
+        case.check(|x, at| {
+            stretch * crate::tests::definition::function(6, [0.0; 2], convolution(x, at) / stretch)
+        });
+        assert_steps(&case, Dense, wanted);
+    }
+}
+
+#[test]
+fn attention_is_found_between_its_products() {
+    for (scale, wanted) in [(0.5, "attention"), (-0.5, "elementwise matmul softmax matmul")] {
+        let build: Build = &|graph, x| {
+            let scores = graph.transpose(x[1]).and_then(|keys| graph.matmul(x[0], keys))?;
+            let scores = graph
+                .apply_to_scalar(Mul, scores, scale)
+                .and_then(|scaled| graph.apply(Add, &[scaled, x[3]]))?;
+            graph.softmax(scores, 3).and_then(|weights| graph.matmul(weights, x[2]))
+        };
+        let case = Case::new(&[&[2, 3, 5, 8], &[2, 3, 7, 8], &[2, 3, 7, 4], &[7]], build);
+        case.check(|x, at| attention(x, at, scale.into(), |key| x[3].values[key]));
+        assert_eq!(case.steps(Dense).contains("softmax"), wanted.contains("softmax"));
+        assert_eq!(case.steps(Dense) == "attention", wanted == "attention");
+    }
+}
+
+#[test]
+fn chains_join_up_to_their_limit() {
+    for (len, steps) in [(10, 1), (40, 3)] {
+        let build: Build = &|graph, x| (0..len).try_fold(x[0], |sum, _| graph.apply(Add, &[sum, x[1]]));
+        let case = Case::new(&[SIGNALS, &[10]], build);
+        case.check(|x, at| x[0].at(at) + f64::from(len) * x[1].at(at));
+        assert_steps(&case, Dense, &vec!["elementwise"; steps].join(" "));
+    }
+}
+
+#[test]
+fn parts_are_computed_inside_their_concatenation() {
+    let build: Build = &|graph, x| {
+        let parts = [convolve(graph, x[0], x[1])?, graph.function(RELU, x[0])?];
+        let joined = graph.concat(&parts, 1)?;
+        graph.softmax(joined, 1)
+    };
+    let case = Case::new(&[SIGNALS, KERNEL], build);
+    case.check(|x, at| {
+        let part = |channel: usize| {
+            if channel < 8 {
+                convolution(x, &[at[0], channel, at[2]])
+            } else {
+                x[0].at(&[at[0], channel - 8, at[2]]).max(0.0)
+            }
+        };
+        softmax(&(0..16).map(part).collect::<Vec<_>>())[at[1]]
+    });
+    assert_steps(&case, LastAndSteady, "convolution elementwise softmax");
+}
+
+#[test]
+fn values_share_their_memory() {
+    let floats = |len: usize| {
+        let build: Build = &|graph, x| {
+            (0..len).try_fold(x[0], |y, _| convolve(graph, y, x[1]).and_then(|y| graph.softmax(y, 1)))
+        };
+        Case::new(&[SIGNALS, KERNEL], build)
+            .compile(&Context::default(), LastAndSteady, &Store::default())
+            .0
+            .arena_len()
+    };
+    assert_eq!(floats(20), floats(3));
+}
