@@ -37,10 +37,6 @@ unsafe impl Simd for Avx2 {
             let low = _mm256_and_si256(_mm256_cvtps_epi32(low), _mm256_set1_epi32(0xFFFF));
             _mm256_castsi256_ps(_mm256_or_si256(low, _mm256_slli_epi32::<16>(_mm256_cvtps_epi32(high))))
         }
-        fn mul_add_pairs(a: __m256, b: __m256, sums: __m256) -> __m256 {
-            let products = _mm256_madd_epi16(_mm256_castps_si256(a), _mm256_castps_si256(b));
-            _mm256_castsi256_ps(_mm256_add_epi32(_mm256_castps_si256(sums), products))
-        }
         fn integers_to_floats(a: __m256) -> __m256 { _mm256_cvtepi32_ps(_mm256_castps_si256(a)) }
         fn div(a: __m256, b: __m256) -> __m256 { _mm256_div_ps(a, b) }
         fn mul_add(a: __m256, b: __m256, c: __m256) -> __m256 { _mm256_fmadd_ps(a, b, c) }
@@ -91,6 +87,30 @@ unsafe impl Simd for Avx2 {
             }
             columns
         }
+    }
+
+    /// In assembly, because a tile takes all the registers, and the compiler spills some if it may move the sums.
+    #[inline(always)]
+    fn mul_add_pairs(self, a: __m256, b: __m256, sums: __m256) -> __m256 {
+        #[inline]
+        #[target_feature(enable = "avx2")]
+        fn in_place(a: __m256, b: __m256, mut sums: __m256) -> __m256 {
+            // SAFETY: the instructions touch only the registers that are named.
+            unsafe {
+                std::arch::asm!(
+                    "vpmaddwd {products}, {a}, {b}",
+                    "vpaddd {sums}, {sums}, {products}",
+                    a = in(ymm_reg) a,
+                    b = in(ymm_reg) b,
+                    sums = inout(ymm_reg) sums,
+                    products = out(ymm_reg) _,
+                    options(nomem, nostack, preserves_flags),
+                );
+            }
+            sums
+        }
+        // SAFETY: the token proves that the CPU has the feature.
+        unsafe { in_place(a, b, sums) }
     }
 
     /// A blend reads only the sign bit of its mask.

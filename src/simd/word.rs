@@ -38,10 +38,11 @@ impl<S: Simd, const PAIRS: bool> Multiplier<S> for Plain<S, PAIRS> {
     }
 }
 
-/// Defines the token of an extension that does [`Simd::mul_add_pairs`] in one instruction.
+/// Defines the token of an extension that does [`Simd::mul_add_pairs`] in one instruction. That is in assembly, because
+/// the compiler splits the intrinsic into two.
 #[cfg(target_arch = "x86_64")]
 macro_rules! fused_pairs {
-    ($name:ident, $simd:ty, $feature:tt, $all_features:literal, $instruction:ident, $to_integers:ident, $to_floats:ident) => {
+    ($name:ident, $simd:ty, $feature:tt, $all_features:literal, $class:ident, $instruction:literal) => {
         #[derive(Clone, Copy)]
         pub struct $name($simd);
 
@@ -61,15 +62,29 @@ macro_rules! fused_pairs {
                 self.0
             }
 
-            intrinsics! {
-                fn mul_add(a: <$simd as Simd>::Vector, b: <$simd as Simd>::Vector, sums: <$simd as Simd>::Vector) -> <$simd as Simd>::Vector {
-                    use std::arch::x86_64::*;
-                    $to_floats($instruction($to_integers(sums), $to_integers(a), $to_integers(b)))
+            #[inline(always)]
+            fn mul_add(self, a: Vector<$simd>, b: Vector<$simd>, sums: Vector<$simd>) -> Vector<$simd> {
+                #[inline]
+                #[target_feature(enable = $all_features)]
+                fn fused(a: Vector<$simd>, b: Vector<$simd>, mut sums: Vector<$simd>) -> Vector<$simd> {
+                    // SAFETY: the instruction touches only the registers that are named.
+                    unsafe {
+                        std::arch::asm!(
+                            $instruction, inout($class) sums, in($class) a, in($class) b,
+                            options(nomem, nostack, preserves_flags),
+                        );
+                    }
+                    sums
                 }
+                // SAFETY: the token proves that the CPU has the features.
+                unsafe { fused(a, b, sums) }
             }
         }
     };
 }
+
+#[cfg(target_arch = "x86_64")]
+type Vector<S> = <S as Simd>::Vector;
 
 #[cfg(target_arch = "x86_64")]
 fused_pairs!(
@@ -77,9 +92,8 @@ fused_pairs!(
     super::avx2::Avx2,
     "avxvnni",
     "avx2,fma,f16c,avxvnni",
-    _mm256_dpwssd_avx_epi32,
-    _mm256_castps_si256,
-    _mm256_castsi256_ps
+    ymm_reg,
+    "{{vex}} vpdpwssd {}, {}, {}"
 );
 #[cfg(target_arch = "x86_64")]
 fused_pairs!(
@@ -87,7 +101,6 @@ fused_pairs!(
     super::avx512::Avx512,
     "avx512vnni",
     "avx512f,avx512vl,avx512bw,avx512dq,avx512vnni",
-    _mm512_dpwssd_epi32,
-    _mm512_castps_si512,
-    _mm512_castsi512_ps
+    zmm_reg,
+    "vpdpwssd {}, {}, {}"
 );

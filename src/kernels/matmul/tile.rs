@@ -245,7 +245,7 @@ fn add_row<S: Simd, M: Multiplier<S>, const VECTORS: usize>(
     sums: &mut [S::Vector; VECTORS],
 ) {
     let simd = multiplier.simd();
-    let factor = simd.splat(word);
+    let factor = simd.pin(simd.splat(word));
     for vector in 0..VECTORS {
         sums[vector] = simd.pin(multiplier.mul_add(b_row[vector], factor, sums[vector]));
     }
