@@ -31,6 +31,9 @@ typedef struct pthreadpool* pthreadpool_t;
 /** major * 10000 + minor * 100 + patch. */
 #define NNPACK_VERSION 300
 
+/** A side that a model leaves free. */
+#define NNP_ANY_SIDE SIZE_MAX
+
 /** An old name for `nnp_convolution_transform_strategy_compute`. */
 #define nnp_convolution_transform_strategy_block_based nnp_convolution_transform_strategy_compute
 /** An old name for `nnp_convolution_transform_strategy_compute`. */
@@ -55,6 +58,22 @@ typedef struct pthreadpool* pthreadpool_t;
  * A flag of `nnp_conv`: add up just the products of each window, and use no transform.
  */
 #define NNP_CONV_PLAIN_SUMS 8
+
+/**
+ * A flag of `nnp_conv` and of a model: prepared layers may multiply in 16 bits where that is faster, and then err by up
+ * to 2e-3 of their largest output. It cannot be combined with `NNP_CONV_PLAIN_SUMS`.
+ */
+#define NNP_CONV_REDUCED_PRECISION 16
+
+/**
+ * The most axes of a model's tensor.
+ */
+#define NNP_MAX_RANK 8
+
+/**
+ * The bytes in a buffer for a message, which is one line and ends in a zero.
+ */
+#define NNP_MESSAGE_SIZE 256
 
 /**
  * The outcome of a call. A refused call leaves its outputs untouched.
@@ -130,6 +149,10 @@ enum nnp_status {
      */
     nnp_status_invalid_argument = 18,
     /**
+     * The file is not a whole, consistent model.
+     */
+    nnp_status_invalid_model = 19,
+    /**
      * A tensor is too large to address.
      */
     nnp_status_unsupported_input_size = 20,
@@ -170,6 +193,10 @@ enum nnp_status {
      */
     nnp_status_unsupported_activation_parameters = 29,
     /**
+     * The model uses something that this library does not implement.
+     */
+    nnp_status_unsupported_model = 30,
+    /**
      * `nnp_initialize` has not been called.
      */
     nnp_status_uninitialized = 50,
@@ -193,6 +220,10 @@ enum nnp_status {
      * A check inside the library failed, which is a bug. The outputs may be partly written.
      */
     nnp_status_internal_error = 55,
+    /**
+     * A file cannot be read.
+     */
+    nnp_status_unreadable_file = 56,
 };
 
 /**
@@ -324,6 +355,14 @@ enum nnp_datatype {
      * `uint8_t`.
      */
     nnp_datatype_u8 = 5,
+    /**
+     * `int64_t`, for models only.
+     */
+    nnp_datatype_s64 = 6,
+    /**
+     * One byte that is 0 or 1, for models only.
+     */
+    nnp_datatype_bool = 7,
 };
 
 /**
@@ -358,19 +397,24 @@ enum nnp_pooling_kind {
 };
 
 /**
- * The bits of the CPU's floating-point control register.
- */
-struct FloatMode;
-
-/**
  * One loop, with its stride in the tensor that is read and in the one that is written.
  */
 struct Loop;
 
 /**
- * The scratch memory of a call, in floats.
+ * The scratch memory of a call, in bytes.
  */
 struct Need;
+
+/**
+ * Extension: an ONNX model with its weights. Any number of threads may plan from it.
+ */
+struct nnp_model;
+
+/**
+ * Extension: a model for inputs of fixed shapes, with its working memory. One thread runs it at a time.
+ */
+struct nnp_plan;
 
 /**
  * Extension: a layer with its weights and its plan. It never changes, so any number of threads may run it at once.
@@ -551,6 +595,28 @@ struct nnp_conv2d {
      * The step between neighbouring taps: 1 is dense.
      */
     struct nnp_size dilation;
+};
+
+/**
+ * Extension: an input or an output of a model. Its elements are dense and row-major.
+ */
+struct nnp_tensor {
+    /**
+     * As the file has it.
+     */
+    const char *name;
+    /**
+     * `f32`, `s64`, `s32` or `bool`.
+     */
+    enum nnp_datatype datatype;
+    /**
+     * How many of `shape` count.
+     */
+    size_t rank;
+    /**
+     * Outermost first. A side that the file leaves free is `NNP_ANY_SIDE`.
+     */
+    size_t shape[NNP_MAX_RANK];
 };
 
 /**
@@ -994,6 +1060,96 @@ const char *nnp_version(void);
 const char *nnp_isa(void);
 
 /**
+ * Extension: reads an ONNX file, and the files of weights that it names beside it. `flags` is 0, `NNP_CONV_PLAIN_SUMS`
+ * or `NNP_CONV_REDUCED_PRECISION`.
+ *
+ * # Safety
+ * `path` is UTF-8. `model` is writable. `message` is NULL, or has `NNP_MESSAGE_SIZE` bytes for the cause of a refusal.
+ */
+enum nnp_status nnp_model_load(const char *path,
+                               uint32_t flags,
+                               struct nnp_model **model,
+                               char *message);
+
+/**
+ * Extension: as `nnp_model_load`, from a file's contents, which must hold all the weights. The caller may then free them.
+ *
+ * # Safety
+ * `bytes` has `size` of them. The rest is as for `nnp_model_load`.
+ */
+enum nnp_status nnp_model_parse(const void *bytes,
+                                size_t size,
+                                uint32_t flags,
+                                struct nnp_model **model,
+                                char *message);
+
+/**
+ * Extension: lists the inputs in the file's order, and stores their number. Initialisers are not among them.
+ *
+ * # Safety
+ * The list lives as long as `model`. `count` is NULL or writable.
+ */
+const struct nnp_tensor *nnp_model_inputs(const struct nnp_model *model, size_t *count);
+
+/**
+ * Extension: lists the outputs in the file's order, and stores their number.
+ *
+ * # Safety
+ * As for `nnp_model_inputs`.
+ */
+const struct nnp_tensor *nnp_model_outputs(const struct nnp_model *model, size_t *count);
+
+/**
+ * Extension: frees a model. Its plans keep working.
+ *
+ * # Safety
+ * `model` is NULL, or one that no call is using and that is not used again.
+ */
+void nnp_model_destroy(struct nnp_model *model);
+
+/**
+ * Extension: plans for inputs of these shapes. Plans share their model's prepared weights. A plan is fastest on as
+ * many threads as `threadpool` has.
+ *
+ * # Safety
+ * `inputs` is NULL for the file's own shapes, or lists each input in the model's order; the names are ignored. `plan` is
+ * writable. `message` is as for `nnp_model_load`.
+ */
+enum nnp_status nnp_plan_create(const struct nnp_model *model,
+                                const struct nnp_tensor *inputs,
+                                struct nnp_plan **plan,
+                                pthreadpool_t threadpool,
+                                char *message);
+
+/**
+ * Extension: lists the outputs with the shapes that they have in this plan, and stores their number.
+ *
+ * # Safety
+ * The list lives as long as `plan`. `count` is NULL or writable.
+ */
+const struct nnp_tensor *nnp_plan_outputs(const struct nnp_plan *plan, size_t *count);
+
+/**
+ * Extension: runs the model. It allocates nothing, leaves the inputs untouched, and gives the same bits on any number
+ * of threads. An index that is out of range is `invalid_argument`, and the outputs may then be partly written.
+ *
+ * # Safety
+ * Both lists are in the model's order, and each tensor has the type and the shape that the plan gives it.
+ */
+enum nnp_status nnp_plan_run(struct nnp_plan *plan,
+                             const void *const *inputs,
+                             void *const *outputs,
+                             pthreadpool_t threadpool);
+
+/**
+ * Extension: frees a plan.
+ *
+ * # Safety
+ * `plan` is NULL, or one that no call is using and that is not used again.
+ */
+void nnp_plan_destroy(struct nnp_plan *plan);
+
+/**
  * Takes the maximum of each window. An output side is `ceil(max(padded input - window, 0) / stride) + 1`.
  *
  * Padding takes no part. A window that holds NaN gives NaN, and one that holds nothing gives -infinity.
@@ -1087,7 +1243,7 @@ enum nnp_status nnp_prepared_conv_create(const struct nnp_conv *layer,
 
 /**
  * Extension: computes `function(sum + bias + residual)` for any batch and input size. It is fastest near those that
- * the layer was made for; with just those, a repeated call neither plans nor allocates.
+ * the layer was made for; a repeated call neither plans nor allocates, for up to eight pairs of a size and a thread count.
  *
  * # Safety
  * `input_size` holds the layer's `rank` sides, and each tensor has the shape that follows. `residual` may be NULL.

@@ -8,7 +8,7 @@ static const size_t element_sizes[] = {4, 2, 2, 4, 1, 1};
 static void store(enum nnp_datatype type, void* array, size_t index, float value) {
     uint32_t bits;
     memcpy(&bits, &value, sizeof bits);
-    switch (type) {
+    switch ((int)type) {
         case nnp_datatype_f32:
             ((float*)array)[index] = value;
             break;

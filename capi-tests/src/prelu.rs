@@ -7,7 +7,7 @@ use std::ptr::null_mut;
 pub fn case(dice: &mut Dice) -> Case {
     // The output, the input's gradient or the slope's.
     let (function, rank) = (dice.below(3), dice.size(1, 8));
-    let datatype = if dice.rarely() { [-1, 6][dice.below(2)] } else { 0 };
+    let datatype = if dice.rarely() { [-1, 6, 7, 8][dice.below(4)] } else { 0 };
     let shape: Vec<usize> = (0..rank.min(9)).map(|_| dice.size(1, 40 / rank.min(4).pow(2).min(12))).collect();
     let slope_shape: Vec<usize> = shape
         .iter()

@@ -20,10 +20,11 @@ from small_models import IMAGE, MODELS, build
 import nnpack
 
 
-def assert_near(got, want, tolerance=1e-4):
+def assert_near(got, want, tolerance=1e-4, relative=0):
+    is_float = want.dtype == np.float32
     assert (got.shape, got.dtype) == (want.shape, want.dtype)
     scale = np.abs(want[np.isfinite(want)].astype(float)).max(initial=0.1)
-    np.testing.assert_allclose(got, want, 0, tolerance * scale * (want.dtype == np.float32))
+    np.testing.assert_allclose(got, want, relative * is_float, tolerance * scale * is_float)
 
 
 def compare(source, all_feeds, tolerance=1e-4, **options):
@@ -59,7 +60,8 @@ def outcome_of(case):
     except NotImplementedError as error:
         return "unknown" if "these operators" in str(error) else "refused"
     for got, want in zip(results.values(), wanted, strict=True):
-        assert_near(got, want)
+        # Some cases have only four digits.
+        assert_near(got, want, 3e-5, 1e-3)
     return "right"
 
 

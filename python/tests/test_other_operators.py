@@ -60,5 +60,7 @@ def test_they_are_really_served(monkeypatch, shape):
         return *pooled, *torch.autograd.grad(pooled[0].square().sum(), x)
 
     x = torch.randn(shape, requires_grad=True)
+    want = results()
     monkeypatch.setattr(nnpack.torch.hook, "_original", lambda name, *_: pytest.fail(f"{name} was passed on"))
-    check(results, served=0)
+    with nnpack.torch.enabled():
+        assert_close(results(), want)
