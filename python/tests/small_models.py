@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+
 import onnx
 
 IMAGE = "float[n, 4, 6, 6] x"
@@ -24,10 +25,11 @@ def build(inputs, body, version=20, outputs="float y", **constants):
     return model
 
 
-SPELLED_NORM = """m = ReduceMean<axes=[-1]>(x) d = Sub(x, m) p = Pow(d, two) v = ReduceMean<axes=[-1]>(p) e = Add(v, tiny)
-s = Sqrt(e) q = Div(d, s) a = Mul(q, w) l = Add(a, w) h = Div(l, root) r = Erf(h) o = Add(r, one) t = Mul(l, o) y = Mul(t, half)"""
-ATTENTION = """r = Reshape(x, heads) q = Transpose<perm=[0, 2, 1, 3]>(r) k = Transpose<perm=[0, 2, 3, 1]>(r) s = MatMul(q, k)
-t = Div(s, two) p = Softmax(t) bad = IsNaN(p) w = Where(bad, zero, p) y = MatMul(w, q)"""
+SPELLED_NORM = """m = ReduceMean<axes=[-1]>(x) d = Sub(x, m) p = Pow(d, two) v = ReduceMean<axes=[-1]>(p)
+e = Add(v, tiny) s = Sqrt(e) q = Div(d, s) a = Mul(q, w) l = Add(a, w)
+h = Div(l, root) r = Erf(h) o = Add(r, one) t = Mul(l, o) y = Mul(t, half)"""
+ATTENTION = """r = Reshape(x, heads) q = Transpose<perm=[0, 2, 1, 3]>(r) k = Transpose<perm=[0, 2, 3, 1]>(r)
+s = MatMul(q, k) t = Div(s, two) p = Softmax(t) bad = IsNaN(p) w = Where(bad, zero, p) y = MatMul(w, q)"""
 
 MODELS = {
     "block": build(
@@ -47,11 +49,13 @@ MODELS = {
     ),
     "pools": build(
         IMAGE,
-        "a = MaxPool<kernel_shape=[3, 2], strides=[2, 1], pads=[1, 0, 1, 1], ceil_mode=1>(x) b = AveragePool<kernel_shape=[2, 2], dilations=[1, 2]>(a) y = GlobalMaxPool(b)",
+        "a = MaxPool<kernel_shape=[3, 2], strides=[2, 1], pads=[1, 0, 1, 1], ceil_mode=1>(x) "
+        "b = AveragePool<kernel_shape=[2, 2], dilations=[1, 2]>(a) y = GlobalMaxPool(b)",
     ),
     "groups": build(
         IMAGE,
-        "a = Reshape(x, s) b = InstanceNormalization(a, w, w) c = Shape(x) d = Reshape(b, c) e = Sigmoid(d) y = Mul(d, e)",
+        "a = Reshape(x, s) b = InstanceNormalization(a, w, w) "
+        "c = Shape(x) d = Reshape(b, c) e = Sigmoid(d) y = Mul(d, e)",
         s=[0, 2, -1],
         w=(2,),
     ),
@@ -63,14 +67,16 @@ MODELS = {
     ),
     "pads": build(
         IMAGE,
-        'a = Pad<mode="reflect">(x, p) b = Pad(a, q, v) c = SpaceToDepth<blocksize=2>(b) y = DepthToSpace<blocksize=2, mode="CRD">(c)',
+        'a = Pad<mode="reflect">(x, p) b = Pad(a, q, v) '
+        'c = SpaceToDepth<blocksize=2>(b) y = DepthToSpace<blocksize=2, mode="CRD">(c)',
         p=[0, 0, 1, 2, 0, 0, 1, 0],
         q=[0, 1, -1, 0, 0, 0, 1, 2],
         v=0.5,
     ),
     "slices": build(
         IMAGE,
-        "a, b = Split<axis=1, num_outputs=2>(x) c = Concat<axis=1>(b, a, b) d = Slice(c, s, e, ax, st) f = Tile(d, r) y = Flatten<axis=2>(f)",
+        "a, b = Split<axis=1, num_outputs=2>(x) c = Concat<axis=1>(b, a, b) "
+        "d = Slice(c, s, e, ax, st) f = Tile(d, r) y = Flatten<axis=2>(f)",
         s=[-1, 1],
         e=[-9, 5],
         ax=[1, 3],
@@ -81,7 +87,8 @@ MODELS = {
     "attention": build(ROWS, ATTENTION, heads=[0, 0, 2, 4], two=2.0, zero=0.0),
     "linear": build(
         ROWS,
-        "a = LayerNormalization(x, b, b) c = MatMul(a, w) d = Gelu(c) e = Flatten(d) f = Gemm<transA=1, alpha=0.5>(e, e) y = LogSoftmax<axis=0>(f)",
+        "a = LayerNormalization(x, b, b) c = MatMul(a, w) d = Gelu(c) "
+        "e = Flatten(d) f = Gemm<transA=1, alpha=0.5>(e, e) y = LogSoftmax<axis=0>(f)",
         b=(8,),
         w=(8, 40),
     ),
@@ -92,12 +99,14 @@ MODELS = {
     ),
     "reductions": build(
         ROWS,
-        "a = ReduceL2(x, ax) b = ReduceMax<keepdims=0>(x) c = ReduceSum(x, ax) i = ArgMax<axis=2>(x) f = Cast<to=1>(i) y = Sum(a, b, c, f)",
+        "a = ReduceL2(x, ax) b = ReduceMax<keepdims=0>(x) c = ReduceSum(x, ax) "
+        "i = ArgMax<axis=2>(x) f = Cast<to=1>(i) y = Sum(a, b, c, f)",
         ax=[0, 2],
     ),
     "indices": build(
         "int64[n, 3] x",
-        "m = Mod(x, two) a = Gather(t, x) b = GatherElements<axis=1>(x, m) c = GatherND(u, b) d = Unsqueeze(c, last) y = Add(a, d)",
+        "m = Mod(x, two) a = Gather(t, x) b = GatherElements<axis=1>(x, m) "
+        "c = GatherND(u, b) d = Unsqueeze(c, last) y = Add(a, d)",
         two=2,
         t=(5, 9),
         u=(3, 3, 3),
@@ -105,14 +114,16 @@ MODELS = {
     ),
     "shapes": build(
         ROWS,
-        "s = Shape(x) l = Gather(s, one) r = Range(zero, l, one) k = Less(r, one) u = Unsqueeze(k, last) o = ConstantOfShape(s) e = Expand(u, s) y = Where(e, o, x)",
+        "s = Shape(x) l = Gather(s, one) r = Range(zero, l, one) k = Less(r, one) "
+        "u = Unsqueeze(k, last) o = ConstantOfShape(s) e = Expand(u, s) y = Where(e, o, x)",
         one=1,
         zero=0,
         last=[1],
     ),
     "functions": build(
         ROWS,
-        "a = Abs(x) b = Log(a) c = Tanh(b) d = Sin(c) e = Softplus(d) f = Elu(x) g = PRelu(f, w) h = Max(e, g) i = Ceil(h) j = HardSigmoid(x) y = Pow(j, i)",
+        "a = Abs(x) b = Log(a) c = Tanh(b) d = Sin(c) e = Softplus(d) f = Elu(x) "
+        "g = PRelu(f, w) h = Max(e, g) i = Ceil(h) j = HardSigmoid(x) y = Pow(j, i)",
         w=(8,),
     ),
 }

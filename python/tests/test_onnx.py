@@ -6,7 +6,6 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import onnx
 import onnxruntime
 import pytest
 import timm
@@ -18,6 +17,7 @@ from onnx.backend.test.case.node import collect_testcases
 from small_models import IMAGE, MODELS, build
 
 import nnpack
+import onnx
 
 
 def assert_near(got, want, tolerance=1e-4, relative=0):

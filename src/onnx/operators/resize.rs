@@ -58,7 +58,8 @@ fn read_axes(call: &mut Call, shape: &[usize]) -> Result<Vec<Axis>> {
         Invalid,
         "it needs either a scale or a size for each axis"
     );
-    let pick: [(_, Option<fn(f32, f32) -> f32>); 3] =
+    type Pick = fn(f32, f32) -> f32;
+    let pick: [(_, Option<Pick>); 3] =
         [("stretch", None), ("not_larger", Some(f32::min)), ("not_smaller", Some(f32::max))];
     let ratios = || chosen.iter().zip(&sizes).map(|(&axis, &size)| size as f32 / shape[axis] as f32);
     let common = call.choice("keep_aspect_ratio_policy", &pick)?.and_then(|pick| ratios().reduce(pick));

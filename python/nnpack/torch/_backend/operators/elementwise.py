@@ -61,7 +61,7 @@ for names, form, operation in [
     ("sqrt", in_floats, Operation.Sqrt),
     ("tanh", in_floats, Operation.Tanh),
 ]:
-    translates(names)(partial(form, operation))  # type: ignore[arg-type]
+    translates(names)(partial(form, operation))  # type: ignore[arg-type, operator, misc]
 
 
 def scaled(graph: Graph, x: Operand, factor: float) -> Operand:
