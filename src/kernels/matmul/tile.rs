@@ -245,7 +245,8 @@ fn add_row<S: Simd, M: Multiplier<S>, const VECTORS: usize>(
     sums: &mut [S::Vector; VECTORS],
 ) {
     let simd = multiplier.simd();
-    let factor = simd.pin(simd.splat(word));
+    // With 16 registers, pairs spill unless the factor is pinned, and floats spill if it is.
+    let factor = if M::IS_SCALED { simd.pin(simd.splat(word)) } else { simd.splat(word) };
     for vector in 0..VECTORS {
         sums[vector] = simd.pin(multiplier.mul_add(b_row[vector], factor, sums[vector]));
     }
