@@ -17,7 +17,8 @@ static void refuses_files(const char* path) {
     size_t size = fread(contents, 1, sizeof contents, file);
     CHECK(fclose(file) == 0 && size < sizeof contents);
     for (size_t len = 0; len < size; len++) {
-        enum nnp_status status = nnp_model_parse(memcpy(guarded(len), contents, len), len, 0, &model, message);
+        void* copy = memcpy(guarded(len ? len : 1), contents, len);
+        enum nnp_status status = nnp_model_parse(copy, len, 0, &model, message);
         refused(status, nnp_status_invalid_model, len ? "cut-off download" : "empty");
         munmap(mappings[mapping_count - 1].start, mappings[mapping_count - 1].length), mapping_count--;
     }
