@@ -45,9 +45,10 @@ fn find<S: Simd, const STEP: usize>(
                         f32::NEG_INFINITY,
                     );
                     let index = simd.splat(f32::from_bits(start.wrapping_add_signed(x) as u32));
-                    winners = simd.select(simd.greater(rivals, best), index, winners);
-                    winners = simd.select(simd.equal(rivals, rivals), winners, index);
-                    best = simd.max_or_nan(best, rivals);
+                    // Selecting keeps the winner's own bits, which a maximum does not for zeros and NaN.
+                    let (is_larger, is_number) = (simd.greater(rivals, best), simd.equal(rivals, rivals));
+                    winners = simd.select(is_number, simd.select(is_larger, index, winners), index);
+                    best = simd.select(is_number, simd.select(is_larger, rivals, best), rivals);
                 }
             }
         }
