@@ -22,6 +22,11 @@ impl Cuboid {
         self.start[axis]..self.start[axis] + self.size[axis]
     }
 
+    pub fn with_range(mut self, axis: usize, range: Range<usize>) -> Self {
+        (self.start[axis], self.size[axis]) = (range.start, range.len());
+        self
+    }
+
     pub fn volume(&self) -> usize {
         self.size.iter().product()
     }

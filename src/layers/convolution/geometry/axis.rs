@@ -68,6 +68,12 @@ impl Axis {
         within(last, self.stride, inputs.len() + (taps.len() - 1) * self.dilation, self.outputs)
     }
 
+    /// The outputs for which none of these taps meets padding.
+    pub fn outputs_inside(&self, taps: Range<usize>) -> Range<usize> {
+        let room = self.input.saturating_sub((taps.len() - 1) * self.dilation);
+        within(self.position(0, taps.start), self.stride, room, self.outputs)
+    }
+
     /// Those outside meet only padding. There is at least one.
     pub fn live_taps(&self) -> Range<usize> {
         let span = (self.outputs - 1) * self.stride;

@@ -191,6 +191,21 @@ impl Chunking {
         Some(Cuboid::from_ranges(ranges)).filter(|live| live.volume() > 0)
     }
 
+    /// The part of `pixels` where a chunk meets no padding, and the slabs around it. Any may be empty.
+    fn core_and_rim(&self, pixels: &Cuboid, chunk: &Cuboid) -> [Cuboid; 7] {
+        let mut pieces = [*pixels; 7];
+        for (index, axis) in (1..).zip(self.geometry.all_axes()) {
+            let (core, inside) = (pieces[0], axis.outputs_inside(chunk.range(index)));
+            let own = core.range(index);
+            let start = inside.start.clamp(own.start, own.end);
+            let end = inside.end.clamp(start, own.end);
+            pieces[0] = core.with_range(index, start..end);
+            pieces[2 * index - 1] = core.with_range(index, own.start..start);
+            pieces[2 * index] = core.with_range(index, end..own.end);
+        }
+        pieces
+    }
+
     fn staging(&self, pixels: Cuboid, chunk: Cuboid, groups: Range<usize>) -> Staging<'_> {
         let innermost = match self.lanes {
             Lanes::Groups => Innermost::Groups,

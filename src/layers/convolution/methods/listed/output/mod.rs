@@ -1,5 +1,7 @@
 //! The output. A task takes one cuboid of outputs through each chunk of the kernel.
 
+mod packed;
+
 use super::{Chunking, Lanes, MAX_DEPTH, MAX_PIXELS, list_pixels};
 use crate::kernels::epilogue::Epilogue;
 use crate::kernels::listed::{Product, multiply};
@@ -13,7 +15,7 @@ use crate::layers::convolution::methods::method::{Kind, Label, Method, Outcome};
 use crate::layers::cuboid::{Cuboid, Cuboids};
 use crate::layers::split::{Cut, Parts, balance, unravel};
 use crate::runtime::{Costs, Crew, Phase, Worker};
-use crate::simd::{Dst, Offsets, PANEL, Src};
+use crate::simd::{Dst, Offsets, PANEL};
 
 /// The sides of the sums that wait in scratch memory.
 const BUFFERED_PIXELS: usize = 400;
@@ -30,8 +32,9 @@ pub struct ListedOutput {
     block_columns: usize,
     /// The output has the columns side by side, so the sums go straight there.
     is_direct: bool,
-    /// The kernel is `[group][chunk][tile][weight][column]`, as the multiplication reads it.
     is_packed: bool,
+    /// Only the rim of a cuboid that meets padding is copied, and its core is read in place.
+    peels: bool,
 }
 
 impl ListedOutput {
@@ -66,7 +69,42 @@ impl ListedOutput {
         pixels.parts[axis] = along_axis;
         let fitting = job.machine.resident_floats() / 3 / chunking.chunks.largest().volume();
         let block_columns = (fitting / tile).max(1) * tile;
-        Self { chunking, pixels, columns, block_columns, is_direct, is_packed: !job.form.is_raw() }
+        let is_packed = !job.form.is_raw();
+        let plan = Self { chunking, pixels, columns, block_columns, is_direct, is_packed, peels: false };
+        let (peeled, costs) = (Self { peels: true, ..plan }, job.machine.costs());
+        // The pieces share their weights, so those must stay packed.
+        let may_peel = plan.reads_in_place(&chunking.chunks.largest())
+            && (is_packed || columns.longest() <= block_columns);
+        if may_peel && peeled.staging_cycles(costs) < plan.staging_cycles(costs) { peeled } else { plan }
+    }
+
+    /// What is multiplied with a chunk, in turns.
+    fn pieces(&self, pixels: &Cuboid, chunk: &Cuboid) -> impl Iterator<Item = Cuboid> {
+        let live = self.chunking.live_pixels(pixels, chunk);
+        let peeled = live.filter(|_| self.peels).map(|live| self.chunking.core_and_rim(&live, chunk));
+        peeled.into_iter().flatten().filter(|piece| piece.volume() > 0).chain(live.filter(|_| !self.peels))
+    }
+
+    /// For the input of a typical cuboid and chunk.
+    fn staging_cycles(&self, costs: &Costs) -> f64 {
+        let Self { chunking, .. } = self;
+        let (chunk, groups) = (chunking.chunks.largest(), self.largest_channels().groups);
+        let staging = chunking.staging(self.pixels.largest(), chunk, groups.clone());
+        if self.reads_in_place(&chunk) && (chunking.is_by_tap || !staging.meets_padding()) {
+            return 0.0;
+        }
+        if !self.peels {
+            return staging.cycles(costs);
+        }
+        // Each slab may leave a register tile half empty.
+        let spare = chunking.multiply_cycles(costs, 1, self.columns.longest(), chunk.volume()) / 2.0;
+        let [_, rim @ ..] = chunking.core_and_rim(&self.pixels.get(self.pixels.count() / 2), &chunk);
+        let slabs = rim.into_iter().filter(|slab| slab.volume() > 0);
+        slabs
+            .map(|slab| {
+                chunking.staging(slab, chunk, groups.clone()).cycles(costs) + costs.listed_call + spare
+            })
+            .sum()
     }
 
     fn grid(&self) -> [usize; 3] {
@@ -113,7 +151,9 @@ impl ListedOutput {
         let is_crowded = pitch.is_multiple_of(PAGE_FLOATS) && geometry.outputs > 4 * PANEL;
         self.chunking.lanes == Lanes::Outputs
             && !geometry.is_planar()
-            && (chunk.size[1..] == [1; 3] || geometry.overlap() <= MAX_OVERLAP)
+            && (chunk.size[1..] == [1; 3]
+                || geometry.overlap() <= MAX_OVERLAP
+                || geometry.outputs <= 2 * PANEL)
             && !is_crowded
     }
 
@@ -153,43 +193,47 @@ impl ListedOutput {
         let mut depth = [0; MAX_DEPTH];
         let mut weights_before = 0;
         for (number, chunk) in chunking.chunks.iter().enumerate() {
-            let Some(live) = chunking.live_pixels(&pixels, &chunk) else { continue };
-            let staging = chunking.staging(live, chunk, channels.groups.clone());
-            let in_place = if self.reads_in_place(&chunk) { staging.in_place(tensors.input) } else { None };
-            let staged =
-                in_place.unwrap_or_else(|| worker.timed(Phase::Input, || staging.copy(tensors.input, block)));
-            let rows = Offsets::new(list_pixels(&mut a_rows, live.size, &staged.pixel_strides));
-            let c_rows = Offsets::new(list_pixels(&mut c_rows, live.size, &sums.strides));
-            let (depth, entry) = chunking.list_depth(&mut depth, &chunk, &staged);
-            let is_last = number + 1 == chunking.chunks.count();
-            for block in chunking.blocks(&channels, self.block_columns) {
-                let kernel = chunking.geometry.kernel_place(&chunk, &block);
-                let (b, upcoming) = if self.is_packed {
-                    self.packed_block(tensors.kernel, weights_before, number, &block, &channels)
-                } else {
-                    worker.timed(Phase::Kernel, || {
-                        chunking.pack(tensors.kernel, &kernel, chunking.geometry.chunk_order(), weights)
-                    });
-                    (weights.src(), weights.src().part(0, 0))
-                };
-                let member = block.members.start - channels.members.start;
-                let start =
-                    offset_of(&live.start_in(&pixels), &sums.strides) + member * sums.strides[CHANNEL];
-                let product = Product {
-                    a: staged.data,
-                    rows,
-                    depth,
-                    entry,
-                    b,
-                    columns: kernel.sides[chunking.column_axis()],
-                    c: sums.data.skip(start),
-                    c_rows,
-                    accumulate: number > 0 || chunking.is_by_tap,
-                    epilogue: if is_last { fused.skip(member, start) } else { Epilogue::default() },
-                    fetches_a: in_place.is_some() || staging.floats > UNFETCHED_FLOATS,
-                    upcoming,
-                };
-                worker.timed(Phase::Multiply, || multiply(chunking.isa, &product));
+            for (piece, live) in self.pieces(&pixels, &chunk).enumerate() {
+                let staging = chunking.staging(live, chunk, channels.groups.clone());
+                let in_place =
+                    if self.reads_in_place(&chunk) { staging.in_place(tensors.input) } else { None };
+                let staged = in_place
+                    .unwrap_or_else(|| worker.timed(Phase::Input, || staging.copy(tensors.input, block)));
+                let rows = Offsets::new(list_pixels(&mut a_rows, live.size, &staged.pixel_strides));
+                let c_rows = Offsets::new(list_pixels(&mut c_rows, live.size, &sums.strides));
+                let (depth, entry) = chunking.list_depth(&mut depth, &chunk, &staged);
+                let is_last = number + 1 == chunking.chunks.count();
+                for block in chunking.blocks(&channels, self.block_columns) {
+                    let kernel = chunking.geometry.kernel_place(&chunk, &block);
+                    if !self.is_packed && piece == 0 {
+                        let order = chunking.geometry.chunk_order();
+                        worker
+                            .timed(Phase::Kernel, || chunking.pack(tensors.kernel, &kernel, order, weights));
+                    }
+                    let (b, upcoming) = if self.is_packed {
+                        self.packed_block(tensors.kernel, weights_before, number, &block, &channels)
+                    } else {
+                        (weights.src(), weights.src().part(0, 0))
+                    };
+                    let member = block.members.start - channels.members.start;
+                    let start =
+                        offset_of(&live.start_in(&pixels), &sums.strides) + member * sums.strides[CHANNEL];
+                    let product = Product {
+                        a: staged.data,
+                        rows,
+                        depth,
+                        entry,
+                        b,
+                        columns: kernel.sides[chunking.column_axis()],
+                        c: sums.data.skip(start),
+                        c_rows,
+                        accumulate: number > 0 || chunking.is_by_tap,
+                        epilogue: if is_last { fused.skip(member, start) } else { Epilogue::default() },
+                        fetches_a: in_place.is_some() || staging.floats > UNFETCHED_FLOATS,
+                        upcoming,
+                    };
+                    worker.timed(Phase::Multiply, || multiply(chunking.isa, &product));
+                }
             }
             weights_before += chunk.volume();
         }
@@ -200,71 +244,6 @@ impl ListedOutput {
             }
             place.finish(chunking.isa, &rest, tensors.result);
         });
-    }
-
-    /// Where a block starts in a packed kernel, given the weights of one channel in the chunks before and in its own.
-    fn packed_offset(chunking: &Chunking, [before, own]: [usize; 2], group: usize, output: usize) -> usize {
-        let columns = chunking.geometry.outputs.next_multiple_of(chunking.isa.lanes());
-        (group * chunking.chunks.whole.volume() + before) * columns + output * own
-    }
-
-    /// A block of a packed kernel, and the one that a task with these `channels` reads next.
-    fn packed_block<'a>(
-        &self,
-        kernel: Src<'a>,
-        before: usize,
-        chunk: usize,
-        block: &Channels,
-        channels: &Channels,
-    ) -> (Src<'a>, Src<'a>) {
-        let Self { chunking, .. } = self;
-        let (group, own) = (block.groups.start, chunking.chunks.get(chunk).volume());
-        let at = |weights, output| kernel.skip(Self::packed_offset(chunking, weights, group, output));
-        let (next, columns) = if block.members.end < channels.members.end {
-            (at([before, own], block.members.end), channels.members.end - block.members.end)
-        } else if chunk + 1 < chunking.chunks.count() {
-            (
-                at([before + own, chunking.chunks.get(chunk + 1).volume()], channels.members.start),
-                channels.members.len(),
-            )
-        } else {
-            (kernel, 0)
-        };
-        (
-            at([before, own], block.members.start),
-            next.part(0, next.len().min(own * columns.min(self.block_columns))),
-        )
-    }
-
-    /// Floats in the kernel of a job whose form is [`Form::Packed`].
-    pub fn packed_floats(job: &Job) -> usize {
-        Chunking::candidates(job, &[Lanes::Outputs])
-            .map(|chunking| Self::packed_offset(&chunking, [0, 0], job.geometry.groups, 0))
-            .sum()
-    }
-
-    pub fn pack_whole_kernel(crew: &Crew, job: &Job, kernel: Src, to: Dst) {
-        for chunking in Chunking::candidates(job, &[Lanes::Outputs]) {
-            let columns = Parts::at_most(job.geometry.outputs, chunking.isa.tile_columns(), 1);
-            crew.run(job.geometry.groups * columns.count, &|_, task| {
-                let channels = Channels::of_group(task / columns.count, columns.get(task % columns.count));
-                chunking.chunks.iter().fold(0, |before, chunk| {
-                    let start = Self::packed_offset(
-                        &chunking,
-                        [before, chunk.volume()],
-                        channels.groups.start,
-                        channels.members.start,
-                    );
-                    chunking.pack(
-                        kernel,
-                        &job.geometry.kernel_place(&chunk, &channels),
-                        chunking.geometry.chunk_order(),
-                        to.skip(start),
-                    );
-                    before + chunk.volume()
-                });
-            });
-        }
     }
 }
 
@@ -305,9 +284,7 @@ impl Method for ListedOutput {
         let [all_columns, copies] = chunking.columns_and_copies();
         let columns = self.columns.longest();
         let members = if chunking.lanes == Lanes::Groups { channels.members.len() } else { 1 };
-        let staging = chunking.staging(pixels, chunk, channels.groups.clone());
-        let is_in_place = self.reads_in_place(&chunk) && (chunking.is_by_tap || !staging.meets_padding());
-        let stage = if is_in_place { 0.0 } else { staging.cycles(costs) };
+        let stage = self.staging_cycles(costs);
         let mut kernel = chunking.geometry.kernel_place(&chunk, &channels);
         kernel.sides[CHANNEL] /= members;
         let pack = if self.is_packed {
@@ -315,7 +292,10 @@ impl Method for ListedOutput {
         } else {
             chunking.pack_cycles(costs, &kernel, chunking.geometry.chunk_order())
         };
-        let fetch = costs.fetch / 2.0 * (chunk.volume() * columns) as f64;
+        // A chunk of single taps fetches the others' weights too, where they lie between its own.
+        let gaps =
+            if chunking.is_by_tap { kernel.strides[0].min(kernel.strides[CHANNEL]).min(PANEL) } else { 1 };
+        let fetch = costs.fetch / 2.0 * (chunk.volume() * columns * gaps) as f64;
         let product =
             members as f64 * chunking.multiply_cycles(costs, pixels.volume(), columns, chunk.volume());
         let lists = costs.list_entry * (2 * pixels.volume() + chunk.volume()) as f64;
