@@ -19,6 +19,7 @@ use crate::simd::{Dst, Offsets, PANEL, Src};
 /// The depth of each multiplication.
 const BLOCK_PIXELS: usize = 256;
 const MAX_COLUMNS: usize = 256;
+const FEW_CHANNELS: usize = 64;
 const PIXEL_ORDER: [usize; 4] = [0, 1, 2, 3];
 
 #[derive(Clone, Copy)]
@@ -128,12 +129,16 @@ impl ListedGradient {
             let mut accumulate = false;
             for pixels in batch.filter_map(|index| chunking.live_pixels(&self.pixels.get(index), chunk)) {
                 let staging = chunking.staging(pixels, *chunk, channels.groups.clone());
-                let staged = worker.timed(Phase::Input, || staging.copy(tensors.input, block));
+                let in_place = if self.is_in_place() { staging.in_place(tensors.input) } else { None };
+                let staged = in_place
+                    .unwrap_or_else(|| worker.timed(Phase::Input, || staging.copy(tensors.input, block)));
                 let grad_output = tensors.grad_output;
                 let share =
                     Share { chunk, pixels: &pixels, channels, staged, grad_output, grads, sums, accumulate };
                 if chunking.lanes == Lanes::Inputs {
                     self.add_by_taps(worker, &share)
+                } else if self.is_in_place() {
+                    self.add_in_place(worker, &share)
                 } else {
                     self.add(worker, &share)
                 }
@@ -184,6 +189,28 @@ impl ListedGradient {
             };
             worker.timed(Phase::Multiply, || multiply(chunking.isa, &product));
         }
+    }
+
+    /// The pixels of a channels-last 1×1 layer are the depth of both operands already. With few channels on one side,
+    /// nothing pays for packing the other.
+    fn is_in_place(&self) -> bool {
+        let Chunking { geometry, lanes, isa, .. } = &self.chunking;
+        *lanes == Lanes::Outputs
+            && geometry.is_pointwise()
+            && !geometry.is_planar()
+            && geometry.outputs.is_multiple_of(isa.lanes())
+            && geometry.inputs.min(geometry.outputs) <= FEW_CHANNELS
+    }
+
+    fn add_in_place(&self, worker: &Worker, share: &Share) {
+        let Chunking { geometry, isa, .. } = &self.chunking;
+        let place = geometry.output_place(share.pixels, share.channels);
+        let a = Operand::single(share.staged.data, 1, share.staged.pixel_strides[3]);
+        let b = Operand::single(share.grad_output.skip(place.offset), place.strides[3], PANEL);
+        let c = Operand::single(share.sums.data, share.sums.strides[0], PANEL);
+        let sides = [share.chunk.size[0], place.sides[CHANNEL], share.pixels.volume()];
+        let product = Gemm { accumulate: share.accumulate, ..Gemm::new(sides, a, b, c) };
+        worker.timed(Phase::Multiply, || gemm(*isa, &product));
     }
 
     /// With groups in the lanes, the output's gradient is one tile of B for each member of a group.
@@ -285,11 +312,17 @@ impl Method for ListedGradient {
                 * rearrange_cycles(chunking.isa, grads.sides, [grads.strides, self.packed_strides(&grads)])
                 + grads.sides[CHANNEL] as f64
                     * chunking.multiply_cycles(costs, chunk.volume(), columns, depth)
+        } else if self.is_in_place() {
+            costs.gemm(chunking.isa, chunk.size[0], columns, depth)
         } else {
             chunking.pack_cycles(costs, &grads, PIXEL_ORDER)
                 + chunking.multiply_cycles(costs, chunk.volume(), columns, depth)
         };
-        let stage = chunking.staging(pixels, chunk, channels.groups.clone()).cycles(costs);
+        let stage = if self.is_in_place() {
+            costs.fetch * (depth * chunk.size[0]) as f64
+        } else {
+            chunking.staging(pixels, chunk, channels.groups.clone()).cycles(costs)
+        };
         let lists = costs.list_entry * (depth + 2 * chunk.volume()) as f64;
         let kernel = chunking.geometry.kernel_place(&chunk, &channels);
         let flush = costs.rearrange
