@@ -120,6 +120,24 @@ fn layers_that_cross_every_block_match_the_reference() {
     }
 }
 
+/// Few outputs stream their planes, a 1×1 kernel gradient copies nothing, and windows are copied only at the rim.
+#[test]
+fn layers_that_are_read_in_place_match_the_reference() {
+    let layers = [
+        layer([2, 2, 40, 3], &[[259, 1, 1, 1, 0]]),
+        layer([1, 1, 19, 1], &[[4500, 1, 1, 1, 0]]),
+        layer([2, 2, 7, 16], &[[19, 1, 1, 1, 0]; 2]),
+        layer([1, 1, 64, 5], &[[49, 3, 3, 1, 1], [61, 3, 3, 1, 2]]),
+        layer([1, 2, 70, 3], &[[40, 3, 2, 2, 2], [45, 4, 2, 1, 1]]),
+    ];
+    let count = if is_emulated() { 2 } else { usize::MAX };
+    for (layer, variant) in
+        layers.into_iter().flat_map(in_both_layouts).take(count).zip([9, 25, 2].iter().cycle())
+    {
+        AnyCase::new(layer, *variant).check();
+    }
+}
+
 #[test]
 fn any_layer_gives_the_same_bits_on_any_threads() {
     let check = |layer, variant| {

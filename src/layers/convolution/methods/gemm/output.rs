@@ -26,6 +26,10 @@ const FEW_OUTPUTS: usize = 128;
 const LONG_RUN: usize = 128;
 const SHALLOW_DEPTH: usize = MAX_DEPTH / 4;
 const USUAL_DEPTH: usize = MAX_DEPTH / 2;
+/// Planes that are read where they lie go this many side by side, in long runs, so that the CPU fetches them ahead.
+const MIN_STREAMS: usize = 8;
+const MAX_STREAMS: usize = 32;
+const STREAMED_PIXELS: usize = 4096;
 /// Images are pooled where more than one lane in this many would be spare.
 const MAX_SPARE_SHARE: usize = 16;
 const MAX_POOLED_CHANNELS: usize = 1024;
@@ -61,12 +65,21 @@ impl GemmOutput {
         let is_shallow = geometry.is_pointwise() && geometry.outputs <= FEW_OUTPUTS && plane >= LONG_RUN;
         let fitting = job.machine.resident_floats() / (geometry.images() * plane);
         let limit = fitting.clamp(if is_shallow { SHALLOW_DEPTH } else { USUAL_DEPTH }, MAX_DEPTH);
+        let limit = if Self::streams(&geometry) {
+            (MIN_STREAMS * STREAMED_PIXELS / plane).clamp(MIN_STREAMS, MAX_STREAMS)
+        } else {
+            limit
+        };
         let depth = Parts::at_most(geometry.inputs * geometry.taps(), 1, limit);
         let wastes_lanes =
             (plane.next_multiple_of(isa.lanes()) - plane) * MAX_SPARE_SHARE > plane || plane < 2 * width;
         let pooled = !geometry.is_dense() || (geometry.images() > 1 && wastes_lanes);
         let (copies, len) = if pooled { (1, geometry.images() * plane) } else { (geometry.images(), plane) };
-        let limit = (job.machine.resident_floats() / depth.longest()).min(MAX_PIXELS);
+        let limit = (job.machine.resident_floats() / depth.longest()).min(if Self::streams(&geometry) {
+            STREAMED_PIXELS
+        } else {
+            MAX_PIXELS
+        });
         let pixels = Cut { len, unit: width, limit, overhead: COPY_OVERHEAD };
         let channels = Cut {
             len: geometry.outputs,
@@ -93,6 +106,14 @@ impl GemmOutput {
             pixels,
             channels,
         }
+    }
+
+    /// One register tile takes all outputs, so each input is read once, and a copy would only double that.
+    fn streams(geometry: &Geometry) -> bool {
+        geometry.is_pointwise()
+            && geometry.outputs <= TILE_ROWS
+            && geometry.pixels() >= LONG_RUN
+            && geometry.inputs <= MIN_STREAMS * MAX_DEPTH
     }
 
     fn grid(&self) -> [usize; 4] {
@@ -256,6 +277,11 @@ impl GemmOutput {
         }
         let from = patches.in_place(depth.start);
         let row = self.geometry.pixels();
+        let has_whole_vectors =
+            (depth.len() - 1) * row + patches.pixels.len().next_multiple_of(PANEL) <= from.len();
+        if Self::streams(&self.geometry) && has_whole_vectors {
+            return (Operand::single(from, row, PANEL), Supply::Ready);
+        }
         if unpacked < patches.pixels.len() {
             let size = [depth.len(), patches.pixels.len() - unpacked];
             pack_panels(
@@ -367,6 +393,7 @@ impl Method for GemmOutput {
             + costs.copy_call
                 * geometry.taps().min(depth) as f64
                 * (1.0 + columns as f64 / geometry.pixels() as f64);
+        let copy = if Self::streams(geometry) { 0.0 } else { copy };
         let repack = if self.buffers()[1] > 0 && geometry.kernel_area() > 1 {
             costs.scalar_copy
         } else {
