@@ -149,6 +149,8 @@ costs! {
     winograd_value: 1.9,
     /// The same for Fourier's.
     fourier_value: 4.0,
+    /// A vector of the input, for the guard's map.
+    survey: 2.0,
     /// Setting up the transforms of one row of tiles.
     tile_call: 300.0,
     /// A float of a tile that is gathered over gaps.

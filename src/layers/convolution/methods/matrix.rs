@@ -194,7 +194,11 @@ impl Method for MatrixOutput {
         let runs = geometry.taps() / if self.has_dense_lines() { geometry.axes[1].taps } else { 1 };
         let window = costs.window_run * (runs + 2) as f64 + costs.fetch * product.depth as f64;
         let copies = if self.windows() > 0 { product.rows as f64 * window } else { 0.0 };
-        geometry.groups as f64 * (product.cycles(costs) + copies) + self.tasks() as f64 * costs.across_task
+        // With less than a vector of outputs, every row is spilled and then stored in part.
+        let is_ragged = geometry.outputs < product.machine.isa.lanes();
+        let edges = if is_ragged { 2.0 * costs.ragged_row * product.rows as f64 } else { 0.0 };
+        geometry.groups as f64 * (product.cycles(costs) + copies + edges)
+            + self.tasks() as f64 * costs.across_task
     }
 
     fn run(&self, crew: &Crew, _shared: Dst, tensors: &Tensors) -> Outcome {

@@ -14,6 +14,7 @@ use crate::simd::{Dst, Isa, PANEL, Src};
 const MAX_FEW_CHANNELS: usize = 64;
 const MAX_MANY_CHANNELS: usize = 16 * ROW_UNIT;
 const MIN_PIXELS: usize = 4 * PANEL;
+const MIN_STREAMS: usize = 4;
 /// The longest running sum over runs of pixels.
 const MAX_RUNS: usize = 512;
 
@@ -130,8 +131,10 @@ impl Method for PlaneDots {
         let plane = costs.plane_dot_step * (pixels / lanes) as f64
             + costs.scalar_copy * (pixels % lanes) as f64
             + (costs.dot_sum + costs.scalar_copy) * self.runs.count as f64;
+        // A call on so few planes is over before the CPU has learnt to fetch them ahead.
+        let fetch = if inputs + outputs < MIN_STREAMS { costs.fetch_from_memory } else { costs.fetch / 2.0 };
         let image = (vectors * inputs.max(outputs).next_multiple_of(3)) as f64 * plane
-            + costs.fetch / 2.0 * ((inputs + outputs) * pixels) as f64
+            + fetch * ((inputs + outputs) * pixels) as f64
             + costs.copy_call * (self.runs.count * self.many.count) as f64;
         (batch * groups) as f64 * image
     }

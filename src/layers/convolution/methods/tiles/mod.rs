@@ -206,7 +206,10 @@ impl Tiling {
 
     /// The planes of an image are far apart in memory, and each tile brings `pixels` new ones.
     fn image_cycles(&self, costs: &Costs, channels: usize, size: [usize; 2], pixels: usize) -> f64 {
-        let is_cached = (channels * pixels).saturating_mul(self.tiles()) < 4 * self.machine.l2_floats;
+        // Interleaved groups pass through the cache together.
+        let groups = if self.geometry.is_planar() { 1 } else { self.geometry.groups };
+        let is_cached = (channels * pixels).saturating_mul(self.tiles()).saturating_mul(groups)
+            < 4 * self.machine.l2_floats;
         let saved =
             if self.geometry.is_planar() { 0.0 } else { self.isa.lanes() as f64 * costs.transpose_lane };
         self.transform_cycles(costs, channels, size, self.points)

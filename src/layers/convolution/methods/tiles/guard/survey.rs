@@ -5,6 +5,7 @@ use crate::kernels::peaks::{Extremes, extremes, raise_pixel_peaks};
 use crate::kernels::window::{Planes, Window, within};
 use crate::layers::convolution::methods::tiles::Tiling;
 use crate::layers::split::{Region, regions, unravel};
+use crate::runtime::Costs;
 use crate::runtime::blocks::L1_FLOATS;
 use crate::simd::{Dst, PANEL, Src};
 use std::ops::Range;
@@ -111,6 +112,13 @@ impl Tiling {
 
     pub(super) fn map_floats(&self) -> usize {
         self.footprint().iter().product::<usize>().max(L1_FLOATS) + PANEL
+    }
+
+    /// For one tile.
+    pub fn survey_cycles(&self, costs: &Costs) -> f64 {
+        let pixels = self.advance()[0] * self.advance()[1];
+        // One more vector for each pixel joins its lanes.
+        costs.survey * (pixels * (self.depth().div_ceil(self.isa.lanes()) + 1)) as f64
     }
 
     /// Rounding grows with the square root of the terms, where their signs agree.

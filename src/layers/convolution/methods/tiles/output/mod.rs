@@ -347,7 +347,8 @@ impl Method for TileOutput {
             + costs.gapped_input
                 * tiling.depth() as f64
                 * tiling.gapped_pixels(|axis| axis.stride * axis.dilation)
-            + spills;
+            + spills
+            + if self.is_guarded { tiling.survey_cycles(costs) } else { 0.0 };
         let output = tiling.output_cycles(costs, geometry.outputs)
             + costs.gapped_output
                 * geometry.outputs as f64
