@@ -6,8 +6,15 @@ use std::f32::consts::LOG2_E;
 /// `eˣ` for `x ≤ 89`: within 3 ULP from −87 to 88, exactly 0 from −88 down, infinite at 89, and NaN for NaN.
 #[inline(always)]
 pub fn exp<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
-    let ([fraction], [power]) = exp_factors(simd, [simd.max(simd.splat(LOWEST_EXPONENT), x)], 1.0);
-    simd.mul(fraction, power)
+    exp_of_several(simd, [x])[0]
+}
+
+/// The same, step by step for all, so that each hides the others' latency.
+#[inline(always)]
+pub fn exp_of_several<S: Simd, const N: usize>(simd: S, x: [S::Vector; N]) -> [S::Vector; N] {
+    let clamped = each!(simd, i < N => simd.max(simd.splat(LOWEST_EXPONENT), x[i]));
+    let (fractions, powers) = exp_factors(simd, clamped, 1.0);
+    each!(simd, i < N => simd.mul(fractions[i], powers[i]))
 }
 
 /// From here on the power of two is exactly 0.

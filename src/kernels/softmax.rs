@@ -1,7 +1,7 @@
 //! Softmax over rows of any length.
 
 use super::elementwise::zip_lines;
-use super::exp::exp;
+use super::exp::{exp, exp_of_several};
 use crate::simd::{Dst, Isa, Simd, Src, dispatch};
 
 /// What the first pass over part of a row found.
@@ -94,20 +94,15 @@ fn exponentiate_part<S: Simd>(simd: S, input: Src, output: Dst, floor: f32, fact
     let (shift, factor) = (simd.splat(largest), simd.splat(factor));
     let mut total = simd.zero();
     for index in 0..len / step {
-        let mut sum = simd.splat(-0.0);
-        for vector in 0..UNROLL {
-            if (vector * S::LANES).is_multiple_of(crate::simd::LINE_FLOATS) {
-                input.prefetch(len + index * step + vector * S::LANES);
-                output.prefetch(len + index * step + vector * S::LANES);
-            }
-            let value = exp(
-                simd,
-                simd.mul(simd.sub(inputs.at([index]).load(simd, vector * S::LANES), shift), factor),
-            );
-            outputs.at([index]).store(simd, vector * S::LANES, value);
-            sum = simd.add(sum, value);
+        for line in (0..step).step_by(crate::simd::LINE_FLOATS) {
+            input.prefetch(len + index * step + line);
+            output.prefetch(len + index * step + line);
         }
-        total = simd.add(total, sum);
+        let x = inputs.at([index]).load_vectors::<S, UNROLL>(simd, 0);
+        let values = exp_of_several(simd, each!(simd, i < UNROLL => simd.mul(simd.sub(x[i], shift), factor)));
+        outputs.at([index]).store_vectors(simd, 0, values);
+        let [a, b, c, d] = values;
+        total = simd.add(total, simd.add(simd.add(a, b), simd.add(c, d)));
     }
     for at in (len / step * step..len).step_by(S::LANES) {
         let value = exp(simd, simd.mul(simd.sub(input.load_or(simd, at as isize, nothing), shift), factor));
