@@ -81,6 +81,15 @@ impl Cuboids {
         Cuboid { start: self.whole.start, size: self.parts.map(|parts| parts.longest()) }
     }
 
+    /// One as large, in the middle of the whole.
+    pub fn central(&self) -> Cuboid {
+        let Cuboid { start, size } = self.largest();
+        Cuboid {
+            start: std::array::from_fn(|axis| start[axis] + (self.whole.size[axis] - size[axis]) / 2),
+            size,
+        }
+    }
+
     /// How many of the largest hold as much as all of them.
     pub fn worth(&self) -> f64 {
         self.whole.volume() as f64 / self.largest().volume() as f64

@@ -98,7 +98,7 @@ impl ListedOutput {
         }
         // Each slab may leave a register tile half empty.
         let spare = chunking.multiply_cycles(costs, 1, self.columns.longest(), chunk.volume()) / 2.0;
-        let [_, rim @ ..] = chunking.core_and_rim(&self.pixels.get(self.pixels.count() / 2), &chunk);
+        let [_, rim @ ..] = chunking.core_and_rim(&self.pixels.central(), &chunk);
         let slabs = rim.into_iter().filter(|slab| slab.volume() > 0);
         slabs
             .map(|slab| {
