@@ -1,4 +1,4 @@
-"""Draws the output of both races as one SVG chart. Usage: cat networks.txt layers.txt c.txt | chart.py TITLE"""
+"""Draws the races' output as one SVG chart. Usage: cat engines.txt networks.txt layers.txt c.txt | chart.py TITLE"""
 
 import re
 import statistics
@@ -6,13 +6,15 @@ import sys
 from collections import defaultdict
 from math import log
 
-LEFT, WIDTH, RIGHT, ROW, TOP = 230, 400, 250, 22, 52
+LEFT, WIDTH, RIGHT, ROW, TOP = 250, 400, 250, 22, 52
 LOWEST, HIGHEST = 0.5, 8.0
 # The suites that are drawn, each with what it times and its peer.
 SUITES = {
-    "eager": ("networks: inference", "PyTorch"),
-    "train": ("networks: training", "PyTorch"),
+    "onnx": ("networks: ONNX", "ONNX Runtime, OpenVINO"),
+    "onnx-reduced": ("networks: ONNX, reduced precision", "ONNX Runtime, OpenVINO"),
     "compiled": ("networks: torch.compile", "ONNX Runtime, OpenVINO"),
+    "eager": ("networks: eager inference", "PyTorch"),
+    "train": ("networks: training", "PyTorch"),
     "last": ("PyTorch layers: channels-last", "PyTorch"),
     "transposed": ("PyTorch layers: transposed", "PyTorch"),
     "volumes": ("PyTorch layers: volumes", "PyTorch"),
@@ -33,7 +35,7 @@ def main() -> None:
     ratios: defaultdict[str, list[float]] = defaultdict(list)
     for line in sys.stdin:
         if found := re.match(r"([\w-]+)/\S+ +(?:x|.*\|.*\|) +([\d.]+)", line):
-            ratios[found[1]].append(float(found[2]))
+            ratios[found[1].removesuffix("-modern")].append(float(found[2]))
     bottom = TOP + ROW * len(SUITES)
     print(f'<svg xmlns="http://www.w3.org/2000/svg" width="{LEFT + WIDTH + RIGHT}" height="{bottom + 30}"')
     print(' font-family="sans-serif" font-size="12"><rect width="100%" height="100%" fill="white"/>')
