@@ -343,6 +343,29 @@ fn run<S: Simd, const SUMS: bool>(simd: S, input: Src, values: Src, slope: f32, 
     total
 }
 
+/// The output of equal runs that follow each other, each with its own slope and at least a panel long.
+pub fn prelu_short_runs(isa: Isa, input: Src, slopes: Src, result: Dst) {
+    dispatch!(isa, simd => short_runs(simd, input, slopes, result));
+}
+
+#[inline(always)]
+fn short_runs<S: Simd>(simd: S, input: Src, slopes: Src, result: Dst) {
+    let len = input.len() / slopes.len();
+    let axes = [(slopes.len(), len), (len / S::LANES, S::LANES)];
+    let (inputs, outputs) = (input.rows(axes, S::LANES), result.rows(axes, S::LANES));
+    for index in 0..slopes.len() {
+        let slope = simd.splat(slopes.get(index));
+        // The last vector overlaps the others. It is read first, as the result may be the input.
+        let tail_at = (index + 1) * len - S::LANES;
+        let tail = input.load(simd, tail_at);
+        for vector in 0..len / S::LANES {
+            let x = inputs.at([index, vector]).load(simd, 0);
+            outputs.at([index, vector]).store(simd, 0, parts(simd, x, x, slope).1);
+        }
+        result.store(simd, tail_at, parts(simd, tail, tail, slope).1);
+    }
+}
+
 /// Repeats each slope `run` times. The table needs room for a vector after the last.
 pub fn repeat_each(isa: Isa, slopes: Src, run: usize, table: Dst) {
     dispatch!(isa, simd => for index in 0..slopes.len() {

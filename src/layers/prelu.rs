@@ -8,7 +8,8 @@ use super::source::Source;
 use super::split::{Parts, Region, regions};
 use crate::error::{Error, require};
 use crate::kernels::prelu::{
-    BLOCK, Convert, PreluBlock, TERMS_IN_F32, Widened, add_runs, prelu, prelu_run, repeat_each,
+    BLOCK, Convert, PreluBlock, TERMS_IN_F32, Widened, add_runs, prelu, prelu_run, prelu_short_runs,
+    repeat_each,
 };
 use crate::kernels::sum::sum_rows;
 use crate::runtime::{Context, Need, Scratch, Subnormals};
@@ -22,6 +23,11 @@ pub fn check_rank(rank: usize) -> Result<(), Error> {
 
 /// The longest piece of a run that needs no table.
 const LONG_BLOCK: usize = 1 << 14;
+
+/// Below this length, the output of a run of floats is faster with a table.
+const SHORT_RUN: usize = 2 * PANEL;
+/// From this length on, a run of floats is a block of its own.
+const LONG_RUN: usize = BLOCK / 2;
 
 /// Runs whose slopes' gradients are summed side by side.
 const OWNERS: usize = 64;
@@ -228,9 +234,28 @@ impl Prelu {
         let Operands { input, grads, slope, result, grad_slope } = operands;
         require_lens([input.len(), grads.map_or(len, Src::len), result.map_or(len, Dst::len)], [len; 3])?;
         require_lens([slope.len(), grad_slope.map_or(slope_len, Dst::len)], [slope_len; 2])?;
-        // Long runs of floats with one slope each need no table, so their blocks can be longer.
+        let crew = context.crew(context.workers_for(len as f64 / 3.0), Subnormals::Keep);
         let last = self.axes[self.rank - 1];
-        let floats = operands.as_floats().filter(|_| last.shared && last.len >= BLOCK / 2);
+        // The output of small planes with a slope for each channel goes in memory order, with no table.
+        if let Some(Operands { input, grads: None, result: Some(result), .. }) = operands.as_floats()
+            && last.shared
+            && self.rank <= 3
+            && (SHORT_RUN..LONG_RUN).contains(&last.len)
+        {
+            let planes = len / last.len;
+            crew.run_ranges(planes, 1, &|_, planes_here| {
+                for Region { start: [image, first], size: [_, count], .. } in
+                    regions(planes_here, [planes / slope_len, slope_len], [1, slope_len])
+                {
+                    let (start, len) = ((image * slope_len + first) * last.len, count * last.len);
+                    let slopes = slope.part(first, count);
+                    prelu_short_runs(context.isa, input.part(start, len), slopes, result.part(start, len));
+                }
+            });
+            return Ok(());
+        }
+        // Long runs of floats with one slope each need no table, so their blocks can be longer.
+        let floats = operands.as_floats().filter(|_| last.shared && last.len >= LONG_RUN);
         let in_runs =
             Self { cut: self.rank - 1, pieces: Parts::at_most(last.len, PANEL, LONG_BLOCK), ..*self };
         let layer = if floats.is_some() { &in_runs } else { self };
@@ -243,7 +268,6 @@ impl Prelu {
             if grad_slope.is_some() && segments.count > 1 { segments.count * slope_len } else { 0 };
         let scratch = Scratch::new(Need::default().sharing::<f32>(partial_len), None)?;
         let partials = scratch.shared();
-        let crew = context.crew(context.workers_for(len as f64 / 3.0), Subnormals::Keep);
         crew.run_ranges(segments.count * owners, 1, &|_, tasks| {
             let mut tables = None;
             // Some owners of one segment at a time.

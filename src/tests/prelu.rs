@@ -161,6 +161,13 @@ fn every_type_is_split_over_threads() {
 }
 
 #[test]
+fn small_planes_are_split_over_threads() {
+    for plane in [31, 32, 49, 511, 512] {
+        proving_splits(|| check_random::<f32>(&[3, 12_000 / plane, plane], 0b010));
+    }
+}
+
+#[test]
 fn random_shapes_up_to_rank_eight() {
     let shapes = prop_oneof![
         prop::collection::vec(1..5usize, 1..=8),
