@@ -58,6 +58,8 @@ CASES = {
     "short": (with_tensor(dims=[10**9], raw_data=b"1234"), INVALID, "4 bytes"),
     "absolute": (with_weights_in("/weights"), INVALID, "not inside the model's folder"),
     "parent": (with_weights_in("sub/../../weights"), INVALID, "not inside the model's folder"),
+    "link": (with_weights_in("link"), INVALID, "not inside the model's folder"),
+    "linked folder": (with_weights_in("linked/note"), INVALID, "not inside the model's folder"),
     "beyond": (with_weights_in("weights", offset=8), INVALID, "too short"),
     "lfs": (with_weights_in("pointer.onnx"), INVALID, "Git LFS pointer"),
     "missing": (with_weights_in("no\nfile"), "OSError", "no\\nfile cannot be read"),
@@ -92,11 +94,14 @@ CASES = {
 
 @pytest.fixture(scope="module")
 def outcomes(tmp_path_factory):
-    folder, elsewhere = tmp_path_factory.mktemp("models"), tmp_path_factory.mktemp("blobs") / "blob"
-    elsewhere.write_bytes(bytes(2400))
-    (folder / "weights").symlink_to(elsewhere)
+    folder, private = tmp_path_factory.mktemp("models"), tmp_path_factory.mktemp("models-private")
+    for path in (folder / "weights", private / "note"):
+        path.write_bytes(bytes(2400))
+    (folder / "link").symlink_to(private / "note")
+    (folder / "linked").symlink_to(private)
+    (folder / "alias").symlink_to("weights")
     chain = " ".join(f"x{index + 1} = Neg(x{index})" for index in range(50_000))
-    working = {"linked": with_weights_in("weights"), "deep": build("float[3] x0", chain, outputs="float x50000")}
+    working = {"alias": with_weights_in("alias"), "deep": build("float[3] x0", chain, outputs="float x50000")}
     for name, model in ({name: case[0] for name, case in CASES.items()} | working).items():
         (folder / f"{name}.onnx").write_bytes(model if isinstance(model, bytes) else model.SerializeToString())
     with open(folder / "large.onnx", "wb") as file:
@@ -111,8 +116,19 @@ def test_a_refusal_names_its_cause_in_one_line(outcomes, name):
     assert kind == wanted_kind and cause in message and "\n" not in message, message
 
 
-def test_links_are_followed_and_depth_is_no_limit_but_size_is(outcomes):
-    assert outcomes["linked"] is None and outcomes["deep"] is None and "2 GiB" in outcomes["large"][1]
+def test_a_link_inside_the_folder_is_followed_and_depth_is_no_limit_but_size_is(outcomes):
+    assert outcomes["alias"] is None and outcomes["deep"] is None and "2 GiB" in outcomes["large"][1]
+
+
+def test_a_cache_that_links_the_model_and_its_weights_into_one_folder(tmp_path, monkeypatch):
+    blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshots/main"
+    snapshot.mkdir(parents=True), blobs.mkdir(), monkeypatch.chdir(snapshot)
+    (blobs / "1").write_bytes(with_weights_in("weights").SerializeToString())
+    (blobs / "2").write_bytes(np.full(600, 2, np.float32).tobytes())
+    (snapshot / "model.onnx").symlink_to("../../blobs/1")
+    (snapshot / "weights").symlink_to("../../blobs/2")
+    for path in (snapshot / "model.onnx", "model.onnx"):
+        assert (nnpack.Model(path).run({"x": np.ones((1, 4, 6, 6), np.float32)})["y"] == 3).all()
 
 
 @pytest.mark.parametrize(

@@ -167,7 +167,7 @@ fn read_node(
     node: &proto::Node,
     outputs: Vec<Option<Slot>>,
     names: &Names,
-    folder: Option<&Path>,
+    model: Option<&Path>,
 ) -> Result<Node> {
     let definition = definition_of(node).expect("unknown operators have been refused");
     let inputs = node
@@ -192,7 +192,7 @@ fn read_node(
             "it has the attribute \"{name}\" twice"
         );
         if let Some(stored) = attribute.tensor.take() {
-            tensor = Some(Stored::read(&stored, folder)?);
+            tensor = Some(Stored::read(&stored, model)?);
         }
         attributes.push(attribute);
     }
@@ -227,13 +227,13 @@ fn in_order(nodes: Vec<Node>, slots: usize) -> Result<Vec<Node>> {
 }
 
 impl File {
-    pub fn read(bytes: Bytes, folder: Option<&Path>) -> Result<Self> {
+    pub fn read(bytes: Bytes, model: Option<&Path>) -> Result<Self> {
         let (version, graph) = decode(bytes)?;
         require_known_operators(&graph.nodes)?;
         ensure!(!graph.outputs.is_empty(), Invalid, "the model has no output");
         let (mut names, mut initialisers, mut inputs) = (Names::default(), Vec::new(), Vec::new());
         for tensor in graph.initialisers {
-            let stored = Stored::read(&tensor, folder)
+            let stored = Stored::read(&tensor, model)
                 .map_err(|error| error.within(format_args!("the tensor \"{}\"", tensor.name)))?;
             initialisers.push((names.define(&tensor.name)?, stored));
         }
@@ -252,7 +252,7 @@ impl File {
         };
         let results = graph.nodes.iter().map(&mut define).collect::<Result<Vec<_>>>()?;
         let read = |(node, outputs)| {
-            read_node(node, outputs, &names, folder).map_err(|error| error.within(label_of(node)))
+            read_node(node, outputs, &names, model).map_err(|error| error.within(label_of(node)))
         };
         let nodes =
             in_order(graph.nodes.iter().zip(results).map(read).collect::<Result<_>>()?, names.0.len())?;

@@ -76,7 +76,7 @@ impl Model {
         file.take(len)
             .read_to_end(&mut bytes)
             .map_err(|error| refusal!(Unreadable, "{} cannot be read: {error}", path.display()))?;
-        in_standard_mode(|| Self::new(File::read(bytes.into(), path.parent())?, precision))
+        in_standard_mode(|| Self::new(File::read(bytes.into(), Some(path))?, precision))
     }
 
     /// Reads a file's contents, which must hold all the weights.

@@ -1,13 +1,13 @@
 //! Reads a stored tensor, in any encoding, from the model or from a file beside it.
 
 use super::proto::Tensor;
-use crate::graph::{ElementType, Result, checked_volume, ensure, refusal, set_integer};
+use crate::graph::{ElementType, ModelError, Result, checked_volume, ensure, refusal, set_integer};
 use crate::runtime::Floats;
 use crate::simd::Dst;
 use half::{bf16, f16};
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 /// ONNX's names for its types, in the order of their numbers.
@@ -62,8 +62,8 @@ pub struct Stored {
 }
 
 impl Stored {
-    /// A model that was parsed from memory has no `folder`.
-    pub fn read(tensor: &Tensor, folder: Option<&Path>) -> Result<Self> {
+    /// A model that was parsed from memory has no path in `model`.
+    pub fn read(tensor: &Tensor, model: Option<&Path>) -> Result<Self> {
         let original = [FLOAT16, BFLOAT16, DOUBLE].into_iter().find(|&other| other == tensor.data_type);
         let element =
             if original.is_some() { ElementType::F32 } else { element_type(tensor.data_type.into())? };
@@ -82,7 +82,7 @@ impl Stored {
         };
         let mut source: Option<Box<dyn Read>> = match &tensor.raw {
             _ if tensor.is_external => {
-                Some(Box::new(open_external(tensor, folder, len as u64 * size as u64)?))
+                Some(Box::new(open_external(tensor, model, len as u64 * size as u64)?))
             }
             Some(raw) if listed == 0 => {
                 ensure!(
@@ -166,33 +166,49 @@ fn read_raw(source: &mut dyn Read, data_type: i32, len: usize, words: &mut [f32]
     Ok(())
 }
 
+fn unreadable(path: &Path, error: std::io::Error) -> ModelError {
+    refusal!(Unreadable, "{} cannot be read: {error}", path.display())
+}
+
+fn resolved(path: &Path) -> Result<PathBuf> {
+    path.canonicalize().map_err(|error| unreadable(path, error))
+}
+
+/// The real path of a weights file. A model must not make us read another file, and an archive can hold links.
+///
+/// A cache of models links both the model and its weights into one folder, so that folder is allowed too.
+fn locate(model: &Path, location: &str) -> Result<PathBuf> {
+    let outside = || refusal!(Invalid, "its weights file \"{location}\" is not inside the model's folder");
+    let goes_down = |part| matches!(part, Component::Normal(_) | Component::CurDir);
+    if location.is_empty() || !Path::new(location).components().all(goes_down) {
+        return Err(outside());
+    }
+    let weights = resolved(&model.with_file_name(location))?;
+    let folder = resolved(&model.with_file_name("."))?;
+    let real_folder = resolved(model)?.with_file_name("");
+    if weights.starts_with(folder) || weights.starts_with(real_folder) { Ok(weights) } else { Err(outside()) }
+}
+
 /// Only a plain file, because opening a pipe would wait for ever.
 pub fn open_file(path: &Path) -> Result<(File, u64)> {
-    let unreadable =
-        |error: std::io::Error| refusal!(Unreadable, "{} cannot be read: {error}", path.display());
+    let unreadable = |error| unreadable(path, error);
     let metadata = path.metadata().map_err(unreadable)?;
     ensure!(metadata.is_file(), Unreadable, "{} is not a file", path.display());
     Ok((File::open(path).map_err(unreadable)?, metadata.len()))
 }
 
-fn open_external(tensor: &Tensor, folder: Option<&Path>, bytes: u64) -> Result<File> {
+fn open_external(tensor: &Tensor, model: Option<&Path>, bytes: u64) -> Result<File> {
     let entry =
         |key: &str| tensor.external.iter().find(|entry| entry.key == key).map(|entry| entry.value.as_str());
     let number = |key: &str, default: u64| {
         entry(key).map_or(Ok(default), str::parse).map_err(|_| refusal!(Invalid, "its {key} is not a number"))
     };
     let location = entry("location").unwrap_or_default();
-    let stays_inside =
-        Path::new(location).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
-    ensure!(
-        stays_inside && !location.is_empty(),
-        Invalid,
-        "its weights file \"{location}\" is not inside the model's folder"
-    );
-    let folder = folder.ok_or_else(|| {
+    let model = model.ok_or_else(|| {
         refusal!(Unreadable, "its weights are in the file \"{location}\", so load the model by its path")
     })?;
-    let (offset, (mut file, file_len)) = (number("offset", 0)?, open_file(&folder.join(location))?);
+    let offset = number("offset", 0)?;
+    let (mut file, file_len) = open_file(&locate(model, location)?)?;
     ensure!(
         number("length", bytes)? == bytes,
         Invalid,
