@@ -29,7 +29,7 @@ typedef struct pthreadpool* pthreadpool_t;
 #define NNPACK_EXTENSIONS 1
 
 /** major * 10000 + minor * 100 + patch. */
-#define NNPACK_VERSION 300
+#define NNPACK_VERSION 400
 
 /** A side that a model leaves free. */
 #define NNP_ANY_SIDE SIZE_MAX

@@ -13,7 +13,7 @@ jobs:
   linux-arm:
     runs-on: ubuntu-24.04-arm
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
       - run: rustup update stable
       - run: sudo apt-get update && sudo apt-get install --yes libpthreadpool-dev
       - run: scripts/test
@@ -29,7 +29,7 @@ jobs:
       run:
         shell: bash
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
       - run: rustup update stable
       - run: cargo test --locked -p nnpack --features rayon
       - run: |
@@ -47,8 +47,8 @@ jobs:
       run:
         shell: bash
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
       - run: rustup update stable
@@ -58,7 +58,7 @@ jobs:
         run: python -m pip wheel --no-deps --wheel-dir target/wheels .
       - run: python -m pip install target/wheels/*.whl
       - run: python -m nnpack examples/shapes.onnx --shape image=1x1x8x8
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         with:
           name: wheel-${{ matrix.os }}
           path: target/wheels/*.whl
