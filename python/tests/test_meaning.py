@@ -69,3 +69,21 @@ def test_a_masked_region_does_not_reach_the_kernel_gradient():
     x[..., 29:] = 1e9
     with nnpack.torch.enabled(), counting(1):
         assert_close(torch.nn.grad.conv2d_weight(x, (64, 64, 3, 3), grad, padding=1), want)
+
+
+@pytest.mark.parametrize("freezing", [False, True])
+@pytest.mark.parametrize(
+    "after",
+    [
+        lambda y: y / 25 == 1,
+        lambda y: (y / 25).long(),
+        lambda y: (y - 25) * 3.3e8,
+        lambda y: ((y - 24) / torch.zeros(1)).tanh(),
+        lambda y: ((y - 26) * 3e38).sigmoid(),
+    ],
+)
+def test_what_follows_a_count_sees_it_exactly(after, freezing):
+    conv, mask = layer(torch.ones(8, 1, 5, 5)), torch.ones(1, 1, 40, 40)
+    with counting():
+        got = torch.compile(lambda x: after(conv(x)), backend="nnpack", options={"freezing": freezing})(mask)
+    torch.testing.assert_close(got, after(conv(mask)), rtol=0, atol=1e-30, equal_nan=True)

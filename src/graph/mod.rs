@@ -187,7 +187,7 @@ impl Graph {
 
     /// `inputs` gives those that are steady. The program is fastest on as many threads as `context` has.
     pub fn compile(mut self, context: &Context, store: &Store, inputs: &[Input]) -> Result<Program> {
-        self.rewrite()?;
+        self.rewrite(inputs)?;
         let program = lowering::lower(&self, context, store, inputs)?;
         store.retain_for(&program);
         Ok(program)

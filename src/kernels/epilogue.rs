@@ -1,6 +1,7 @@
 //! What happens to a finished sum on its way to the output: `function(sum · scale + bias + residual)`.
 //!
-//! Kernels apply the part that suits their registers, and a pass over the block just written does the rest.
+//! Kernels apply the part that suits their registers, and a pass over the block just written does the rest. Each step
+//! rounds as an operator of its own would, so the scale and the bias never share a fused multiply-add.
 
 use super::function::Function;
 use super::loops::{Loop, Loops};
@@ -104,7 +105,7 @@ impl<'a> Epilogue<'a> {
             } else {
                 simd.splat(constants[1])
             };
-            let mut sum = simd.mul_add(vectors.at([index]).load(simd, 0), scale, bias);
+            let mut sum = simd.add(simd.mul(vectors.at([index]).load(simd, 0), scale), bias);
             if let Some(residual) = residual {
                 sum = simd.add(sum, residual.at([index]).load(simd, 0));
             }
@@ -145,7 +146,7 @@ impl<'a> Epilogue<'a> {
         };
         let bias =
             if let Some(bias) = self.bias { pick(simd, bias, line.from, line.len) } else { simd.splat(-0.0) };
-        let mut sum = simd.mul_add(pick(simd, sums, line.to, line.len), scale, bias);
+        let mut sum = simd.add(simd.mul(pick(simd, sums, line.to, line.len), scale), bias);
         if let Some(residual) = self.residual {
             sum = simd.add(sum, pick(simd, residual, line.to, line.len));
         }

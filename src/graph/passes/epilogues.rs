@@ -1,10 +1,18 @@
 //! Moves the scales, shifts, residuals and functions that follow a convolution or a matrix product into its epilogue.
+//!
+//! An epilogue does what the separate operators do, in their order. Only learned weights allow more: there nobody
+//! counts on an exact sum, so a moderate factor may move into the kernel and across the bias.
 
 use crate::graph::operators::{Fused, Operator, View};
 use crate::graph::tensor::inverse;
-use crate::graph::{ElementType, Graph, Result, Settled, Value};
+use crate::graph::{ElementType, Graph, Input, Result, Settled, Value};
+use crate::layers::convolution::is_hand_made_weight;
 use crate::layers::elementwise::Operation::{self, Add, Div, Mul, Sub};
+use crate::runtime::Context;
 use crate::{Conv, Function};
+
+/// A weight or a bias that is multiplied by such a factor stays far from the ends of a float's range.
+const MODERATE: std::ops::Range<f32> = 1e-20..1e6;
 
 /// A product that nothing sees but one operator, through some views.
 struct Sole {
@@ -17,7 +25,12 @@ struct Sole {
 }
 
 impl Graph {
-    pub(super) fn fuse_into_product(&mut self, value: Value, users: &[usize]) -> Result<Option<Value>> {
+    pub(super) fn fuse_into_product(
+        &mut self,
+        value: Value,
+        users: &[usize],
+        inputs: &[Input],
+    ) -> Result<Option<Value>> {
         let Some((operation, operands)) = self.as_operation(value) else { return Ok(None) };
         let operands = operands.to_vec();
         let candidates = if matches!(operation, Add | Mul) { 2 } else { 1 };
@@ -26,7 +39,7 @@ impl Graph {
                 && self.nodes[operand].settled == self.nodes[value].settled;
             let other = operands[operands.len() - 1 - index];
             if let Some(sole) = self.sole_product(operand, users).filter(|_| is_alike)
-                && let Some(fused) = self.absorb(&sole, operation, other, value)?
+                && let Some(fused) = self.absorb(&sole, operation, other, value, inputs)?
             {
                 let (Operator::Convolution(_, own) | Operator::Matmul(own)) =
                     &mut self.nodes[sole.product].operator
@@ -72,6 +85,7 @@ impl Graph {
         operation: Operation,
         other: Value,
         user: Value,
+        inputs: &[Input],
     ) -> Result<Option<Fused>> {
         let Sole { product, mut fused, axis, .. } = *sole;
         let (shape, own) = (self.shape(user).to_vec(), self.shape(other));
@@ -83,10 +97,19 @@ impl Graph {
             Add | Sub | Mul | Div if is_for_channels => {
                 let list = self.reshape(other, &[self.volume(other)])?;
                 let list = self.expand(list, &[shape[axis]])?;
-                if matches!(operation, Mul | Div) {
+                let is_scale = matches!(operation, Mul | Div);
+                let keeps_order =
+                    operation != Div && fused.bias.is_none() && !(is_scale && fused.scale.is_some());
+                let may_reorder = (is_scale || !keeps_order)
+                    && self.has_learned_weights(product, inputs)?
+                    && (!is_scale || self.are_moderate(list, inputs)?);
+                if !keeps_order && !may_reorder {
+                    return Ok(None);
+                }
+                if is_scale {
                     let ones = self.filled(ElementType::F32, &[shape[axis]], 1)?;
                     let factors = if operation == Mul { list } else { self.apply(Div, &[ones, list])? };
-                    if !self.scale_kernel(product, factors)? {
+                    if !(may_reorder && self.scale_kernel(product, factors)?) {
                         self.combine(product, &mut fused.scale, Mul, factors)?;
                     }
                 }
@@ -130,19 +153,30 @@ impl Graph {
         Ok(())
     }
 
-    /// Scales a convolution's filters instead of its output, if that is done only once or is less work.
+    /// Whether they are steady, and their first slice is not hand-made.
+    fn has_learned_weights(&mut self, product: Value, inputs: &[Input]) -> Result<bool> {
+        let weights = self.nodes[product].inputs[1];
+        if self.nodes[weights].settled == Settled::InEachRun || self.volume(weights) == 0 {
+            return Ok(false);
+        }
+        let first = self.slice(weights, 0, 0, 1, 1)?;
+        Ok(!self.evaluate(first, &Context::default(), inputs)?.iter().copied().all(is_hand_made_weight))
+    }
+
+    fn are_moderate(&self, factors: Value, inputs: &[Input]) -> Result<bool> {
+        if self.nodes[factors].settled == Settled::InEachRun {
+            return Ok(false);
+        }
+        let factors = self.evaluate(factors, &Context::default(), inputs)?;
+        Ok(factors.iter().all(|factor| MODERATE.contains(&factor.abs())))
+    }
+
+    /// Scales a convolution's filters instead of its output.
     fn scale_kernel(&mut self, product: Value, factors: Value) -> Result<bool> {
         let Operator::Convolution(conv @ Conv { groups, .. }, _) = *self.operator(product) else {
             return Ok(false);
         };
         let kernel = self.nodes[product].inputs[1];
-        let [is_steady, stays_steady] =
-            [kernel, factors].map(|value| self.nodes[value].settled != Settled::InEachRun);
-        // The matrix product's kernel scales its sums for free.
-        let is_less_work = conv.kernel_size != [1; _] && 4 * self.volume(kernel) < self.volume(product);
-        if if is_steady { !stays_steady } else { !is_less_work } {
-            return Ok(false);
-        }
         let shape = self.shape(kernel).to_vec();
         let (grouped, mut along) =
             ([&[groups, shape[0] / groups], &shape[1..]].concat(), vec![1; shape.len() + 1]);

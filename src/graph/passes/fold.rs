@@ -36,7 +36,7 @@ impl Keys {
 
 impl Graph {
     /// The words of a value that is not live, dense and row-major.
-    fn evaluate(&self, value: Value, context: &Context, inputs: &[Input]) -> Result<Floats> {
+    pub(super) fn evaluate(&self, value: Value, context: &Context, inputs: &[Input]) -> Result<Floats> {
         let (order, places) = self.ancestors([value].into_iter());
         let copy = |value: Value| {
             let node = &self.nodes[value];

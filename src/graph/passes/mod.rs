@@ -12,17 +12,21 @@ pub use fold::Keys;
 pub use layout::Homes;
 
 use super::operators::Operator;
-use super::{Graph, Node, Result, Value};
+use super::{Graph, Input, Node, Result, Value};
 use crate::layers::elementwise::Operation;
 use std::collections::HashMap;
 
 /// Gives a value that can take the place of this one. The list counts the users that each older value has.
-type Rewrite = fn(&mut Graph, Value, &[usize]) -> Result<Option<Value>>;
+type Rewrite<'a> = &'a dyn Fn(&mut Graph, Value, &[usize]) -> Result<Option<Value>>;
 
 impl Graph {
-    pub(super) fn rewrite(&mut self) -> Result<()> {
-        let passes: [Rewrite; 4] =
-            [Self::match_pattern, Self::match_attention, Self::fuse_into_product, Self::fuse_chain];
+    pub(super) fn rewrite(&mut self, inputs: &[Input]) -> Result<()> {
+        let passes: [Rewrite; 4] = [
+            &Self::match_pattern,
+            &Self::match_attention,
+            &|graph, value, users| graph.fuse_into_product(value, users, inputs),
+            &Self::fuse_chain,
+        ];
         self.sort();
         for pass in passes {
             let mut users = vec![0; self.nodes.len()];

@@ -22,6 +22,7 @@ mod weights;
 pub use conv::Conv;
 pub use geometry::Layout;
 pub use layer::{ConvLayer, Lens};
+pub(crate) use methods::is_hand_made_weight;
 pub use nnpack::{Activation, Algorithm, Conv2d, Convolution, Kernel, Pass};
 pub use prepared::PreparedConv;
 pub(crate) use {engine::Engine, engine::Operands, job::Goal, nnpack::Call};

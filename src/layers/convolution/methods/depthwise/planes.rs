@@ -85,9 +85,10 @@ impl Depthwise {
     fn output(&self, tasks: Range<usize>, tensors: &Tensors) {
         let [vertical, horizontal] = self.geometry.axes;
         let area = self.geometry.kernel_area();
+        // The filter takes the bias, unless a scale must come first.
         let Epilogue { scale, bias, .. } = tensors.epilogue;
-        // The filter takes the scale and the bias.
-        let rest = Epilogue { scale: None, bias: None, ..tensors.epilogue };
+        let (bias, later) = if scale.is_some() { (None, bias) } else { (bias, None) };
+        let rest = Epilogue { bias: later, ..tensors.epilogue };
         let mut filter = Filter { weights: [0.0; _], bias: 0.0 };
         let mut places = [0; MAX_SIDE * MAX_SIDE];
         let places = &mut places[..self.geometry.taps()];
@@ -100,18 +101,13 @@ impl Depthwise {
             let [image, channel, band] =
                 unravel(task, [self.geometry.batch, self.channels(), self.bands.count]);
             let (slide, input, outputs) = self.band(tensors.input, image * self.channels() + channel, band);
-            let (kernel, scale) =
-                (tensors.kernel.part(channel * area, area), scale.map_or(1.0, |scale| scale.get(channel)));
-            filter
-                .weights
-                .iter_mut()
-                .zip(&*places)
-                .for_each(|(weight, &place)| *weight = scale * kernel.get(place));
+            let kernel = tensors.kernel.part(channel * area, area);
+            filter.weights.iter_mut().zip(&*places).for_each(|(weight, &place)| *weight = kernel.get(place));
             filter.bias = bias.map_or(0.0, |bias| bias.get(channel));
             let band = tensors.result.part(outputs.start, outputs.len());
             depthwise(self.isa, &slide, &filter, input, band);
             if !rest.is_nothing() {
-                rest.skip(0, outputs.start).apply(
+                rest.skip(channel, outputs.start).apply(
                     self.isa,
                     Loops::new([band.len()], [[0], [1]], |_| 0),
                     band,

@@ -13,7 +13,7 @@ mod output;
 mod pairs;
 
 pub use gradient::TileGradient;
-pub use guard::is_hand_made;
+pub use guard::{is_hand_made, is_hand_made_weight};
 pub use kernel::{transform_whole_kernel, transformed_kernel_floats};
 pub use output::TileOutput;
 

@@ -9,7 +9,7 @@ mod kernel;
 mod mend;
 mod survey;
 
-pub use kernel::is_hand_made;
+pub use kernel::{is_hand_made, is_hand_made_weight};
 pub use survey::Suspects;
 
 /// Inputs from here up could overflow in a transform. They and NaN are wild, and are transformed as zeros.
