@@ -257,6 +257,10 @@ impl Graph {
         self.value(|graph| graph.mean(x.id, &axes))
     }
 
+    fn variance(&mut self, x: &Value, axes: Vec<usize>) -> PyResult<Value> {
+        self.value(|graph| graph.mean(x.id, &axes).and_then(|mean| graph.variance(x.id, mean, &axes)))
+    }
+
     fn largest(&mut self, x: &Value, axes: Vec<usize>) -> PyResult<Value> {
         self.value(|graph| graph.largest(x.id, &axes))
     }

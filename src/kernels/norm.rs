@@ -1,7 +1,7 @@
 //! Norms, and the gradients of a batch norm.
 
 use super::elementwise::zip_lines;
-use super::reduce::{Term, reduce_line};
+use super::reduce::{Lines, Reduction, Term, reduce_line};
 use crate::simd::{Dst, Isa, Simd, Src, dispatch};
 
 /// A layer norm's scale and shift have a value for each float of a row.
@@ -21,12 +21,20 @@ pub fn normalise_rows(isa: Isa, norm: &RowNorm, input: Src, output: Dst) {
     dispatch!(isa, simd => for first in (0..output.len()).step_by(TOGETHER * len) {
         let count = TOGETHER.min((output.len() - first) / len);
         let (mut means, mut factors) = ([0.0; TOGETHER], [0.0; TOGETHER]);
+        let sums = Lines {
+            reduction: Reduction::Sum,
+            len,
+            factor: 1.0 / len as f64,
+            data: input.skip(first),
+            centres: input,
+            results: output,
+        };
         for row in 0..count {
-            means[row] = (reduce_line(simd, input.part(first + row * len, len), Term::Value) / len as f64) as f32;
+            means[row] = sums.of_row(simd, row);
         }
+        let squares = Lines { reduction: Reduction::Deviation, centres: Src::new(&means), ..sums };
         for row in 0..count {
-            let squares = reduce_line(simd, input.part(first + row * len, len), Term::Deviation(means[row]));
-            factors[row] = 1.0 / ((squares / len as f64) as f32 + epsilon).sqrt();
+            factors[row] = 1.0 / (squares.of_row(simd, row) + epsilon).sqrt();
         }
         for row in 0..count {
             let (mean, factor, start) = (simd.splat(means[row]), simd.splat(factors[row]), first + row * len);

@@ -83,7 +83,11 @@ pub fn largest<S: Simd>(simd: S, line: Src) -> f32 {
     for at in (0..line.len()).step_by(S::LANES) {
         lanes = [lanes[1], simd.max_or_nan(lanes[0], line.load_or(simd, at as isize, nothing))];
     }
-    let mut lanes = simd.max_or_nan(lanes[0], lanes[1]);
+    largest_lane(simd, simd.max_or_nan(lanes[0], lanes[1]))
+}
+
+#[inline(always)]
+pub fn largest_lane<S: Simd>(simd: S, mut lanes: S::Vector) -> f32 {
     for _ in 0..S::LANES.ilog2() {
         lanes = simd.max_or_nan(simd.evens(lanes, lanes), simd.odds(lanes, lanes));
     }
@@ -102,15 +106,49 @@ pub struct Lines<'a> {
     pub results: Dst<'a>,
 }
 
+impl Lines<'_> {
+    /// One result, from the sum of its terms in floats. Its line starts at `start`, with floats `stride` apart.
+    ///
+    /// It is summed again in f64 where floats may have overflowed, and where a mean may be that of equal terms: a norm
+    /// would magnify the least error in that.
+    #[inline(always)]
+    fn finish(&self, sum: f64, result: usize, start: usize, stride: usize) -> f32 {
+        const ROUNDING: f32 = 1e-5;
+        let (estimate, first) = ((self.factor * sum) as f32, self.data.get(start));
+        let is_mean = self.reduction == Reduction::Sum && self.factor != 1.0;
+        let may_be_equal = is_mean && estimate != first && (estimate - first).abs() <= ROUNDING * first.abs();
+        if sum.is_finite() && !may_be_equal { estimate } else { self.in_doubles(result, start, stride) }
+    }
+
+    #[cold]
+    fn in_doubles(&self, result: usize, start: usize, stride: usize) -> f32 {
+        let term = |index: usize| {
+            let value = f64::from(self.data.get(start + index * stride));
+            match self.reduction {
+                Reduction::Deviation => (value - f64::from(self.centres.get(result))).powi(2),
+                _ => value,
+            }
+        };
+        (self.factor * (0..self.len).map(term).sum::<f64>()) as f32
+    }
+
+    /// The result of a line whose floats lie side by side.
+    #[inline(always)]
+    pub fn of_row<S: Simd>(&self, simd: S, row: usize) -> f32 {
+        let line = self.data.part(row * self.len, self.len);
+        let sum = match self.reduction {
+            Reduction::Sum => reduce_line(simd, line, Term::Value),
+            Reduction::Deviation => reduce_line(simd, line, Term::Deviation(self.centres.get(row))),
+            Reduction::Max => return largest(simd, line),
+        };
+        self.finish(sum, row, row * self.len, 1)
+    }
+}
+
 /// The lines follow one another.
 pub fn reduce_rows(isa: Isa, lines: &Lines) {
     dispatch!(isa, simd => for row in 0..lines.results.len() {
-        let line = lines.data.part(row * lines.len, lines.len);
-        lines.results.set(row, match lines.reduction {
-            Reduction::Sum => (lines.factor * reduce_line(simd, line, Term::Value)) as f32,
-            Reduction::Deviation => (lines.factor * reduce_line(simd, line, Term::Deviation(lines.centres.get(row)))) as f32,
-            Reduction::Max => largest(simd, line),
-        });
+        lines.results.set(row, lines.of_row(simd, row));
     });
 }
 
@@ -148,7 +186,7 @@ pub fn reduce_columns(isa: Isa, lines: &Lines, stride: usize) {
             }
         }
         for column in 0..width {
-            lines.results.set(column, if is_max { partial.get(column) } else { (lines.factor * totals[column]) as f32 });
+            lines.results.set(column, if is_max { partial.get(column) } else { lines.finish(totals[column], column, column, stride) });
         }
     });
 }

@@ -20,7 +20,7 @@ impl Graph {
     }
 
     /// `mean` has the result's shape.
-    pub(super) fn variance(&mut self, x: Value, mean: Value, axes: &[usize]) -> Result<Value> {
+    pub fn variance(&mut self, x: Value, mean: Value, axes: &[usize]) -> Result<Value> {
         self.reduce(Reduction::Deviation, &[x, mean], axes, true)
     }
 
