@@ -1,6 +1,7 @@
 //! Decodes a file, and checks all that does not depend on shapes: names, order, operators and attributes.
 
 use super::operators::{self, Definition};
+use super::proto::{Name, text};
 use super::weights::{Stored, element_type};
 use super::{TensorInfo, proto};
 use crate::graph::{MAX_RANK, ModelError, Result, ensure, refusal};
@@ -87,8 +88,10 @@ fn decode(bytes: Bytes) -> Result<(i64, proto::Graph)> {
     let version = model
         .operator_sets
         .iter()
-        .find(|set| is_standard(&set.domain))
-        .map_or(*OPERATOR_SETS.end(), |set| set.version);
+        .filter(|set| is_standard(&set.domain))
+        .map(|set| set.version)
+        .max()
+        .unwrap_or(*OPERATOR_SETS.end());
     ensure!(
         OPERATOR_SETS.contains(&version),
         Unsupported,
@@ -110,7 +113,7 @@ fn definition_of(node: &proto::Node) -> Option<&'static Definition> {
 
 fn label_of(node: &proto::Node) -> String {
     let name = [&node.name].into_iter().chain(&node.outputs).find(|name| !name.is_empty());
-    format!("{} \"{}\"", node.operator, name.map_or("", |name| name))
+    format!("{} \"{}\"", node.operator, text(name.map_or(&[], |name| name)))
 }
 
 fn require_known_operators(nodes: &[proto::Node]) -> Result<()> {
@@ -145,21 +148,21 @@ fn describe_input(info: &proto::ValueInfo) -> Result<TensorInfo> {
         .ok_or_else(|| refusal!(Unsupported, "it is not a tensor"))?;
     let shape = declared_shape(info).ok_or_else(|| refusal!(Unsupported, "its rank is not declared"))?;
     ensure!(shape.len() <= MAX_RANK, Unsupported, "it has {} axes, and the limit is {MAX_RANK}", shape.len());
-    Ok(TensorInfo { name: info.name.clone(), element: element_type(tensor.data_type.into())?, shape })
+    Ok(TensorInfo { name: text(&info.name), element: element_type(tensor.data_type.into())?, shape })
 }
 
 #[derive(Default)]
-struct Names(HashMap<String, Slot>);
+struct Names(HashMap<Name, Slot>);
 
 impl Names {
-    fn define(&mut self, name: &str) -> Result<Slot> {
+    fn define(&mut self, name: &[u8]) -> Result<Slot> {
         let slot = self.0.len();
-        ensure!(self.0.insert(name.into(), slot).is_none(), Invalid, "\"{name}\" is defined twice");
+        ensure!(self.0.insert(name.into(), slot).is_none(), Invalid, "\"{}\" is defined twice", text(name));
         Ok(slot)
     }
 
-    fn find(&self, name: &str) -> Result<Slot> {
-        self.0.get(name).copied().ok_or_else(|| refusal!(Invalid, "nothing defines \"{name}\""))
+    fn find(&self, name: &[u8]) -> Result<Slot> {
+        self.0.get(name).copied().ok_or_else(|| refusal!(Invalid, "nothing defines \"{}\"", text(name)))
     }
 }
 
@@ -234,13 +237,13 @@ impl File {
         let (mut names, mut initialisers, mut inputs) = (Names::default(), Vec::new(), Vec::new());
         for tensor in graph.initialisers {
             let stored = Stored::read(&tensor, model)
-                .map_err(|error| error.within(format_args!("the tensor \"{}\"", tensor.name)))?;
+                .map_err(|error| error.within(format_args!("the tensor \"{}\"", text(&tensor.name))))?;
             initialisers.push((names.define(&tensor.name)?, stored));
         }
         for input in &graph.inputs {
             if !names.find(&input.name).is_ok_and(|slot| slot < initialisers.len()) {
                 let info = describe_input(input)
-                    .map_err(|error| error.within(format_args!("the input \"{}\"", input.name)))?;
+                    .map_err(|error| error.within(format_args!("the input \"{}\"", text(&input.name))))?;
                 inputs.push((names.define(&input.name)?, info));
             }
         }

@@ -128,7 +128,7 @@ impl Model {
                 }
                 (Err(error), ..) => return Err(error.clone()),
             };
-            Ok(TensorInfo { name: info.name.clone(), element, shape })
+            Ok(TensorInfo { name: proto::text(&info.name), element, shape })
         };
         let outputs = file.outputs.iter().enumerate().map(describe).collect::<Result<_>>()?;
         Ok(Self(Arc::new(Shared { file, precision, store: Store::default(), inputs, outputs })))

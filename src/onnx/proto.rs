@@ -3,6 +3,13 @@
 use prost::Message;
 use prost::bytes::Bytes;
 
+/// Exporters write names in any encoding.
+pub type Name = Vec<u8>;
+
+pub fn text(name: &[u8]) -> String {
+    String::from_utf8_lossy(name).into_owned()
+}
+
 #[derive(Message)]
 pub struct Model {
     #[prost(bytes = "bytes", optional, tag = "7")]
@@ -48,12 +55,12 @@ pub struct Graph {
 
 #[derive(Message)]
 pub struct Node {
-    #[prost(string, repeated, tag = "1")]
-    pub inputs: Vec<String>,
-    #[prost(string, repeated, tag = "2")]
-    pub outputs: Vec<String>,
-    #[prost(string, tag = "3")]
-    pub name: String,
+    #[prost(bytes = "vec", repeated, tag = "1")]
+    pub inputs: Vec<Name>,
+    #[prost(bytes = "vec", repeated, tag = "2")]
+    pub outputs: Vec<Name>,
+    #[prost(bytes = "vec", tag = "3")]
+    pub name: Name,
     #[prost(string, tag = "4")]
     pub operator: String,
     /// Each is an [`Attribute`].
@@ -95,8 +102,8 @@ pub struct Tensor {
     pub short_integers: Vec<i32>,
     #[prost(int64, repeated, tag = "7")]
     pub integers: Vec<i64>,
-    #[prost(string, tag = "8")]
-    pub name: String,
+    #[prost(bytes = "vec", tag = "8")]
+    pub name: Name,
     #[prost(bytes = "bytes", optional, tag = "9")]
     pub raw: Option<Bytes>,
     #[prost(double, repeated, tag = "10")]
@@ -117,8 +124,8 @@ pub struct Entry {
 
 #[derive(Message)]
 pub struct ValueInfo {
-    #[prost(string, tag = "1")]
-    pub name: String,
+    #[prost(bytes = "vec", tag = "1")]
+    pub name: Name,
     #[prost(message, optional, tag = "2")]
     pub kind: Option<Type>,
 }

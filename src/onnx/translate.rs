@@ -87,9 +87,9 @@ impl File {
             translate().map_err(|error: crate::ModelError| error.within(&node.label))?;
         }
         let output = |(slot, info): &(usize, super::proto::ValueInfo)| {
-            only_cast(originals[*slot])
-                .and(value_of(&values, *slot))
-                .map_err(|error| error.within(format_args!("the output \"{}\"", info.name)))
+            only_cast(originals[*slot]).and(value_of(&values, *slot)).map_err(|error| {
+                error.within(format_args!("the output \"{}\"", super::proto::text(&info.name)))
+            })
         };
         let outputs = self.outputs.iter().map(output).collect::<Result<Vec<_>>>()?;
         outputs.iter().for_each(|&value| graph.output(value, None));

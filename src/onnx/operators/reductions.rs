@@ -62,7 +62,11 @@ pub fn batch_norm(call: &mut Call) -> Result<Value> {
     );
     let (affine, statistics) =
         ([Some(call.input(1)?), Some(call.input(2)?)], [call.input(3)?, call.input(4)?]);
-    call.graph.batch_norm(call.input(0)?, affine, statistics, call.float("epsilon", EPSILON)?)
+    // A list is a batch of one channel.
+    let (x, shape) = call.first()?;
+    let x = if let [batch] = shape[..] { call.graph.reshape(x, &[batch, 1])? } else { x };
+    let result = call.graph.batch_norm(x, affine, statistics, call.float("epsilon", EPSILON)?)?;
+    call.graph.reshape(result, &shape)
 }
 
 pub fn group_norm(call: &mut Call) -> Result<Value> {

@@ -37,9 +37,9 @@ pub fn range(call: &mut Call) -> Result<Value> {
         let [start, limit, step] = scalars.map(|scalar| call.graph.known_floats(scalar).map(|list| list[0]));
         let (start, step) = (start?, step?);
         ensure!(step != 0.0, Invalid, "its step is zero");
-        return call
-            .graph
-            .floats(&[((limit? - start) / step).ceil() as usize], |index| start + index as f32 * step);
+        let (start, step) = (f64::from(start), f64::from(step));
+        let len = ((f64::from(limit?) - start) / step).ceil() as usize;
+        return call.graph.floats(&[len], |index| (start + index as f64 * step) as f32);
     }
     let [start, limit, step] =
         scalars.map(|scalar| call.graph.known_integers(scalar).map(|list| i128::from(list[0])));
