@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from nnpack import _native
 from nnpack._native import Element
+from nnpack._threads import default_count, pool_for
 
 # The plans that wait for their shapes to come again. Each holds its working memory.
 IDLE_PLANS = 4
@@ -33,14 +34,11 @@ class TensorInfo(NamedTuple):
     shape: tuple[int | None, ...]
 
 
-def _usable_cpus() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 class Model:
     """An ONNX file, by its path or as its bytes. Threads may share it, and it keeps working after `fork`.
 
-    By default it uses all the CPUs that the process may. With `plain_sums` convolutions use no transform, and with
+    By default it uses all the CPUs that the process may, up to `OMP_NUM_THREADS`.
+    With `plain_sums` convolutions use no transform, and with
     `reduced_precision` they and matrix products may multiply in 16 bits.
     """
 
@@ -51,7 +49,7 @@ class Model:
         plain_sums: bool = False,
         reduced_precision: bool = False,
     ) -> None:
-        self._thread_count = _usable_cpus() if threads is None else threads
+        self._thread_count = default_count() if threads is None else threads
         if self._thread_count < 1:
             raise ValueError(f"a model needs at least one thread, and not {threads}")
         if isinstance(source, bytes | bytearray | memoryview):
@@ -62,7 +60,6 @@ class Model:
             [TensorInfo(name, DTYPES[element], tuple(shape)) for name, element, shape in descriptions]
             for descriptions in (self._model.inputs, self._model.outputs)
         )
-        self._threads = _native.Threads(self._thread_count)
         # A deque's ends are safe for threads without a lock, which a fork could leave held.
         self._idle: deque[tuple[Shapes, _native.Plan]] = deque(maxlen=IDLE_PLANS)
 
@@ -93,16 +90,14 @@ class Model:
             if idle[0] == shapes:
                 return idle[1]
             self._idle.appendleft(idle)
-        return self._model.plan(self._threads, shapes)
+        return self._model.plan(pool_for(self._thread_count), self._thread_count, shapes)
 
     def _run(self, inputs: Mapping[str, ArrayLike], is_timed: bool) -> tuple[Arrays, list[tuple[str, float]]]:
-        if self._threads.process != os.getpid():
-            self._threads = _native.Threads(self._thread_count)
         arrays = self._arrays(inputs)
         shapes = [array.shape for array in arrays]
         plan = self._take_plan(shapes)
         results = [np.empty(shape, info.dtype) for shape, info in zip(plan.output_shapes, self.outputs, strict=True)]
         sources, targets = ([array.ctypes.data for array in group] for group in (arrays, results))
-        steps = plan.run(self._threads, sources, targets, is_timed)
+        steps = plan.run(pool_for(self._thread_count), self._thread_count, sources, targets, is_timed)
         self._idle.append((shapes, plan))
         return {info.name: result for info, result in zip(self.outputs, results, strict=True)}, steps

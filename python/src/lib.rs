@@ -8,6 +8,7 @@ mod graph;
 mod layers;
 mod memory;
 mod model;
+mod pool;
 mod program;
 mod threads;
 
@@ -52,7 +53,8 @@ mod _native {
         graph::{Graph, Operation, Padding, Value},
         layers::{Pooling, normalise_backward, silu, silu_backward},
         memory::Element,
-        model::{Model, Plan, Threads},
+        model::{Model, Plan},
+        pool::{Pool, usable_cpus},
         program::{Program, Store},
         threads::use_threads,
     };

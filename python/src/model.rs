@@ -1,51 +1,11 @@
 //! ONNX models, on threads of their own.
 
 use crate::memory::{Element, tensors, with_tensors};
+use crate::pool::Pool;
 use crate::{precision, refused};
-use nnpack::{Context, ElementType, TensorInfo};
-use pyo3::exceptions::PyOSError;
+use nnpack::{ElementType, TensorInfo};
 use pyo3::prelude::*;
 use std::path::PathBuf;
-
-#[pyclass(frozen)]
-pub struct Threads {
-    /// One thread needs none.
-    pool: Option<rayon_core::ThreadPool>,
-    /// The one that has the workers.
-    #[pyo3(get)]
-    process: u32,
-}
-
-#[pymethods]
-impl Threads {
-    #[new]
-    fn new(count: usize) -> PyResult<Self> {
-        let build = || {
-            rayon_core::ThreadPoolBuilder::new()
-                .num_threads(count)
-                .thread_name(|index| format!("nnpack-{index}"))
-                .build()
-        };
-        let pool =
-            (count > 1).then(build).transpose().map_err(|error| PyOSError::new_err(error.to_string()))?;
-        Ok(Self { pool, process: std::process::id() })
-    }
-}
-
-impl Threads {
-    fn context(&self) -> Context<'_> {
-        self.pool.as_ref().map_or_else(Context::default, |pool| Context::with_pool(pool))
-    }
-}
-
-impl Drop for Threads {
-    /// After a fork there are no workers to stop, and one may have left a lock held.
-    fn drop(&mut self) {
-        if self.process != std::process::id() {
-            std::mem::forget(self.pool.take());
-        }
-    }
-}
 
 #[pyclass(frozen)]
 pub struct Model(nnpack::Model);
@@ -80,9 +40,10 @@ impl Model {
         describe(self.0.outputs())
     }
 
-    fn plan(&self, python: Python, threads: &Threads, shapes: Vec<Vec<usize>>) -> PyResult<Plan> {
+    fn plan(&self, python: Python, pool: &Pool, threads: usize, shapes: Vec<Vec<usize>>) -> PyResult<Plan> {
         let given: Vec<&[usize]> = shapes.iter().map(Vec::as_slice).collect();
-        let plan = python.detach(|| self.0.plan(&threads.context(), &given)).map_err(refused)?;
+        let plan =
+            python.detach(|| pool.with(threads, |context| self.0.plan(context, &given))).map_err(refused)?;
         let ports = |infos: &[TensorInfo], shapes: &[Vec<usize>]| {
             infos.iter().zip(shapes).map(|(info, shape)| (info.element, shape.iter().product())).collect()
         };
@@ -112,7 +73,8 @@ impl Plan {
     fn run(
         &mut self,
         python: Python,
-        threads: &Threads,
+        pool: &Pool,
+        threads: usize,
         inputs: Vec<usize>,
         outputs: Vec<usize>,
         is_timed: bool,
@@ -121,9 +83,11 @@ impl Plan {
             (tensors(inputs, self.inputs.iter().copied()), tensors(outputs, self.outputs.iter().copied()));
         // SAFETY: Python has checked the inputs against the plan's shapes, and has just made the outputs.
         python.detach(|| unsafe {
-            with_tensors(inputs, &outputs, |inputs, outputs| match is_timed {
-                true => self.plan.profile(&threads.context(), inputs, outputs),
-                false => self.plan.run(&threads.context(), inputs, outputs).map(|()| Vec::new()),
+            with_tensors(inputs, &outputs, |inputs, outputs| {
+                pool.with(threads, |context| match is_timed {
+                    true => self.plan.profile(context, inputs, outputs),
+                    false => self.plan.run(context, inputs, outputs).map(|()| Vec::new()),
+                })
             })
         })
     }

@@ -25,7 +25,7 @@ pub struct Context<'a> {
     pub(crate) cycles_worth_a_thread: f64,
 }
 
-const MAX_THREADS: usize = 256;
+pub(super) const MAX_THREADS: usize = 256;
 
 /// A thread must save more time than it takes to hand it work.
 const CYCLES_WORTH_A_THREAD: f64 = 16_000.0;

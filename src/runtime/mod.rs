@@ -1,6 +1,7 @@
 //! What every layer needs from its surroundings: threads, scratch memory, settings and a clock.
 
 pub mod blocks;
+mod cache;
 mod clock;
 mod context;
 mod floats;
@@ -16,6 +17,7 @@ mod settings;
 mod stalls;
 mod team;
 
+pub use cache::Cache;
 pub use clock::{Phase, PhaseClock, now};
 pub use context::{Context, Crew, ThreadPool, Worker};
 pub use floats::Floats;
@@ -29,3 +31,12 @@ pub use pthreadpool::ForeignPool;
 pub use rayon::Rayon;
 pub use scratch::{MAX_CACHED_FLOATS, Need, Scratch, release_cached_scratch};
 pub use settings::{log, settings};
+
+/// Runs when it is dropped, so on a panic too.
+struct Finally<F: FnMut()>(F);
+
+impl<F: FnMut()> Drop for Finally<F> {
+    fn drop(&mut self) {
+        self.0();
+    }
+}

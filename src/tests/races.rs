@@ -30,6 +30,35 @@ fn no_task_of_a_convolution_touches_what_another_writes() {
     }
 }
 
+/// A helper that is not needed for a while sleeps, and must wake for the next job and for the end.
+#[test]
+#[cfg(target_os = "linux")]
+fn a_team_s_helpers_sleep_and_wake() {
+    use std::sync::Barrier;
+    use std::time::Duration;
+    const THREADS: usize = 3;
+    let pool = Threads(THREADS);
+    Context::with_pool(&pool).as_team(true, &|context| {
+        let tasks = std::sync::Mutex::new(Vec::new());
+        for _ in 0..2 {
+            let all_here = Barrier::new(THREADS);
+            context.crew(THREADS, Subnormals::Keep).run(THREADS, &|_, task| {
+                all_here.wait();
+                tasks
+                    .lock()
+                    .unwrap()
+                    .extend((task > 0).then(|| std::fs::canonicalize("/proc/thread-self").unwrap()));
+            });
+            // An emulator's threads are not those of the system.
+            for task in tasks.lock().unwrap().drain(..).filter(|_| !is_emulated()) {
+                let is_asleep = || std::fs::read_to_string(task.join("status")).unwrap().contains("sleeping");
+                let pause = |_| std::thread::sleep(Duration::from_millis(10));
+                assert!((0..1000).map(pause).any(|()| is_asleep()));
+            }
+        }
+    });
+}
+
 #[test]
 #[ignore = "a planted race, which scripts/test-races expects the sanitizer to report"]
 fn planted_overlap() {

@@ -11,7 +11,8 @@ use crate::kernels::epilogue::Epilogue;
 use crate::kernels::matmul::Word;
 use crate::runtime::{Context, Floats, Subnormals};
 use crate::simd::{Dst, Src};
-use std::sync::{Arc, OnceLock};
+use once_cell::race::OnceBox;
+use std::sync::Arc;
 
 impl Job {
     /// What a prepared layer may make of the kernel.
@@ -93,7 +94,7 @@ impl Prepared {
 pub struct Weights {
     prepared: Vec<Prepared>,
     /// Empty until some plan reads it, if it can be had back from what is prepared.
-    raw: OnceLock<Arc<Floats>>,
+    raw: OnceBox<Arc<Floats>>,
     is_hand_made: bool,
 }
 
@@ -136,7 +137,7 @@ impl Weights {
         keep: impl FnOnce() -> Result<Arc<Floats>, Error>,
     ) -> Result<(Self, OutputPlan), Error> {
         let is_hand_made = engine.choice == Choice::Any && is_hand_made(&engine.geometry, kernel);
-        let mut weights = Self { prepared: Vec::new(), raw: OnceLock::new(), is_hand_made };
+        let mut weights = Self { prepared: Vec::new(), raw: OnceBox::new(), is_hand_made };
         let plan = weights.plan_in(context, engine, Forms::Any)?;
         for job in plan.kept.jobs().map(|planned| planned.job).filter(|job| !job.form.is_raw()) {
             weights.prepared.try_reserve(1).map_err(|_| Error::OutOfMemory)?;
@@ -144,7 +145,7 @@ impl Weights {
             weights.prepared.push(Prepared { job, floats });
         }
         if plan.kept.reads_raw_kernel() || !weights.prepared.iter().any(Prepared::is_only_rearranged) {
-            weights.raw = keep()?.into();
+            weights.raw = OnceBox::with_value(Box::new(keep()?));
         }
         Ok((weights, plan))
     }
@@ -174,7 +175,7 @@ impl Weights {
         }
         let source = self.prepared.iter().find(|prepared| prepared.is_only_rearranged());
         let raw = Arc::new(source.expect("otherwise the raw kernel is kept").unpack(context)?);
-        Ok(self.raw.get_or_init(|| raw))
+        Ok(self.raw.get_or_init(|| Box::new(raw)))
     }
 
     /// Empty unless a plan needs it.
