@@ -77,37 +77,21 @@ impl Tensor {
         }
     }
 
-    /// A weight that is mapped from a file may lie at any byte, and a tensor of zeros may have no memory. Such a one
-    /// moves to a copy, which must outlive it.
-    ///
-    /// # Safety
-    /// As for [`operand`].
-    unsafe fn make_readable(&mut self) -> Option<Vec<i64>> {
-        if self.len == 0 || (self.address != 0 && self.address.is_multiple_of(self.element_size())) {
-            return None;
-        }
-        let bytes = self.len * self.element_size();
-        let mut copy = vec![0i64; bytes.div_ceil(size_of::<i64>())];
-        if let Ok(start) = checked::<u8>(self.address) {
-            // SAFETY: the caller vouches for the source, and the copy is new and long enough.
-            unsafe { start.copy_to_nonoverlapping(copy.as_mut_ptr().cast(), bytes) };
-        }
-        self.address = copy.as_ptr().expose_provenance();
-        Some(copy)
+    /// A tensor of zeros may have no memory. Such a one gets some, which must outlive it.
+    fn make_readable(&mut self) -> Option<Vec<u8>> {
+        let zeros = (self.address == 0).then(|| vec![0; self.len * self.element_size()])?;
+        self.address = zeros.as_ptr().expose_provenance();
+        Some(zeros)
     }
 
+    /// A weight that is mapped from a file may lie at any byte.
+    ///
     /// # Safety
     /// As for [`operand`].
     unsafe fn input<'a>(self) -> PyResult<Input<'a>> {
         // SAFETY: the caller's promise is the same.
-        Ok(unsafe {
-            match Element::of(self.element) {
-                Element::Float32 => operand::<f32>(self.address, self.len)?.into(),
-                Element::Int64 => operand::<i64>(self.address, self.len)?.into(),
-                Element::Int32 => operand::<i32>(self.address, self.len)?.into(),
-                Element::Bool => operand::<u8>(self.address, self.len)?.into(),
-            }
-        })
+        let bytes = unsafe { operand(self.address, self.len * self.element_size()) }?;
+        Ok(Input::from_bytes(self.element, bytes))
     }
 
     /// # Safety
@@ -134,9 +118,9 @@ pub unsafe fn with_tensors<R>(
     outputs: &[Tensor],
     work: impl FnOnce(&[Input], &mut [Output]) -> Result<R, ModelError>,
 ) -> PyResult<R> {
-    // SAFETY: the caller's promise is the same, and the copies outlive the work.
+    // SAFETY: the caller's promise is the same, and the zeros outlive the work.
     unsafe {
-        let _copies: Vec<_> = inputs.iter_mut().filter_map(|tensor| tensor.make_readable()).collect();
+        let _zeros: Vec<_> = inputs.iter_mut().filter_map(|tensor| tensor.make_readable()).collect();
         let inputs = inputs.iter().map(|tensor| tensor.input()).collect::<PyResult<Vec<_>>>()?;
         let mut outputs = outputs.iter().map(|tensor| tensor.output()).collect::<PyResult<Vec<_>>>()?;
         work(&inputs, &mut outputs).map_err(refused)

@@ -3,6 +3,7 @@
 import copy
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
@@ -208,6 +209,60 @@ def test_weights_at_any_byte(x):
         tensor.data = misaligned(tensor.detach())
     with counting(2):
         assert_close(compiled(model)(misaligned(x)), want)
+
+
+def test_weights_at_any_byte_are_not_copied():
+    script = """
+import torch
+from helpers import misaligned
+torch.set_grad_enabled(False)
+layer = torch.nn.Linear(4096, 4096)
+layer.weight.data = misaligned(layer.weight)
+run = torch.compile(layer, backend="nnpack")
+run(torch.ones(1, 4096))
+open("/proc/self/clear_refs", "w").write("5")
+run(torch.ones(1, 4096))
+status = dict(line.split(":") for line in open("/proc/self/status"))
+print(int(status["VmHWM"].split()[0]) - int(status["VmRSS"].split()[0]))
+"""
+    kilobytes = python("-c", script, cwd=Path(__file__).parent).stdout
+    assert int(kilobytes) < 16_000
+
+
+@torch.no_grad()
+def test_a_long_chain_of_views():
+    def shortened(x):
+        x = x + 1
+        for _ in range(1100):
+            x = x[1:]
+        return x, x * 2
+
+    x = torch.randn(1200)
+    assert_close(compiled(shortened)(x), shortened(x))
+
+
+NAN_MATRIX, SHORT = torch.full((3, 3), torch.nan), torch.tensor([-1, 0, 5], dtype=torch.int32)
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments"),
+    [
+        (lambda c, a: torch.addmm(c, a, a, alpha=0), (torch.ones(3, 3), NAN_MATRIX)),
+        (lambda c, a: torch.baddbmm(c, a, a, alpha=0), (torch.ones(1, 3, 3), NAN_MATRIX[None])),
+        (lambda c, a: torch.addmm(c, a, a, beta=0), (NAN_MATRIX, torch.ones(3, 3))),
+        (lambda a, b: (a < b, a == b, a + b, torch.maximum(a, b)), (SHORT, torch.tensor(2**32))),
+        (lambda a, b: (a < b, a + b), (SHORT[2], torch.tensor(2**32))),
+        (lambda a: (a < 2**32, a == 2**32 + 5), (SHORT,)),
+        (lambda x: (x.var(), x.var(0), x.var(1, correction=0), x[:1].var(0)), (torch.randn(700, 600) * 1e18,)),
+        (lambda x, at: (x[at - 0], x[at + 0], x[at * 1], x[at]), (torch.randn(9), torch.arange(6).view(2, 3).T)),
+        (lambda x, at: (x[at] * 2, x[:, at], x[at, at - 1]), (torch.randn(6, 6), torch.arange(6).view(2, 3).T)),
+        (lambda x: (x - 0, x + 0, x * 1, x / 1, 0 - x), (torch.randn(4, 5).T,)),
+    ],
+)
+@torch.no_grad()
+def test_corner_cases_are_eagers(function, arguments):
+    got, want = compiled(function)(*arguments), function(*arguments)
+    torch.testing.assert_close(got, want, rtol=1e-4, atol=0, equal_nan=True, check_stride=True)
 
 
 def test_a_model_that_was_made_in_half_under_inference_mode(x):

@@ -105,6 +105,19 @@ impl Elements<'_, true> {
 #[derive(Clone, Copy)]
 pub struct Input<'a>(pub(crate) Elements<'a, false>);
 
+impl<'a> Input<'a> {
+    /// From the bytes of its elements, which need not be aligned.
+    pub fn from_bytes(element: ElementType, bytes: &'a [u8]) -> Self {
+        let bytes = Src::new(bytes);
+        Self(match element {
+            ElementType::F32 => Elements::F32(bytes.cast()),
+            ElementType::I64 => Elements::I64(bytes.cast()),
+            ElementType::I32 => Elements::I32(bytes.cast()),
+            ElementType::Bool => Elements::Bool(bytes),
+        })
+    }
+}
+
 /// Room for one output of a run. A mutable slice of `f32`, `i64`, `i32` or `u8` converts to it with `into()`.
 pub struct Output<'a>(pub(crate) Elements<'a, true>);
 

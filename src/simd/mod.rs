@@ -156,7 +156,7 @@ pub unsafe trait Simd: Copy {
     fn transpose(self, rows: Self::Square) -> Self::Square;
 
     /// # Safety
-    /// `LANES` floats at `from` are readable.
+    /// `LANES` floats at `from` are readable. They need not be aligned.
     unsafe fn read(self, from: *const f32) -> Self::Vector;
     /// Converts IEEE halves. The result for exponent 31 is some value that is not finite.
     ///
@@ -191,7 +191,7 @@ pub unsafe trait Simd: Copy {
         for lane in 0..Self::LANES {
             if lanes.contains(&lane) {
                 // SAFETY: the caller vouches for this lane.
-                values[lane] = unsafe { from.wrapping_add(lane).read() };
+                values[lane] = unsafe { from.wrapping_add(lane).read_unaligned() };
             }
         }
         self.vector_of(&values)

@@ -64,7 +64,7 @@ unsafe impl Simd for Neon {
     #[inline(always)]
     unsafe fn read(self, from: *const f32) -> V {
         // SAFETY: the caller vouches for the memory.
-        unsafe { vld1q_f32(from) }
+        unsafe { from.cast::<V>().read_unaligned() }
     }
 
     #[inline(always)]

@@ -83,13 +83,14 @@ unsafe impl<const N: usize> Simd for Portable<N> {
     #[inline(always)]
     unsafe fn read(self, from: *const f32) -> [f32; N] {
         // SAFETY: the caller vouches for the memory.
-        unsafe { from.cast::<[f32; N]>().read() }
+        unsafe { from.cast::<[f32; N]>().read_unaligned() }
     }
 
     #[inline]
     unsafe fn read_halves(self, from: *const u16) -> [f32; N] {
         // SAFETY: the caller vouches for the memory.
-        unsafe { from.cast::<[u16; N]>().read() }.map(|bits| half::f16::from_bits(bits).to_f32_const())
+        unsafe { from.cast::<[u16; N]>().read_unaligned() }
+            .map(|bits| half::f16::from_bits(bits).to_f32_const())
     }
 
     #[inline(always)]

@@ -10,6 +10,7 @@ mod grid;
 pub use grid::{Grid, GridShape, Listed, ListedTogether, Offsets, Walk};
 
 use super::{LINE_BYTES, LINE_FLOATS, Simd};
+use bytemuck::Pod;
 use std::marker::PhantomData;
 
 pub struct Span<'a, T, const WRITABLE: bool> {
@@ -33,7 +34,8 @@ unsafe impl<T: Send + Sync, const W: bool> Sync for Span<'_, T, W> {}
 
 impl<T, const W: bool> Span<'_, T, W> {
     /// # Safety
-    /// The elements are valid for the span's lifetime, and only spans touch them if any is written.
+    /// The elements are valid for the span's lifetime, and only spans touch them if any is written. Only those
+    /// that are written need be aligned.
     pub unsafe fn from_raw_parts(start: *mut T, len: usize) -> Self {
         Self { start, len, borrow: PhantomData }
     }
@@ -83,7 +85,9 @@ impl<'a, T: Copy> Dst<'a, T> {
     #[inline(always)]
     pub fn copy_from(self, from: Src<T>) {
         // SAFETY: `part` checks the length, and the copy allows overlap.
-        unsafe { self.part(0, from.len).start.copy_from(from.start, from.len) }
+        unsafe {
+            self.part(0, from.len).start.cast::<u8>().copy_from(from.start.cast(), from.len * size_of::<T>())
+        }
     }
 }
 
@@ -118,7 +122,7 @@ impl<'a, T: Copy, const W: bool> Span<'a, T, W> {
     #[inline(always)]
     pub fn get(self, index: usize) -> T {
         // SAFETY: `part` checks the element.
-        unsafe { self.part(index, 1).start.read() }
+        unsafe { self.part(index, 1).start.read_unaligned() }
     }
 
     /// Hints that the element will be read soon. Any index is allowed.
@@ -147,6 +151,16 @@ impl<'a, T: Copy, const W: bool> Span<'a, T, W> {
             self.prefetch(0);
             self.start = self.start.wrapping_byte_add(LINE_BYTES);
         }
+    }
+}
+
+impl<'a, T: Pod, const W: bool> Span<'a, T, W> {
+    /// The same bytes as elements of another type. Only a span that is written need be aligned for them.
+    #[inline(always)]
+    pub fn cast<U: Pod>(self) -> Span<'a, U, W> {
+        let start = self.start.cast::<U>();
+        assert!(!W || self.len == 0 || start.is_aligned());
+        Span { start, len: self.len * size_of::<T>() / size_of::<U>(), borrow: PhantomData }
     }
 }
 

@@ -13,6 +13,7 @@ from functorch.compile import make_boxed_func
 from torch._dynamo.backends.common import aot_autograd
 from torch.fx import GraphModule
 
+from nnpack.torch._backend.indexing import follow_the_order_of_indices
 from nnpack.torch._backend.interpolation import keep_interpolations_whole
 from nnpack.torch._backend.norms import give_norms_dense_inputs
 from nnpack.torch._backend.options import Options, read_options
@@ -65,6 +66,7 @@ def compile_graph(
     known = read_options(options or {})
     keep_interpolations_whole(module)
     give_norms_dense_inputs(module)
+    follow_the_order_of_indices(module)
     backend = aot_autograd(
         fw_compiler=partial(_compile_for_gradients, known),
         bw_compiler=partial(_compile_for_gradients, known),

@@ -48,14 +48,27 @@ class Splitter:
 
     def copy(self, node: Node) -> Node:
         """A view is only copied once something needs it."""
-        if node not in self.copies:
-            self.copies[node] = self.new.node_copy(node, self.copy)
+        missing, pending = set(), [node]
+        while pending:
+            each = pending.pop()
+            if each not in self.copies and each not in missing:
+                missing.add(each)
+                pending += each.all_input_nodes
+        for each in sorted(missing, key=self.places.__getitem__):
+            self.copies[each] = self.new.node_copy(each, self.copies.__getitem__)
         return self.copies[node]
 
     def is_seen_outside(self, node: Node, group: set[Node]) -> bool:
-        return any(
-            self.is_seen_outside(user, group) if self.is_known_view(user) else user not in group for user in node.users
-        )
+        views, pending = set(), list(node.users)
+        while pending:
+            user = pending.pop()
+            if not self.is_known_view(user):
+                if user not in group:
+                    return True
+            elif user not in views:
+                views.add(user)
+                pending += user.users
+        return False
 
     def close(self, group: set[Node]) -> None:
         members, inputs, pending = set(group), set(), [input for node in group for input in node.all_input_nodes]

@@ -28,6 +28,7 @@ def convolution(graph: Graph, x: Value, weight: Value, bias: Value | None, *rest
 
 @translates("addmm baddbmm")
 def product_and_term(graph: Graph, term: Value, a: Value, b: Value, beta: float = 1, alpha: float = 1) -> Operand:
+    require(alpha != 0, "whether it reads its matrices depends on PyTorch's kernel")
     product = scaled(graph, graph.matmul(a, b), alpha)
     return product if beta == 0 else add(graph, product, term, beta)
 
@@ -144,10 +145,10 @@ def vector_norm(graph: Graph, x: Value, ord: float = 2, *arguments: Any, **keywo
 def variance(
     graph: Graph, x: Value, dim: Ints | None = None, correction: float | None = None, keepdim: bool = False
 ) -> Value:
-    centred = graph.apply(Operation.Sub, [x, reduce(Graph.mean, graph, x, dim, keepdim=True)])
-    total = reduce(Graph.sum, graph, graph.apply(Operation.Mul, [centred, centred]), dim, keepdim)
-    freedom = math.prod(x.shape) / math.prod(total.shape) - (1 if correction is None else correction)
-    return apply(Operation.Div, graph, total, float(max(freedom, 0)))
+    biased = reduce(Graph.variance, graph, x, dim, keepdim)
+    count = math.prod(x.shape) / math.prod(biased.shape)
+    freedom = count - (1 if correction is None else correction)
+    return apply(Operation.Mul, graph, biased, count / freedom if freedom > 0 else math.inf)
 
 
 @translates("argmax")

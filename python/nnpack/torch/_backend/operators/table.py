@@ -48,12 +48,17 @@ def converted(graph: Graph, operand: Operand, element: Element) -> Value:
         return operand if operand.element == element else graph.cast(operand, element)
     if element == Element.Float32:
         return graph.scalar(operand)
+    require(element != Element.Int32 or -(2**31) <= operand < 2**31, "a number does not fit its type")
     return graph.filled(element, [], bool(operand) if element == Element.Bool else int(operand))
 
 
 def promoted(graph: Graph, operands: Sequence[Operand], least: Element = Element.Bool) -> list[Value]:
     """In their common type. Where PyTorch's rules give another, the trial translation notices."""
     elements = {each.element for each in operands if isinstance(each, Value)} | {least}
+    # A tensor without axes does not widen one of its own kind that has some.
+    with_axes = {each.element for each in operands if isinstance(each, Value) and each.shape}
+    if Element.Int32 in with_axes and Element.Int64 not in with_axes:
+        elements.discard(Element.Int64)
     if any(isinstance(each, float) for each in operands):
         elements.add(Element.Float32)
     if Element.Int32 not in elements and any(type(each) is int for each in operands):
