@@ -1,5 +1,7 @@
 """Models from the hub through the backend, against eager, and in reduced precision against TF32's rounding."""
 
+from statistics import geometric_mean
+
 import pytest
 import torch
 import transformers
@@ -61,3 +63,20 @@ def test_pretrained(name):
         limit = error_of(model(**inputs)[0], want)
     print(f"{name}: reduced precision errs by {error:.1e}, and TF32 by {limit:.1e}")
     assert error <= 4 * limit
+
+
+@torch.no_grad()
+def test_a_model_with_loud_channels_in_reduced_precision():
+    """One clip's error is a matter of chance, in either rounding, so this takes the geometric mean of many."""
+    model = transformers.AutoModelForCTC.from_pretrained("facebook/wav2vec2-base-960h").eval()
+    time = torch.arange(8000) / 16000
+    phases = 2 * torch.pi * torch.linspace(100, 200, 20)[:, None] * time + 20 * (7 * time).cos()
+    voices = sum((harmonic * phases).sin() / harmonic for harmonic in range(1, 20)) * (19 * time).sin().clamp(min=0)
+    clips = 2 * voices + 0.03 * torch.randn(voices.shape)
+    want = model(clips)[0]
+    got = torch.compile(model, backend="nnpack", options={"freezing": True, "reduced_precision": True})(clips)[0]
+    with Tf32():
+        rounded = model(clips)[0]
+    error, limit = (geometric_mean(map(error_of, each, want)) for each in (got, rounded))
+    print(f"wav2vec2: reduced precision errs by {error:.1e}, and TF32 by {limit:.1e}")
+    assert error <= 2 * limit

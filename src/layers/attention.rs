@@ -1,9 +1,10 @@
 //! `softmax(scale · Q Kᵀ + mask) · V` by blocks, with a running maximum and sum, so that the scores stay in cache.
 
-use super::matmul::{Matmul, Matrix, Operands, Storage, Word};
+use super::matmul::{Balanced, Matmul, Matrix, Operands, Storage, Word};
 use super::split::{Parts, chunks, unravel};
 use crate::error::Error;
 use crate::kernels::epilogue::Epilogue;
+use crate::kernels::peaks::peak;
 use crate::kernels::sample::weigh;
 use crate::kernels::softmax::{Part, Scores, add_mask, continue_rows};
 use crate::runtime::{Context, Need, Scratch, Subnormals, Worker};
@@ -12,6 +13,9 @@ use std::ops::Range;
 
 const BLOCK_QUERIES: usize = 8 * TILE_ROWS;
 const BLOCK_KEYS: usize = 512;
+
+/// In pairs the keys are divided by this and the scores multiplied by it, so that no key is too large for the kernel.
+const KEY_DIVISOR: f32 = (1 << 20) as f32;
 
 /// Which rows give zeros in the place of NaN.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -138,11 +142,20 @@ impl Attention {
         let [[query_row, _], [key_row, key_step], value_strides] = self.strides;
         for (number, block) in seen_by(&queries) {
             let [with_keys, with_values] = self.products(block.len());
-            let from = Matrix { data: head.keys.skip(block.start * key_row), strides: [key_step, key_row] };
-            with_keys.pack_columns(&from, 0..block.len(), keys.skip(number * key_floats), own);
-            let from =
+            let matrix = Matrix { data: head.keys.skip(block.start * key_row), strides: [key_step, key_row] };
+            let to = keys.skip(number * key_floats);
+            let balance = to.part(with_keys.tile_floats(), with_keys.balance_floats());
+            balance.fill(KEY_DIVISOR);
+            with_keys.pack_columns(&Balanced { matrix, balance: balance.src() }, 0..block.len(), to, own);
+            balance.fill(1.0);
+            let matrix =
                 Matrix { data: head.values.skip(block.start * value_strides[0]), strides: value_strides };
-            with_values.pack_columns(&from, 0..width, values.skip(number * value_floats), own);
+            let to = values.skip(number * value_floats);
+            let balance = to.skip(with_values.tile_floats());
+            if with_values.word == Word::Pair {
+                self.balance_values(&matrix, balance.part(0, block.len()));
+            }
+            with_values.pack_columns(&Balanced { matrix, balance: balance.src() }, 0..width, to, own);
         }
         for queries in chunks(queries, BLOCK_QUERIES) {
             let (rows, output) = (queries.len(), head.output.skip(queries.start * self.output_row));
@@ -172,6 +185,7 @@ impl Attention {
                     c_row: self.output_row,
                     accumulate: number > 0,
                     epilogue: Epilogue::default(),
+                    balance: None,
                 };
                 with_values.run_part(worker, own, [0..rows, 0..width], &operands);
             }
@@ -186,17 +200,33 @@ impl Attention {
         }
     }
 
+    /// Brings each key's values to the same size, so that those that a mask hides cannot take the others' bits.
+    fn balance_values(&self, values: &Matrix<Src>, balance: Dst) {
+        // The reciprocal of the largest float would be subnormal.
+        const HEADROOM: f32 = 4.0;
+        let ([row, step], width) = (values.strides, self.widths[1]);
+        for key in 0..balance.len() {
+            let line = values.data.skip(key * row);
+            let largest = match step {
+                1 => peak(self.isa, line.part(0, width)),
+                _ => (0..width).map(|column| line.get(column * step).abs()).fold(0.0, f32::max),
+            };
+            balance.set(key, if largest.is_finite() { largest / HEADROOM } else { 1.0 });
+        }
+    }
+
     /// Returns the factor that the scores still lack.
     fn apply_mask(&self, head: &Head, scores: Dst, [queries, keys]: [&Range<usize>; 2]) -> f32 {
+        let scale = if self.words[0] == Word::Pair { self.scale * KEY_DIVISOR } else { self.scale };
         for (row, query) in queries.clone().enumerate() {
             let line = scores.part(row * self.score_pitch(), keys.len());
             if let Some(mask) = head.mask {
-                add_mask(self.isa, self.scale, mask.skip(query * self.mask_row + keys.start), line);
+                add_mask(self.isa, scale, mask.skip(query * self.mask_row + keys.start), line);
             }
             if self.is_causal {
                 line.skip((query + 1).saturating_sub(keys.start).min(keys.len())).fill(f32::NEG_INFINITY);
             }
         }
-        if head.mask.is_some() { 1.0 } else { self.scale }
+        if head.mask.is_some() { 1.0 } else { scale }
     }
 }

@@ -166,3 +166,16 @@ fn in_pairs_each_row_and_column_has_its_own_scale() {
         }
     }
 }
+
+#[test]
+fn in_pairs_a_loud_channel_with_faint_weights_takes_no_bits_from_the_others() {
+    const DEPTH: usize = 600;
+    for (context, is_packed) in contexts().flat_map(|context| [(context, false), (context, true)]) {
+        let case = Case { is_packed, ..in_pairs([7, DEPTH, 20]) };
+        let [mut a, mut b] = case.operands();
+        let factor = |index: usize| [1e6, 1.0, 1e-6, 1e3, 1.0][index % DEPTH % 5];
+        a.iter_mut().enumerate().for_each(|(index, value)| *value *= factor(index));
+        b.iter_mut().enumerate().for_each(|(index, value)| *value /= factor(index));
+        assert!(error(&case.run(&context, &a, &b), &case.exact(&a, &b)) <= 1e-3, "{:?}", context.isa);
+    }
+}

@@ -89,6 +89,34 @@ fn in_pairs_images_do_not_disturb_one_another() {
 }
 
 #[test]
+fn in_pairs_channels_may_differ_in_scale() {
+    for layer in layers() {
+        let mut case = AnyCase::new(layer.clone(), 0);
+        let (exact, scale) = case.exact(PASS);
+        // Powers of two, so that the exact answer stays.
+        let factor = |channel: usize| 2f32.powi([20, 0, -20, 10, 0][channel % 5]);
+        let pixels: usize = layer.sides.iter().map(|side| side.input).product();
+        let taps: usize = layer.sides.iter().map(|side| side.taps).product();
+        let input_run = if layer.is_last { 1 } else { pixels };
+        let weight_run = match (layer.is_transposed, layer.has_last_kernel) {
+            (true, _) => layer.outputs * taps,
+            (_, true) => 1,
+            _ => taps,
+        };
+        for (index, value) in case.input.iter_mut().enumerate() {
+            *value *= factor(index / input_run % layer.inputs);
+        }
+        for (index, weight) in case.kernel.iter_mut().enumerate() {
+            *weight /= factor(index / weight_run % layer.inputs);
+        }
+        for_each_method(&case, |context, run, name| {
+            let error = error_above(scale, &run(context), &exact);
+            assert!(error <= 2e-3, "{name} on {:?}: error {error:e} in {layer:?}", context.isa);
+        });
+    }
+}
+
+#[test]
 fn pairs_are_chosen_only_when_asked_for_and_faster() {
     let conv = Conv::new(256, 256, &[14, 14], &[1]).layout(crate::Layout::ChannelsLast);
     for context in contexts() {

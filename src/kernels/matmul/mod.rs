@@ -2,10 +2,11 @@
 //!
 //! A band of rows stays in the level-1 cache while the tiles stream past it from the level-2 cache.
 
+pub mod balance;
 mod pairs;
 mod tile;
 
-pub use pairs::{PAIRED_FLOATS, convert_to_pairs};
+pub use pairs::{PAIRED_FLOATS, Role, convert_to_pairs};
 
 use super::epilogue::Epilogue;
 #[cfg(target_arch = "x86_64")]

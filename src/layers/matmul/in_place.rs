@@ -1,12 +1,12 @@
 //! Products with few rows, for which packing a B that is stored by columns would cost too much.
 
-use super::{Matmul, Matrix, Operands, Storage, Word};
+use super::{Balanced, Matmul, Matrix, Operands, Storage, Word};
 use crate::kernels::dot::{Dots, dots};
 use crate::kernels::loops::Loops;
 use crate::kernels::rearrange::{Mode, rearrange};
 use crate::layers::split::chunks;
 use crate::runtime::{Phase, Worker};
-use crate::simd::{Dst, LINE_FLOATS, TILE_ROWS};
+use crate::simd::{Dst, LINE_FLOATS, Src, TILE_ROWS};
 use std::ops::Range;
 
 /// More rows fill enough of the kernel's lanes.
@@ -60,7 +60,8 @@ impl Matmul {
     ) {
         let [packed, sums] = mirror.mirror_buffers().map(|len| slot.take(len));
         let (isa, [row, step]) = (self.machine.isa, self.a_strides);
-        let a = Matrix { data: operands.a, strides: [step, row] };
+        let a =
+            Balanced { matrix: Matrix { data: operands.a, strides: [step, row] }, balance: Src::new(&[]) };
         worker.timed(Phase::Input, || mirror.pack_columns(&a, 0..self.rows, packed, slot));
         // Whole vectors, so that no tile is at an edge. What the spare lanes hold goes nowhere.
         let mirror @ Matmul { columns: pitch, .. } = mirror.widened();

@@ -11,6 +11,7 @@ mod in_place;
 mod packing;
 
 pub use crate::kernels::matmul::Word;
+pub use packing::{Balanced, find_balance};
 
 use super::split::{Cut, Parts, balance, chunks, unravel};
 use crate::error::Error;
@@ -40,11 +41,13 @@ pub struct Operands<'a> {
     pub accumulate: bool,
     /// The scale and the bias are indexed by column.
     pub epilogue: Epilogue<'a>,
+    /// For pairs, unless it is the one that B was packed with.
+    pub balance: Option<Src<'a>>,
 }
 
 impl<'a> Operands<'a> {
     pub fn new(a: Src<'a>, b: Src<'a>, c: Dst<'a>, c_row: usize) -> Self {
-        Self { a, b, c, c_row, accumulate: false, epilogue: Epilogue::default() }
+        Self { a, b, c, c_row, accumulate: false, epilogue: Epilogue::default(), balance: None }
     }
 }
 
@@ -179,7 +182,7 @@ impl Matmul {
             }
             (_, Word::Pair) => {
                 vectors
-                    * (costs.transpose_uncached + 2.0 * costs.conversion)
+                    * (costs.transpose_uncached + 3.0 * costs.conversion)
                     * self.rows.div_ceil(self.block_rows()) as f64
             }
         };
@@ -206,7 +209,8 @@ impl Matmul {
 
     pub fn need(&self, context: &Context, products: usize) -> Need {
         let workers = context.workers_for(products as f64 * self.cycles(self.machine.costs()));
-        Need::slots::<f32>(self.slot_floats(), workers)
+        let balances = if self.b == Storage::Packed { 0 } else { products * self.balance_floats() };
+        Need::slots::<f32>(self.slot_floats(), workers).sharing::<f32>(balances)
     }
 
     /// Computes several products. Scratch memory that `workspace` has no room for comes from the library's cache.
@@ -221,13 +225,22 @@ impl Matmul {
         let scratch = Scratch::within(need, workspace)?;
         let [rows, columns] = self.cut(products, need.workers);
         let grid = [products, rows.count, columns.count];
-        context.crew(need.workers, Subnormals::Flush).with_scratch(&scratch).run(
-            grid.iter().product(),
-            &|worker, task| {
-                let [product, row, column] = unravel(task, grid);
-                self.run_part(worker, worker.slot, [rows.get(row), columns.get(column)], &operands(product));
-            },
-        );
+        let crew = context.crew(need.workers, Subnormals::Flush).with_scratch(&scratch);
+        let balance = |product: usize| {
+            (need.shared > 0).then(|| scratch.shared().skip(product * self.balance_floats()))
+        };
+        if let (Storage::Strided(strides), Word::Pair) = (self.b, self.word) {
+            crew.run(products * self.chunks().count, &|_, task| {
+                let [product, chunk] = unravel(task, [products, self.chunks().count]);
+                let b = Matrix { data: operands(product).b, strides };
+                balance(product).inspect(|&balance| self.balance_chunk(&b, chunk, balance));
+            });
+        }
+        crew.run(grid.iter().product(), &|worker, task| {
+            let [product, row, column] = unravel(task, grid);
+            let operands = Operands { balance: balance(product).map(Dst::src), ..operands(product) };
+            self.run_part(worker, worker.slot, [rows.get(row), columns.get(column)], &operands);
+        });
         Ok(())
     }
 
@@ -248,11 +261,15 @@ impl Matmul {
         let (isa, depths, all_steps, block_columns) =
             (self.isa(), self.chunks(), self.all_steps(), self.block_columns());
         let [staged, packed, temporary] = self.buffers().map(|len| slot.take(len));
+        let balance = match (operands.balance, self.word) {
+            (None, Word::Pair) => operands.b.skip(self.tile_floats()),
+            (given, _) => given.unwrap_or(Src::new(&[])),
+        };
         for rows in chunks(rows, self.block_rows()) {
             let mut a =
                 Matrix { data: operands.a.skip(rows.start * self.a_strides[0]), strides: self.a_strides };
             if self.stages_a() {
-                worker.timed(Phase::Input, || self.stage(&a, rows.len(), staged, temporary));
+                worker.timed(Phase::Input, || self.stage(&a, rows.len(), balance, staged, temporary));
                 a = Matrix { data: staged.src(), strides: [all_steps, 1] };
             }
             for block in chunks(columns.clone(), block_columns) {
@@ -263,7 +280,7 @@ impl Matmul {
                         Storage::Packed => (operands.b.skip(block.start * all_steps), all_steps, before),
                         Storage::Strided(strides) => {
                             let (b, steps) = (
-                                Matrix { data: operands.b, strides },
+                                Balanced { matrix: Matrix { data: operands.b, strides }, balance },
                                 self.word.stored_steps(isa, chunk.len()),
                             );
                             worker.timed(Phase::Kernel, || {

@@ -3,47 +3,125 @@
 use super::{Matmul, Matrix, Word};
 use crate::kernels::listed::column_tiles;
 use crate::kernels::loops::View;
-use crate::kernels::matmul::convert_to_pairs;
+use crate::kernels::matmul::balance::{add_shares, invert_balance, shares_to_balance};
+use crate::kernels::matmul::{PAIRED_FLOATS, Role, convert_to_pairs};
 use crate::kernels::rearrange::{Mode, rearrange};
-use crate::layers::split::chunks;
+use crate::layers::split::{Parts, chunks};
 use crate::runtime::Crew;
 use crate::runtime::blocks::MAX_DEPTH;
-use crate::simd::{Dst, PANEL, Src};
+use crate::simd::{Dst, Isa, LINE_FLOATS, PANEL, Src};
 use std::ops::Range;
 
-/// Room for a panel of rows as floats, and as pairs.
+/// Room for a panel of rows as floats, and as pairs, and for the factors of their channels.
 const TURNED_FLOATS: usize = PANEL * MAX_DEPTH;
 const PAIRED_WORDS: usize = PANEL * (MAX_DEPTH / 2 + 1);
+const PACKING_FLOATS: usize = TURNED_FLOATS + PAIRED_WORDS + MAX_DEPTH;
+
+/// A matrix B to pack, and for pairs its [balance](crate::kernels::matmul::balance).
+#[derive(Clone, Copy)]
+pub struct Balanced<'a> {
+    pub matrix: Matrix<Src<'a>>,
+    pub balance: Src<'a>,
+}
+
+/// Calls `visit` with blocks of the rows of `from`, each with its first row and with its floats side by side.
+fn in_dense_rows(
+    isa: Isa,
+    from: &Matrix<Src>,
+    [rows, depth]: [usize; 2],
+    temporary: Dst,
+    mut visit: impl FnMut(Range<usize>, (Src, usize)),
+) {
+    if from.strides[1] == 1 {
+        return visit(0..rows, (from.data, from.strides[0]));
+    }
+    for rows in chunks(0..rows, TURNED_FLOATS / MAX_DEPTH) {
+        let from = Matrix { data: from.data.skip(rows.start * from.strides[0]), ..*from };
+        rearrange(
+            isa,
+            [rows.len(), depth],
+            &from,
+            &Matrix { data: temporary, strides: [depth, 1] },
+            Mode::Overwrite,
+        );
+        visit(rows, (temporary.src(), depth));
+    }
+}
+
+/// Finds the balance of the channels that some matrices of `columns` filters share.
+pub fn find_balance<'a>(
+    isa: Isa,
+    matrices: impl Iterator<Item = Matrix<Src<'a>>>,
+    columns: usize,
+    balance: Dst,
+) {
+    let mut temporary = [0.0; TURNED_FLOATS];
+    balance.fill(0.0);
+    for Matrix { data, strides: [row, column] } in matrices {
+        for channels in Parts::at_most(balance.len(), PAIRED_FLOATS, MAX_DEPTH).iter() {
+            let filters = Matrix { data: data.skip(channels.start * row), strides: [column, row] };
+            let shares = balance.part(channels.start, channels.len());
+            in_dense_rows(
+                isa,
+                &filters,
+                [columns, shares.len()],
+                Dst::new(&mut temporary),
+                |rows, (data, pitch)| {
+                    (0..rows.len())
+                        .for_each(|row| add_shares(isa, data.part(row * pitch, shares.len()), shares));
+                },
+            );
+        }
+    }
+    shares_to_balance(balance);
+}
 
 impl Matmul {
-    /// Floats in a packed B.
-    pub fn packed_floats(&self) -> usize {
+    /// Floats in the tiles of a packed B.
+    pub fn tile_floats(&self) -> usize {
         self.columns.next_multiple_of(self.isa().lanes()).saturating_mul(self.all_steps())
+    }
+
+    pub fn balance_floats(&self) -> usize {
+        if self.word == Word::Pair { self.depth.next_multiple_of(LINE_FLOATS) } else { 0 }
+    }
+
+    /// Floats in a packed B: its tiles, and then its balance.
+    pub fn packed_floats(&self) -> usize {
+        self.tile_floats().saturating_add(self.balance_floats())
     }
 
     /// The scratch memory of [`Self::pack_columns`].
     pub fn packing_floats(&self) -> usize {
-        if self.word == Word::Pair { TURNED_FLOATS + PAIRED_WORDS } else { 0 }
+        if self.word == Word::Pair { PACKING_FLOATS } else { 0 }
     }
 
     pub fn pack(&self, crew: &Crew, b: &Matrix<Src>, to: Dst) {
+        let balance = to.skip(self.tile_floats());
+        if self.word == Word::Pair {
+            crew.run(self.chunks().count, &|_, chunk| self.balance_chunk(b, chunk, balance));
+        }
+        let b = Balanced { matrix: *b, balance: balance.src() };
         crew.run_ranges(self.columns, self.isa().tile_columns(), &|_, columns| {
-            self.pack_columns(b, columns, to, Dst::new(&mut [0.0; TURNED_FLOATS + PAIRED_WORDS]));
+            self.pack_columns(&b, columns, to, Dst::new(&mut [0.0; PACKING_FLOATS]));
         });
     }
 
+    /// Each chunk is rounded on its own, so it is balanced on its own.
+    pub(super) fn balance_chunk(&self, b: &Matrix<Src>, chunk: usize, balance: Dst) {
+        let chunk = self.chunks().get(chunk);
+        let rows = Matrix { data: b.data.skip(chunk.start * b.strides[0]), ..*b };
+        find_balance(self.isa(), [rows].into_iter(), self.columns, balance.part(chunk.start, chunk.len()));
+    }
+
     /// Part of [`Self::pack`], from the start of a tile on.
-    pub fn pack_columns(&self, b: &Matrix<Src>, columns: Range<usize>, to: Dst, temporary: Dst) {
-        self.pack_own_columns(
-            &Matrix { data: b.data.skip(columns.start * b.strides[1]), ..*b },
-            columns,
-            to,
-            temporary,
-        );
+    pub fn pack_columns(&self, b: &Balanced, columns: Range<usize>, to: Dst, temporary: Dst) {
+        let matrix = Matrix { data: b.matrix.data.skip(columns.start * b.matrix.strides[1]), ..b.matrix };
+        self.pack_own_columns(&Balanced { matrix, ..*b }, columns, to, temporary);
     }
 
     /// The same from a matrix that holds just these columns.
-    pub fn pack_own_columns(&self, b: &Matrix<Src>, columns: Range<usize>, to: Dst, temporary: Dst) {
+    pub fn pack_own_columns(&self, b: &Balanced, columns: Range<usize>, to: Dst, temporary: Dst) {
         let to = to.skip(columns.start * self.all_steps());
         for columns in chunks(0..columns.len(), self.block_columns()) {
             for (number, chunk) in self.chunks().iter().enumerate() {
@@ -57,7 +135,7 @@ impl Matmul {
     /// Writes one chunk of some columns to tiles of `steps` steps, from `first_step` on.
     pub(super) fn pack_block(
         &self,
-        b: &Matrix<Src>,
+        &Balanced { matrix: b, balance }: &Balanced,
         [chunk, columns]: [&Range<usize>; 2],
         (tiles, steps, first_step): (Dst, usize, usize),
         temporary: Dst,
@@ -65,6 +143,10 @@ impl Matmul {
         let (isa, [row, column]) = (self.isa(), b.strides);
         let corner = b.data.skip(chunk.start * row + columns.start * column);
         let tile = isa.tile_columns();
+        let factors = || temporary.part(TURNED_FLOATS + PAIRED_WORDS, chunk.len());
+        if self.word == Word::Pair {
+            invert_balance(isa, balance.skip(chunk.start), factors());
+        }
         // Where the columns lie side by side, all whole tiles go together, so that the source is read in long runs.
         let together = if column == 1 && self.word == Word::Float { columns.len() / tile } else { 0 };
         if together > 0 {
@@ -80,7 +162,14 @@ impl Matmul {
                 let stored = self.word.stored_steps(isa, chunk.len());
                 if self.word == Word::Pair {
                     let words = temporary.skip(TURNED_FLOATS);
-                    self.convert(&from, [part.len(), chunk.len()], (words, stored), temporary);
+                    self.convert(
+                        Role::Weights,
+                        &from,
+                        part.len(),
+                        factors().src(),
+                        (words, stored),
+                        temporary,
+                    );
                     from = Matrix { data: words.src(), strides: [stored, 1] };
                 }
                 let to = Matrix { data: target.skip(part.start), strides: [1, width] };
@@ -90,7 +179,7 @@ impl Matmul {
     }
 
     /// Writes some rows of A with all their steps side by side.
-    pub(super) fn stage(&self, a: &Matrix<Src>, rows: usize, to: Dst, temporary: Dst) {
+    pub(super) fn stage(&self, a: &Matrix<Src>, rows: usize, balance: Src, to: Dst, temporary: Dst) {
         let pitch = self.all_steps();
         if self.word == Word::Float {
             return rearrange(
@@ -103,31 +192,36 @@ impl Matmul {
         }
         for (number, chunk) in self.chunks().iter().enumerate() {
             let from = Matrix { data: a.data.skip(chunk.start * a.strides[1]), ..*a };
-            self.convert(&from, [rows, chunk.len()], (to.skip(self.steps_before(number)), pitch), temporary);
+            self.convert(
+                Role::Inputs,
+                &from,
+                rows,
+                balance.part(chunk.start, chunk.len()),
+                (to.skip(self.steps_before(number)), pitch),
+                temporary,
+            );
         }
     }
 
     /// As [`convert_to_pairs`], for any strides.
     fn convert(
         &self,
+        role: Role,
         from: &Matrix<Src>,
-        [rows, depth]: [usize; 2],
+        rows: usize,
+        factors: Src,
         (to, pitch): (Dst, usize),
         temporary: Dst,
     ) {
-        if from.strides[1] == 1 {
-            return convert_to_pairs(self.isa(), [rows, depth], (from.data, from.strides[0]), (to, pitch));
-        }
-        for rows in chunks(0..rows, PANEL) {
-            let (sides, turned) = ([rows.len(), depth], Matrix { data: temporary, strides: [depth, 1] });
-            let from = Matrix { data: from.data.skip(rows.start * from.strides[0]), ..*from };
-            rearrange(self.isa(), sides, &from, &turned, Mode::Overwrite);
+        in_dense_rows(self.isa(), from, [rows, factors.len()], temporary, |rows, from| {
             convert_to_pairs(
                 self.isa(),
-                sides,
-                (temporary.src(), depth),
+                role,
+                rows.len(),
+                factors,
+                from,
                 (to.skip(rows.start * pitch), pitch),
             );
-        }
+        });
     }
 }

@@ -1,12 +1,13 @@
 //! Channels-last layers as a matrix product for each group. The pixels of a 1×1 layer are its rows already. Other
 //! layers copy their windows first, which only pays where those are converted to 16 bits anyway.
 
+use super::balance::balance_inputs;
 use crate::kernels::loops::offset_of;
 use crate::layers::convolution::form::Form;
 use crate::layers::convolution::geometry::Geometry;
 use crate::layers::convolution::job::{Goal, Job, Tensors};
 use crate::layers::convolution::methods::method::{Kind, Label, Method, Outcome};
-use crate::layers::matmul::{Matmul, Matrix, Operands, Storage, Word};
+use crate::layers::matmul::{Balanced, Matmul, Matrix, Operands, Storage, Word};
 use crate::layers::split::{Parts, chunks, unravel};
 use crate::runtime::{Costs, Crew, Phase, Worker};
 use crate::simd::{Dst, LINE_FLOATS, MAX_TILE_COLUMNS, Src, TILE_ROWS};
@@ -53,6 +54,13 @@ impl MatrixOutput {
                 product.pack(crew, &Matrix { data: kernel, strides: [input, output] }, to);
                 continue;
             }
+            let balance = to.skip(product.tile_floats());
+            if product.word == Word::Pair {
+                let first = balance.part(0, geometry.inputs);
+                crew.run(1, &|_, _| balance_inputs(job.machine.isa, geometry, kernel, 0, first));
+                (1..geometry.taps())
+                    .for_each(|tap| balance.skip(tap * geometry.inputs).copy_from(first.src()));
+            }
             crew.run_ranges(product.columns, MAX_TILE_COLUMNS, &|_, columns| {
                 let mut memory = vec![0.0; MAX_TILE_COLUMNS * product.depth + product.packing_floats()];
                 let (filters, temporary) = memory.split_at_mut(MAX_TILE_COLUMNS * product.depth);
@@ -68,7 +76,8 @@ impl MatrixOutput {
                             .enumerate()
                             .for_each(|(index, weight)| *weight = kernel.get(start + index * input));
                     }
-                    let filters = Matrix { data: Src::new(filters), strides: [1, product.depth] };
+                    let matrix = Matrix { data: Src::new(filters), strides: [1, product.depth] };
+                    let filters = Balanced { matrix, balance: balance.src() };
                     product.pack_own_columns(&filters, columns, to, Dst::new(temporary));
                 }
             });

@@ -1,5 +1,6 @@
 //! The list of methods. To add one, implement [`Method`] in a new file, and name it below.
 
+mod balance;
 mod depthwise;
 mod dots;
 mod gemm;
@@ -17,7 +18,9 @@ pub use depthwise::pack_by_tap;
 pub use listed::ListedOutput;
 pub use matrix::MatrixOutput;
 pub use method::{Kind, Method, Outcome};
-pub use tiles::{Tiling, is_hand_made, transform_whole_kernel, transformed_kernel_floats};
+pub use tiles::{
+    Tiling, is_hand_made, is_hand_made_weight, transform_whole_kernel, transformed_kernel_floats,
+};
 
 use super::job::Job;
 

@@ -3,12 +3,14 @@
 use super::Tiling;
 use super::kernel::{KernelBlock, MAX_SLICE};
 use crate::kernels::epilogue::Epilogue;
-use crate::kernels::matmul::{Block, PAIRED_FLOATS, Upcoming, Word, convert_to_pairs, multiply};
+use crate::kernels::matmul::{Block, PAIRED_FLOATS, Role, Upcoming, Word, convert_to_pairs, multiply};
 use crate::kernels::transform::Basis;
-use crate::layers::matmul::{Matmul, Matrix, Storage};
+use crate::layers::convolution::methods::balance::balance_inputs;
+use crate::layers::matmul::{Balanced, Matmul, Matrix, Storage};
 use crate::layers::split::{Parts, chunks, unravel};
 use crate::runtime::Crew;
 use crate::simd::{Dst, PANEL, Src};
+use std::ops::Range;
 
 /// Some tiles in the transformed domain.
 #[derive(Clone, Copy)]
@@ -21,10 +23,17 @@ pub struct Rows<'a> {
 impl Tiling {
     /// Larger tiles amplify the rounding beyond the limit. A shallower row has no room for its scale.
     pub(super) fn may_use_pairs(&self) -> bool {
-        const MAX_POINTS: usize = 6;
         const MAX_STRIDED_OUTPUTS: usize = 4;
+        /// Along a signal the rounding is amplified only once.
+        const MAX_SIGNAL_OUTPUTS: usize = 6;
+        const MAX_POINTS: usize = 6;
         let keeps_limit = match self.basis {
-            Basis::Winograd(points) => points <= MAX_POINTS || self.points.contains(&1),
+            // An odd number of points lacks the one at infinity, and errs more than the next even number.
+            Basis::Winograd(points) if points % 2 == 1 => false,
+            Basis::Winograd(_) if self.points.contains(&1) => {
+                self.outputs.iter().all(|&outputs| outputs <= MAX_SIGNAL_OUTPUTS)
+            }
+            Basis::Winograd(points) => points <= MAX_POINTS,
             Basis::StridedWinograd(outputs) => outputs <= MAX_STRIDED_OUTPUTS,
             _ => false,
         };
@@ -51,11 +60,29 @@ impl Tiling {
             + before(input)
     }
 
-    pub fn paired_floats(&self) -> usize {
+    /// Where the balance of a slice starts. Those follow the matrices, as `[group][slice][sub-kernel][input]`.
+    fn balance_offset(&self, group: usize, input: usize) -> usize {
         self.paired_offset(self.geometry.groups, 0, 0)
+            + (group * self.geometry.inputs + input) * self.sub_kernels()
+    }
+
+    pub fn paired_floats(&self) -> usize {
+        self.balance_offset(self.geometry.groups, 0)
+    }
+
+    fn write_balance(&self, kernel: Src, group: usize, to: Dst) {
+        let mut balance = vec![0.0; self.geometry.inputs];
+        balance_inputs(self.isa, &self.geometry, kernel, group, Dst::new(&mut balance));
+        let mut to = to.skip(self.balance_offset(group, 0));
+        for inputs in self.slices(MAX_SLICE).iter() {
+            for _ in 0..self.sub_kernels() {
+                to.take(inputs.len()).copy_from(Src::new(&balance[inputs.clone()]));
+            }
+        }
     }
 
     pub fn write_pairs(&self, crew: &Crew, kernel: Src, to: Dst) {
+        crew.run(self.geometry.groups, &|_, group| self.write_balance(kernel, group, to));
         let (chunk, positions) = (self.chunk(), self.kernel_positions());
         let parts = Parts::at_most(self.geometry.outputs, chunk, chunk);
         let deepest = self.slices(MAX_SLICE).longest() * self.sub_kernels();
@@ -83,6 +110,7 @@ impl Tiling {
                     let block = KernelBlock { group, outputs, inputs: inputs.clone() };
                     self.transform_kernel(kernel, &block, panel(index), depth * PANEL, temporary);
                 }
+                let balance = to.src().skip(self.balance_offset(group, inputs.start));
                 let mut to = to.skip(self.paired_offset(group, parts.get(part).start, inputs.start));
                 for position in 0..positions {
                     for [step, index] in
@@ -92,7 +120,8 @@ impl Tiling {
                             .skip(step * chunk + index * PANEL)
                             .copy_from(panel(index).src().part((position * depth + step) * PANEL, PANEL));
                     }
-                    let from = Matrix { data: matrix.src(), strides: [chunk, 1] };
+                    let from =
+                        Balanced { matrix: Matrix { data: matrix.src(), strides: [chunk, 1] }, balance };
                     product(depth).pack_columns(
                         &from,
                         0..chunk,
@@ -105,11 +134,22 @@ impl Tiling {
     }
 
     /// Converts one slice of some tiles where it lies.
-    pub(super) fn convert_inputs(&self, rows: Rows, tiles: usize, inputs: usize) {
+    pub(super) fn convert_inputs(
+        &self,
+        rows: Rows,
+        tiles: usize,
+        kernel: Src,
+        group: usize,
+        inputs: Range<usize>,
+    ) {
+        let balance =
+            kernel.part(self.balance_offset(group, inputs.start), inputs.len() * self.sub_kernels());
         for data in (0..self.positions()).map(|position| rows.data.skip(position * rows.position)) {
             convert_to_pairs(
                 self.isa,
-                [tiles, inputs * self.sub_kernels()],
+                Role::Inputs,
+                tiles,
+                balance,
                 (data.src(), rows.tile),
                 (data, rows.tile),
             );

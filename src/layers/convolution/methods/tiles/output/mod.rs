@@ -211,7 +211,9 @@ impl TileOutput {
         let is_paired = self.supply == KernelSupply::Paired;
         let rows_of = |slice: usize| Rows { data: slice_inputs(slice), tile, position };
         for (slice, real) in self.slices.iter().enumerate().filter(|_| is_paired) {
-            worker.timed(Phase::Input, || tiling.convert_inputs(rows_of(slice), tiles.len(), real.len()));
+            worker.timed(Phase::Input, || {
+                tiling.convert_inputs(rows_of(slice), tiles.len(), tensors.kernel, group, real)
+            });
         }
         // In 16 bits the panels of a chunk lie side by side.
         let width = if is_paired { tiling.chunk() } else { PANEL };
