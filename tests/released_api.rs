@@ -217,3 +217,43 @@ fn any_convolution_is_described_prepared_and_resized() {
     Function::Sigmoid.output(&context, Source::InPlace, &mut output[..1]).unwrap();
     assert_eq!(output[0], 1.0);
 }
+
+#[test]
+#[cfg(feature = "onnx")]
+fn a_model_is_loaded_planned_and_run() -> Result<(), nnpack::ModelError> {
+    use nnpack::{
+        ElementType, Input, Model, ModelError, ModelErrorKind, Output, Plan, Precision, TensorInfo,
+    };
+    fn is_sendable<T: Debug + Send + Sync>() {}
+    is_sendable::<(Model, Plan, ModelError, TensorInfo)>();
+    is_plain::<(ElementType, ModelErrorKind, Precision)>();
+    is_comparable::<(ElementType, ModelError, ModelErrorKind, Precision, TensorInfo)>();
+    let _: [Input; 4] = [[0f32][..].into(), [0i64][..].into(), [0i32][..].into(), [0u8][..].into()];
+    let _: [Output; 3] = [(&mut [0i64][..]).into(), (&mut [0i32][..]).into(), (&mut [0u8][..]).into()];
+    let _ = [ElementType::I64, ElementType::I32, ElementType::Bool];
+    let _ = [ModelErrorKind::Unsupported, ModelErrorKind::OutOfMemory];
+
+    let context = Context::with_pool(&InTurn);
+    let stripes: Vec<f32> = (0..64).map(|pixel| (pixel / 2 % 2) as f32).collect();
+    for precision in [Precision::default(), Precision::Full, Precision::PlainSums, Precision::Reduced] {
+        let model = Model::parse(include_bytes!("../examples/shapes.onnx"), precision)?;
+        let TensorInfo { name, element, shape, .. } = &model.inputs()[0];
+        assert_eq!((&name[..], *element, shape[1]), ("image", ElementType::F32, Some(1)));
+        assert_eq!(model.outputs()[0].shape, [None, Some(2)]);
+        assert_eq!(model.plan(&context, &[]).unwrap_err().kind(), ModelErrorKind::Argument);
+        let mut plan: Plan = model.clone().plan(&context, &[&[1, 1, 8, 8]])?;
+        drop(model);
+        assert_eq!(plan.output_shapes(), [vec![1, 2]]);
+        let mut scores = [0.0; 2];
+        plan.run(&context, &[stripes[..].into()], &mut [(&mut scores[..]).into()])?;
+        assert!(scores[0] > 0.9);
+        let steps: Vec<(String, f64)> =
+            plan.profile(&context, &[stripes[..].into()], &mut [(&mut scores[..]).into()])?;
+        assert!(steps.iter().any(|(name, _)| name.starts_with("convolution")));
+    }
+    assert_eq!(Model::parse(&[], Precision::Full).unwrap_err().kind(), ModelErrorKind::Invalid);
+    let missing = Model::load("missing.onnx", Precision::Full).unwrap_err();
+    assert_eq!(missing.kind(), ModelErrorKind::Unreadable);
+    assert!((&missing as &dyn std::error::Error).to_string().contains("missing.onnx"));
+    Ok(())
+}

@@ -19,6 +19,19 @@ from small_models import IMAGE, MODELS, build
 import nnpack
 import onnx
 
+RANKS, BROADCASTS = ("2d", "3d", "4d"), ("_bcast3v1d", "_bcast3v2d", "_bcast4v2d", "_bcast4v3d", "_bcast4v4d")
+REFUSED = {
+    *(operator + kind for operator in ("and", "or", "xor") for kind in RANKS + BROADCASTS),
+    *(f"not_{rank}" for rank in RANKS),
+    "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+    "constant_pad_negative_pads",
+    *(f"maxpool_with_argmax_2d_precomputed_{kind}" for kind in ("pads", "strides")),
+    *(f"pow_types_{kind}_float32" for kind in ("int32", "int64")),
+    *(f"resize_downsample_scales_{mode}_align_corners" for mode in ("cubic", "linear")),
+    *(f"resize_tf_crop_and_resize{kind}" for kind in ("", "_axes_2_3", "_axes_3_2", "_extrapolation_value")),
+    "scan_sum",
+}
+
 
 def assert_near(got, want, tolerance=1e-4, relative=0):
     is_float = want.dtype == np.float32
@@ -74,10 +87,13 @@ def test_the_cases_of_the_onnx_package():
         cases = [
             case for case in collect_testcases(None) if "expanded" not in case.name and "training" not in case.name
         ]
-    tally = Counter(
-        outcome_of(case) for case in cases if all(is_plain(each) for side in case.data_sets[0] for each in side)
-    )
-    assert tally["right"] >= max(400, 9 * tally["refused"]), tally
+    outcomes = {
+        case.name: outcome_of(case)
+        for case in cases
+        if all(is_plain(each) for side in case.data_sets[0] for each in side)
+    }
+    assert {name.removeprefix("test_") for name, outcome in outcomes.items() if outcome == "refused"} == REFUSED
+    assert Counter(outcomes.values())["right"] >= 400
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -128,7 +128,9 @@ impl<'a> Case<'a> {
             let (program, memory, shape) = self.compile(&context, arrangement, &Store::default());
             let wanted: &Vec<f64> = wanted
                 .get_or_insert_with(|| indices(&shape).map(|index| exact(&self.inputs, &index)).collect());
+            // A program is compiled for its threads, and only then do they form a team.
             let run = |context: &Context| {
+                let (program, ..) = self.compile(context, arrangement, &Store::default());
                 let mut output = vec![f32::NAN; wanted.len()];
                 program.run(context, &as_inputs(&memory), &mut [(&mut output[..]).into()], &mut []).unwrap();
                 output
@@ -170,7 +172,7 @@ fn softmax(scores: &[f64]) -> Vec<f64> {
 }
 
 /// For queries, keys and values of four axes. `mask` is added to the score of each key.
-fn attention(inputs: &[Exact], at: &[usize], scale: f64, mask: impl Fn(usize) -> f64) -> f64 {
+fn attention_weights(inputs: &[Exact], at: &[usize], scale: f64, mask: impl Fn(usize) -> f64) -> Vec<f64> {
     let query = inputs[0].along(at, &[3]);
     let score = |key: usize| {
         scale
@@ -181,6 +183,19 @@ fn attention(inputs: &[Exact], at: &[usize], scale: f64, mask: impl Fn(usize) ->
                 .sum::<f64>()
             + mask(key)
     };
-    let weights = softmax(&(0..inputs[1].shape[2]).map(score).collect::<Vec<_>>());
-    weights.iter().zip(inputs[2].along(at, &[2])).map(|(weight, value)| weight * value).sum()
+    softmax(&(0..inputs[1].shape[2]).map(score).collect::<Vec<_>>())
+}
+
+/// The reference for each output, which keeps the weights of its latest query.
+fn attention(
+    scale: f64,
+    mask: impl Fn(&[Exact], &[usize], usize) -> f64,
+) -> impl Fn(&[Exact], &[usize]) -> f64 {
+    let weights = std::cell::RefCell::new(Vec::new());
+    move |x, at| {
+        if at[3] == 0 {
+            weights.replace(attention_weights(x, at, scale, |key| mask(x, at, key)));
+        }
+        weights.borrow().iter().zip(x[2].along(at, &[2])).map(|(weight, value)| weight * value).sum()
+    }
 }

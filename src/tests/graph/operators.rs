@@ -3,6 +3,7 @@
 use super::*;
 use crate::graph::{AttentionOptions, ModelErrorKind, PadMode};
 use crate::layers::attention::ZeroRows;
+use crate::layers::matmul::Word;
 use crate::layers::pooling::{Pool, PoolWindow};
 
 const IMAGES: &[usize] = &[2, 36, 7, 11];
@@ -21,7 +22,7 @@ fn products_broadcast_their_batches() {
 #[test]
 fn attention_is_right_with_a_mask_and_causal() {
     // The second has several blocks of queries and of keys.
-    let sizes = [[2, 9, 14, 5], [1, 60, if is_emulated() { 70 } else { 700 }, 32]];
+    let sizes = [[2, 9, 14, 5], [1, 100, if is_emulated() { 70 } else { 530 }, 64]];
     for ([heads, queries, keys, width], (is_causal, precision, limit)) in
         sizes.into_iter().flat_map(|sizes| {
             [(false, Precision::Full, 3e-6), (true, Precision::Full, 3e-6), (false, Precision::Reduced, 2e-3)]
@@ -43,7 +44,38 @@ fn attention_is_right_with_a_mask_and_causal() {
             true => 0.0,
             false => x[3].at(&[at[0], 0, 0, key]),
         };
-        case.check(|x, at| attention(x, at, 1.5, |key| mask(x, at, key)));
+        for context in contexts().filter(|context| {
+            precision == Precision::Reduced && queries > 9 && Word::Pair.gain(context.isa) > 1.0
+        }) {
+            let (program, ..) = case.compile(&context, Arrangement::Dense, &Store::default());
+            assert!(program.step_names().any(|name| name.contains("Pair")), "{:?}", context.isa);
+        }
+        case.check(attention(1.5, mask));
+    }
+}
+
+#[test]
+fn attention_in_pairs_is_not_disturbed_by_what_its_mask_hides() {
+    const KEYS: usize = 192;
+    const WIDTH: usize = 64;
+    const HIDDEN: usize = 7;
+    let options = AttentionOptions { scale: 0.125, is_causal: false, zero_rows: ZeroRows::Never };
+    let build: Build = &|graph, x| graph.attention([x[0], x[1], x[2]], Some(x[3]), options);
+    let shape: &[usize] = &[1, 1, KEYS, WIDTH];
+    for (size, columns) in [(1.0, 1), (1e8, WIDTH), (1e8, 1), (1e36, WIDTH)] {
+        let mut case = Case {
+            precision: Precision::Reduced,
+            limit: 2e-4,
+            ..Case::new(&[shape, shape, shape, &[KEYS]], build)
+        };
+        case.inputs[3].values[HIDDEN] = f64::NEG_INFINITY;
+        case.inputs[1..3].iter_mut().for_each(|input| input.values[HIDDEN * WIDTH..][..columns].fill(size));
+        for context in contexts() {
+            let (program, ..) = case.compile(&context, Arrangement::Dense, &Store::default());
+            let is_paired = program.step_names().any(|name| name.contains("words=[Pair, Pair]"));
+            assert_eq!(is_paired, Word::Pair.gain(context.isa) > 1.0, "{:?}", context.isa);
+        }
+        case.check(attention(0.125, |x, _, key| x[3].values[key]));
     }
 }
 
@@ -115,6 +147,33 @@ fn norms_are_right_far_from_zero() {
             (x[0].at(at) - centre) / (variance + 2.0).sqrt() * scale
         },
     );
+}
+
+#[test]
+fn a_norm_of_equal_values_is_zero() {
+    let norms: [Build; 2] = [&|graph, x| graph.layer_norm(x[0], 2, [None; 2], 1e-12), &|graph, x| {
+        graph.group_norm(x[0], 2, [None; 2], 1e-12)
+    }];
+    for (build, value) in norms.into_iter().flat_map(|build| [3.3f32, -1e4 / 3.0].map(|value| (build, value)))
+    {
+        let mut case = Case { limit: 0.0, ..Case::new(&[&[2, 6, 768]], build) };
+        case.inputs[0].values.fill(value.into());
+        case.check(|_, _| 0.0);
+    }
+}
+
+#[test]
+fn a_variance_does_not_overflow_on_its_way() {
+    for axis in 0..2 {
+        let build: Build =
+            &|graph, x| graph.mean(x[0], &[axis]).and_then(|mean| graph.variance(x[0], mean, &[axis]));
+        let mut case = Case::new(&[&[70, 60]], build);
+        case.inputs[0].values.iter_mut().for_each(|value| *value *= 2f64.powi(63));
+        case.check(|x, at| {
+            let line = x[0].along(at, &[axis]);
+            mean(&line.iter().map(|value| (value - mean(&line)).powi(2)).collect::<Vec<_>>())
+        });
+    }
 }
 
 #[test]

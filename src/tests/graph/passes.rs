@@ -4,21 +4,25 @@ use super::Arrangement::{Dense, LastAndSteady};
 use super::*;
 use crate::Function;
 use crate::graph::Filter;
-use crate::layers::elementwise::Operation::{Add, Div, Erf, Mul, Sqrt, Sub};
+use crate::layers::elementwise::Operation::{self, Add, Div, Equal, Erf, Mul, Sqrt, Sub};
+use std::sync::atomic::AtomicUsize;
 
 const SIGNALS: &[usize] = &[2, 8, 10];
 const KERNEL: &[usize] = &[8, 8, 3];
 const RELU: Function = Function::Relu(0.0);
 
-fn convolve(graph: &mut Graph, x: Value, kernel: Value) -> Result<Value> {
-    let filter = Filter {
-        groups: 1,
+fn filter(groups: usize, padding: usize) -> Filter {
+    Filter {
+        groups,
         stride: vec![1],
         dilation: vec![1],
-        padding: [vec![1], vec![1]],
+        padding: [vec![padding], vec![padding]],
         output_padding: None,
-    };
-    graph.convolve(x, kernel, None, &filter)
+    }
+}
+
+fn convolve(graph: &mut Graph, x: Value, kernel: Value) -> Result<Value> {
+    graph.convolve(x, kernel, None, &filter(1, 1))
 }
 
 /// Of the first input with the second.
@@ -52,14 +56,14 @@ fn epilogues_take_scales_shifts_residuals_and_functions() {
     let build: Build = &|graph, x| {
         let y = graph.matmul(x[0], x[1])?;
         let y = graph.transpose(y)?;
-        let y = graph.apply(Div, &[y, x[2]])?;
+        let y = graph.apply(Mul, &[y, x[2]])?;
         let y = graph.apply(Add, &[y, x[3]])?;
         graph.transpose(y)
     };
     let case = Case::new(&[SIGNALS, &[10, 6], &[6, 1], &[2, 6, 8]], build);
     case.check(|x, at| {
         let sum: f64 = (0..10).map(|k| x[0].at(&[at[0], at[1], k]) * x[1].at(&[k, at[2]])).sum();
-        sum / x[2].values[at[2]] + x[3].at(&[at[0], at[2], at[1]])
+        sum * x[2].values[at[2]] + x[3].at(&[at[0], at[2], at[1]])
     });
     assert!(
         case.steps(Dense).ends_with("matmul elementwise"),
@@ -90,6 +94,63 @@ fn epilogues_leave_what_is_shared_or_out_of_order() {
         let case = Case::new(&[SIGNALS, KERNEL, &[10]], build);
         case.check(|x, at| exact(convolution(x, at), x[2].at(at)));
         assert_steps(&case, Dense, "convolution elementwise");
+    }
+}
+
+/// Each channel of a product of ones is a count, which the operators after it must see exactly.
+#[test]
+fn epilogues_give_what_the_separate_operators_give() {
+    type Terms<'a> = &'a [(Operation, f32)];
+    let sequences: [Terms; 8] = [
+        &[(Div, 41.0)],
+        &[(Mul, 1.0 / 41.0), (Sub, 1.0)],
+        &[(Sub, 41.0), (Mul, 3.3e8)],
+        &[(Sub, 41.0), (Add, 1e-10)],
+        &[(Sub, 40.0), (Div, 0.0)],
+        &[(Sub, 40.0), (Mul, 3e38)],
+        &[(Mul, 3e38), (Mul, 1e-38)],
+        &[(Sub, 40.0), (Mul, f32::INFINITY)],
+    ];
+    let products: [[&[usize]; 2]; 4] = [
+        [&[3, 41], &[41, 20]],
+        [&[1, 41, 30], &[20, 41, 1]],
+        [&[1, 20, 60], &[20, 1, 41]],
+        [&[1, 1, 60], &[20, 1, 41]],
+    ];
+    for (terms, [input, weights]) in
+        sequences.into_iter().flat_map(|terms| products.map(|each| (terms, each)))
+    {
+        let apply = |x: f32, &(operation, term): &(Operation, f32)| match operation {
+            Add => x + term,
+            Sub => x - term,
+            Mul => x * term,
+            _ => x / term,
+        };
+        let build: Build = &|graph, x| {
+            let y = match *weights {
+                [_, channels, _] => graph.convolve(x[0], x[1], None, &filter(input[1] / channels, 0))?,
+                _ => graph.matmul(x[0], x[1])?,
+            };
+            let y = terms
+                .iter()
+                .try_fold(y, |y, &(operation, term)| graph.apply_to_scalar(operation, y, term))?;
+            graph.apply_to_scalar(Equal, y, terms.iter().fold(41.0, apply))
+        };
+        let mut case = Case::new(&[input, weights], build);
+        case.inputs.iter_mut().for_each(|input| input.values.fill(1.0));
+        case.check(|_, _| 1.0);
+    }
+}
+
+#[test]
+fn a_wild_factor_stays_out_of_a_learned_kernel() {
+    for (operation, term) in [(Mul, 3e38), (Mul, f32::INFINITY), (Div, 0.0)] {
+        let build: Build = &|graph, x| {
+            let y = convolve(graph, x[0], x[1]).and_then(|y| graph.apply(Add, &[y, x[2]]))?;
+            graph.apply_to_scalar(operation, y, term).and_then(|y| graph.function(Function::Sigmoid, y))
+        };
+        Case::new(&[SIGNALS, KERNEL, &[8, 1]], build)
+            .check(|x, at| f64::from(convolution(x, at) + x[2].at(at) > 0.0));
     }
 }
 
@@ -150,7 +211,7 @@ fn patterns_become_norms_and_functions() {
 
 #[test]
 fn attention_is_found_between_its_products() {
-    for (scale, wanted) in [(0.5, "attention"), (-0.5, "elementwise matmul softmax matmul")] {
+    for (scale, wanted) in [(0.5, "attention"), (-0.5, "matmul softmax matmul")] {
         let build: Build = &|graph, x| {
             let scores = graph.transpose(x[1]).and_then(|keys| graph.matmul(x[0], keys))?;
             let scores = graph
@@ -159,9 +220,8 @@ fn attention_is_found_between_its_products() {
             graph.softmax(scores, 3).and_then(|weights| graph.matmul(weights, x[2]))
         };
         let case = Case::new(&[&[2, 3, 5, 8], &[2, 3, 7, 8], &[2, 3, 7, 4], &[7]], build);
-        case.check(|x, at| attention(x, at, scale.into(), |key| x[3].values[key]));
-        assert_eq!(case.steps(Dense).contains("softmax"), wanted.contains("softmax"));
-        assert_eq!(case.steps(Dense) == "attention", wanted == "attention");
+        case.check(attention(scale.into(), |x, _, key| x[3].values[key]));
+        assert_steps(&case, Dense, wanted);
     }
 }
 
@@ -194,6 +254,39 @@ fn parts_are_computed_inside_their_concatenation() {
         softmax(&(0..16).map(part).collect::<Vec<_>>())[at[1]]
     });
     assert_steps(&case, LastAndSteady, "convolution elementwise softmax");
+}
+
+#[test]
+fn a_run_split_over_threads_takes_one_dispatch() {
+    struct Counted(AtomicUsize);
+    impl ThreadPool for Counted {
+        fn threads(&self) -> usize {
+            3
+        }
+
+        fn run(&self, count: usize, job: &(dyn Fn(usize) + Sync)) {
+            self.0.fetch_add(1, Relaxed);
+            Threads(count).run(count, job);
+        }
+    }
+    let build: Build = &|graph, x| {
+        let parts = [convolve(graph, x[0], x[1])?, graph.function(RELU, x[0])?];
+        let joined = graph.concat(&parts, 1)?;
+        let normed = graph.layer_norm(joined, 2, [None; 2], 1e-3)?;
+        graph.take(normed, 1, 16, |channel| 15 - channel)
+    };
+    let pool = Counted(AtomicUsize::new(0));
+    let mut context = Context::with_pool(&pool);
+    context.cycles_worth_a_thread = 1.0;
+    let case = Case::new(&[SIGNALS, KERNEL], build);
+    let run = |context: &Context| {
+        let (program, memory, shape) = case.compile(context, Dense, &Store::default());
+        let mut output = vec![f32::NAN; shape.iter().product()];
+        program.run(context, &as_inputs(&memory), &mut [(&mut output[..]).into()], &mut []).unwrap();
+        output
+    };
+    assert!(same_bits(&run(&context), &run(&Context::default())));
+    assert_eq!(pool.0.into_inner(), 1);
 }
 
 #[test]
