@@ -24,47 +24,44 @@ static void* zeros(size_t count, size_t size) {
     return memory;
 }
 
-static void* memory_for(const struct nnp_tensor* tensor) {
-    return zeros(elements(tensor), tensor->datatype == nnp_datatype_s64 ? sizeof(int64_t) : sizeof(float));
+/* Floats are upright stripes, and all else is zero. */
+static void* made_up(const struct nnp_tensor* tensor) {
+    float* floats = zeros(elements(tensor), sizeof(int64_t));
+    for (size_t at = 0; tensor->datatype == nnp_datatype_f32 && at < elements(tensor); at++) floats[at] = at / 2 % 2;
+    return floats;
 }
 
 int main(int argc, char** argv) {
     struct nnp_model* model;
-    struct nnp_plan* plan;
+    struct nnp_runner* runner;
     size_t input_count, output_count, side = argc > 2 ? strtoul(argv[2], NULL, 10) : 64;
     check(nnp_initialize());
     check(nnp_model_load(argc > 1 ? argv[1] : "examples/shapes.onnx", 0, &model, message));
+    check(nnp_runner_create(model, NULL, 0, &runner, message));
 
     const struct nnp_tensor* declared = nnp_model_inputs(model, &input_count);
-    struct nnp_tensor* shapes = zeros(input_count, sizeof *shapes);
+    struct nnp_tensor* inputs = zeros(input_count, sizeof *inputs);
+    void** data = zeros(input_count, sizeof *data);
     for (size_t i = 0; i < input_count; i++) {
-        shapes[i] = declared[i];
-        for (size_t axis = 0; axis < shapes[i].rank; axis++)
-            if (shapes[i].shape[axis] == NNP_ANY_SIDE) shapes[i].shape[axis] = axis == 0 ? 1 : side;
+        inputs[i] = declared[i];
+        for (size_t axis = 0; axis < inputs[i].rank; axis++)
+            if (inputs[i].shape[axis] == NNP_ANY_SIDE) inputs[i].shape[axis] = axis == 0 ? 1 : side;
+        data[i] = made_up(&inputs[i]);
     }
-    check(nnp_plan_create(model, shapes, &plan, NULL, message));
+    /* The next run may have other shapes. */
+    check(nnp_runner_run(runner, inputs, (const void* const*)data, NULL, message));
 
-    /* Floats are upright stripes, and all else is zero. */
-    const struct nnp_tensor* results = nnp_plan_outputs(plan, &output_count);
-    void **inputs = zeros(input_count, sizeof *inputs), **outputs = zeros(output_count, sizeof *outputs);
-    for (size_t i = 0; i < input_count; i++) {
-        float* floats = inputs[i] = memory_for(&shapes[i]);
-        for (size_t at = 0; shapes[i].datatype == nnp_datatype_f32 && at < elements(&shapes[i]); at++)
-            floats[at] = at / 2 % 2;
-    }
-    for (size_t i = 0; i < output_count; i++) outputs[i] = memory_for(&results[i]);
-    check(nnp_plan_run(plan, (const void* const*)inputs, outputs, NULL));
-
+    const struct nnp_tensor* outputs = nnp_runner_outputs(runner, &output_count);
     for (size_t i = 0; i < output_count; i++) {
-        printf("%s has %zu elements", results[i].name, elements(&results[i]));
-        for (size_t at = 0; results[i].datatype == nnp_datatype_f32 && at < elements(&results[i]) && at < 4; at++)
-            printf("%s %.3f", at ? "," : ":", ((float*)outputs[i])[at]);
+        const float* floats = nnp_runner_data(runner, i);
+        printf("%s has %zu elements", outputs[i].name, elements(&outputs[i]));
+        for (size_t at = 0; outputs[i].datatype == nnp_datatype_f32 && at < elements(&outputs[i]) && at < 4; at++)
+            printf("%s %.3f", at ? "," : ":", floats[at]);
         puts("");
-        free(outputs[i]);
     }
-    for (size_t i = 0; i < input_count; i++) free(inputs[i]);
-    free(inputs), free(outputs), free(shapes);
-    nnp_plan_destroy(plan);
+    for (size_t i = 0; i < input_count; i++) free(data[i]);
+    free(data), free(inputs);
+    nnp_runner_destroy(runner);
     nnp_model_destroy(model);
     return 0;
 }

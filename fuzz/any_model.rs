@@ -2,64 +2,43 @@
 //! with: `RUSTC_BOOTSTRAP=1 cargo fuzz run any_model -- -max_total_time=1200 -timeout=20`
 #![no_main]
 
-use nnpack::{Context, ElementType, Input, Model, Output, Precision};
+use nnpack::{Context, ElementType, Input, Model, Precision, TensorInfo};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-/// Enough elements for a tensor of each type.
-struct Memory(Vec<f32>, Vec<i64>, Vec<i32>, Vec<u8>);
+/// An endless loop is no fault, so a run is cancelled after this many steps.
+const MAX_STEPS: usize = 2000;
+const MAX_INPUT_BYTES: usize = 1 << 20;
 
-impl Memory {
-    fn new(shape: &[usize]) -> Self {
-        let values = || (0..shape.iter().product::<usize>()).map(|index| (index % 3) as u8);
-        Self(
-            values().map(Into::into).collect(),
-            values().map(Into::into).collect(),
-            values().map(Into::into).collect(),
-            values().collect(),
-        )
-    }
-
-    fn input(&self, element: ElementType) -> Input<'_> {
-        match element {
-            ElementType::F32 => self.0[..].into(),
-            ElementType::I64 => self.1[..].into(),
-            ElementType::I32 => self.2[..].into(),
-            _ => self.3[..].into(),
-        }
-    }
-
-    fn output(&mut self, element: ElementType) -> Output<'_> {
-        match element {
-            ElementType::F32 => (&mut self.0[..]).into(),
-            ElementType::I64 => (&mut self.1[..]).into(),
-            ElementType::I32 => (&mut self.2[..]).into(),
-            _ => (&mut self.3[..]).into(),
-        }
-    }
+/// Zeros, ones and twos.
+fn elements(info: &TensorInfo, shape: &[usize]) -> Option<Vec<u8>> {
+    let size = info.element.size();
+    let len = shape.iter().try_fold(size, |len, &side| len.checked_mul(side)).filter(|&len| len <= MAX_INPUT_BYTES)?;
+    let element = |index: usize| match info.element {
+        ElementType::F32 => u64::from(((index % 3) as f32).to_bits()),
+        ElementType::Bool => index as u64 % 2,
+        _ => index as u64 % 3,
+    };
+    Some((0..len / size).flat_map(|index| element(index).to_le_bytes().into_iter().take(size)).collect())
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let precision = if bytes.len().is_multiple_of(2) { Precision::Full } else { Precision::Reduced };
-    let (Ok(model), context) = (Model::parse(bytes, precision), Context::default()) else { return };
-    for free in [5, 2] {
-        let shapes: Vec<Vec<usize>> = model
-            .inputs()
-            .iter()
-            .map(|info| info.shape.iter().map(|side| side.unwrap_or(free)).collect())
+    let Ok(model) = Model::parse(bytes, precision) else { return };
+    let context = Context::default();
+    let mut runner = model.runner();
+    for free in [5, 2, 0, 1] {
+        let shape = |info: &TensorInfo| info.shape.iter().map(|side| side.unwrap_or(free)).collect();
+        let shapes: Vec<Vec<usize>> = model.inputs().iter().map(shape).collect();
+        let memory = model.inputs().iter().zip(&shapes).map(|(info, shape)| elements(info, shape));
+        let Some(memory) = memory.collect::<Option<Vec<_>>>() else { continue };
+        let inputs: Vec<Input> = (model.inputs().iter().zip(&memory).zip(&shapes))
+            .map(|((info, bytes), shape)| Input::from_bytes(info.element, bytes).with_shape(shape))
             .collect();
-        let Ok(mut plan) = model.plan(&context, &shapes.iter().map(Vec::as_slice).collect::<Vec<_>>()) else {
-            continue;
-        };
-        let [given, mut results] = [&shapes[..], plan.output_shapes()]
-            .map(|shapes| shapes.iter().map(|shape| Memory::new(shape)).collect::<Vec<_>>());
-        let inputs: Vec<Input> =
-            given.iter().zip(model.inputs()).map(|(memory, info)| memory.input(info.element)).collect();
-        let mut outputs: Vec<Output> = results
-            .iter_mut()
-            .zip(model.outputs())
-            .map(|(memory, info)| memory.output(info.element))
-            .collect();
-        if let Err(error) = plan.run(&context, &inputs, &mut outputs) {
-            assert!(error.to_string().contains("in the step"), "{error}");
+        let steps = AtomicUsize::new(0);
+        let outputs = runner.run_until(&context, &inputs, &|| steps.fetch_add(1, Relaxed) > MAX_STEPS, None);
+        let plan = model.plan(&context, &shapes.iter().map(Vec::as_slice).collect::<Vec<_>>());
+        if let (Ok(outputs), Ok(plan)) = (outputs, plan) {
+            assert!(outputs.iter().map(|output| output.shape()).eq(plan.output_shapes()));
         }
     }
 });

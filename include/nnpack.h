@@ -224,6 +224,10 @@ enum nnp_status {
      * A file cannot be read.
      */
     nnp_status_unreadable_file = 56,
+    /**
+     * `nnp_runner_cancel` has ended the run.
+     */
+    nnp_status_cancelled = 57,
 };
 
 /**
@@ -396,6 +400,8 @@ enum nnp_pooling_kind {
     nnp_pooling_kind_average_with_padding_rounded_up = 5,
 };
 
+struct Kernel;
+
 /**
  * One loop, with its stride in the tensor that is read and in the one that is written.
  */
@@ -407,7 +413,7 @@ struct Loop;
 struct Need;
 
 /**
- * Extension: an ONNX model with its weights. Any number of threads may plan from it.
+ * Extension: an ONNX model with its weights. Any number of threads may use it.
  */
 struct nnp_model;
 
@@ -420,6 +426,11 @@ struct nnp_plan;
  * Extension: a layer with its weights and its plan. It never changes, so any number of threads may run it at once.
  */
 struct nnp_prepared_conv;
+
+/**
+ * Extension: runs a model on inputs of any shape, and owns the outputs. One thread runs it at a time.
+ */
+struct nnp_runner;
 
 /**
  * Extension: any convolution. Data is `[batch][channel][axes...]`. The kernel is `[out][in / groups][axes...]`, or
@@ -606,7 +617,7 @@ struct nnp_tensor {
      */
     const char *name;
     /**
-     * `f32`, `s64`, `s32` or `bool`.
+     * Any but `bf16`.
      */
     enum nnp_datatype datatype;
     /**
@@ -614,7 +625,7 @@ struct nnp_tensor {
      */
     size_t rank;
     /**
-     * Outermost first. A side that the file leaves free is `NNP_ANY_SIDE`.
+     * Outermost first. A side that is not the same for every input is `NNP_ANY_SIDE`.
      */
     size_t shape[NNP_MAX_RANK];
 };
@@ -1100,7 +1111,25 @@ const struct nnp_tensor *nnp_model_inputs(const struct nnp_model *model, size_t 
 const struct nnp_tensor *nnp_model_outputs(const struct nnp_model *model, size_t *count);
 
 /**
- * Extension: frees a model. Its plans keep working.
+ * Extension: the value of one of the file's own keys, or NULL if it has none.
+ *
+ * # Safety
+ * `key` is NULL or ends in a zero. The text lives as long as `model`.
+ */
+const char *nnp_model_metadata(const struct nnp_model *model, const char *key);
+
+/**
+ * Extension: what the file calls a free side of the input or the output with this name, or NULL if it has no name.
+ *
+ * # Safety
+ * As for `nnp_model_metadata`.
+ */
+const char *nnp_model_side_name(const struct nnp_model *model,
+                                const char *tensor,
+                                size_t axis);
+
+/**
+ * Extension: frees a model. Its runners and plans keep working.
  *
  * # Safety
  * `model` is NULL, or one that no call is using and that is not used again.
@@ -1109,7 +1138,7 @@ void nnp_model_destroy(struct nnp_model *model);
 
 /**
  * Extension: plans for inputs of these shapes. Plans share their model's prepared weights. A plan is fastest on as
- * many threads as `threadpool` has.
+ * many threads as `threadpool` has. A model whose shapes or branches depend on its inputs' values needs a runner.
  *
  * # Safety
  * `inputs` is NULL for the file's own shapes, or lists each input in the model's order; the names are ignored. `plan` is
@@ -1263,6 +1292,67 @@ enum nnp_status nnp_prepared_conv_output(const struct nnp_prepared_conv *prepare
  * `prepared` is NULL, or a layer that no call is using and that is not used again.
  */
 void nnp_prepared_conv_destroy(struct nnp_prepared_conv *prepared);
+
+/**
+ * Extension: makes a runner that computes only the values with these names, which may be any of the main graph's.
+ *
+ * # Safety
+ * `outputs` is NULL for the file's own, or has `output_count` names. `runner` is writable. `message` is as for
+ * `nnp_model_load`.
+ */
+enum nnp_status nnp_runner_create(const struct nnp_model *model,
+                                  const char *const *outputs,
+                                  size_t output_count,
+                                  struct nnp_runner **runner,
+                                  char *message);
+
+/**
+ * Extension: runs the model, and leaves the inputs untouched. The outputs of the previous run last until this one ends,
+ * so they may be its inputs. The bits depend neither on the threads nor on earlier runs.
+ *
+ * # Safety
+ * `inputs` is NULL for the file's own shapes, or lists each input in the model's order; the names are ignored. `data`
+ * has the elements of each. `message` is as for `nnp_model_load`.
+ */
+enum nnp_status nnp_runner_run(struct nnp_runner *runner,
+                               const struct nnp_tensor *inputs,
+                               const void *const *data,
+                               pthreadpool_t threadpool,
+                               char *message);
+
+/**
+ * Extension: lists the outputs of the latest run, and stores their number. There are none before it, or if it failed.
+ *
+ * # Safety
+ * The list lives until the next run ends. `count` is NULL or writable.
+ */
+const struct nnp_tensor *nnp_runner_outputs(const struct nnp_runner *runner,
+                                            size_t *count);
+
+/**
+ * Extension: the elements of one of those outputs, or NULL if there is none with this index.
+ *
+ * # Safety
+ * They live until the next run ends.
+ */
+const void *nnp_runner_data(const struct nnp_runner *runner, size_t index);
+
+/**
+ * Extension: ends the run in progress after its current step, with `cancelled`. Any thread may call it, and the runner
+ * stays usable.
+ *
+ * # Safety
+ * `runner` is NULL or live.
+ */
+void nnp_runner_cancel(struct nnp_runner *runner);
+
+/**
+ * Extension: frees a runner and its outputs.
+ *
+ * # Safety
+ * `runner` is NULL, or one that no call is using and that is not used again.
+ */
+void nnp_runner_destroy(struct nnp_runner *runner);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -8,15 +8,15 @@
 //!
 //! ```
 //! # #[cfg(feature = "onnx")] {
-//! use nnpack::{Context, Model, Precision};
+//! use nnpack::{Context, Input, Model, Precision};
 //!
 //! let model = Model::load("examples/shapes.onnx", Precision::Full)?;
-//! let context = Context::default();
-//! let mut plan = model.plan(&context, &[&[1, 1, 8, 8]])?;
+//! let mut runner = model.runner();
 //!
 //! let stripes: Vec<f32> = (0..64).map(|pixel| (pixel / 2 % 2) as f32).collect();
-//! let mut scores = [0.0; 2];
-//! plan.run(&context, &[stripes[..].into()], &mut [(&mut scores[..]).into()])?;
+//! let image = Input::from(&stripes[..]).with_shape(&[1, 1, 8, 8]);
+//! let outputs = runner.run(&Context::default(), &[image])?;
+//! let scores: &[f32] = outputs[0].as_slice().expect("they are floats");
 //! assert!(scores[0] > 0.9, "the stripes are upright");
 //! # }
 //! # Ok::<(), Box<dyn std::error::Error>>(())
@@ -91,19 +91,20 @@ pub use runtime::Rayon;
 pub use runtime::{Context, ThreadPool};
 #[cfg(feature = "onnx")]
 pub use {
-    graph::{ElementType, Input, ModelError, ModelErrorKind, Output, Precision},
-    onnx::{Model, Plan, TensorInfo},
+    graph::{Array, ElementType, Input, ModelError, ModelErrorKind, Output, Precision, run::Primitive},
+    onnx::{Canceller, Model, Plan, Runner, TensorInfo},
 };
 
 /// What this project's Python package needs besides the API. It may change in any release.
 #[cfg(feature = "binding")]
 #[doc(hidden)]
 pub mod binding {
-    pub use crate::graph::{AttentionOptions, Filter, Graph, PadMode, Program, Store, Value};
+    pub use crate::graph::{Graph, Origin, Program, Side, Store, Value, operators};
     pub use crate::layers::attention::ZeroRows;
     pub use crate::layers::elementwise::{Operation, silu_gradient};
     pub use crate::layers::norm::BatchNorm;
     pub use crate::layers::pooling::{Pool, PoolWindow};
+    pub use crate::layers::reduce::{Extreme, Reduction};
 }
 
 /// The instruction set in use, as `NNPACK_ISA` spells it.

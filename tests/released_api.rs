@@ -257,3 +257,26 @@ fn a_model_is_loaded_planned_and_run() -> Result<(), nnpack::ModelError> {
     assert!((&missing as &dyn std::error::Error).to_string().contains("missing.onnx"));
     Ok(())
 }
+
+#[test]
+#[cfg(feature = "onnx")]
+fn a_runner_takes_any_shape() -> Result<(), nnpack::ModelError> {
+    use nnpack::{Array, Canceller, ElementType, Input, Model, ModelErrorKind, Precision, Runner};
+    fn is_sendable<T: Debug + Send>() {}
+    is_sendable::<(Runner, Canceller, Array)>();
+
+    let context = Context::with_pool(&InTurn);
+    let model = Model::parse(include_bytes!("../examples/shapes.onnx"), Precision::Full)?;
+    assert_eq!(model.runner_for(&["nothing"]).unwrap_err().kind(), ModelErrorKind::Argument);
+    let mut runner: Runner = model.runner();
+    // It concerns only a run in progress.
+    runner.canceller().cancel();
+    for side in [8, 20, 8] {
+        let stripes: Vec<f32> = (0..side * side).map(|pixel| (pixel / 2 % 2) as f32).collect();
+        let shape = [1, 1, side, side];
+        let outputs: Vec<Array> = runner.run(&context, &[Input::from(&stripes[..]).with_shape(&shape)])?;
+        assert_eq!((outputs[0].element(), outputs[0].shape()), (ElementType::F32, &[1, 2][..]));
+        assert!(outputs[0].as_slice::<f32>().is_some_and(|scores| scores[0] > 0.9));
+    }
+    Ok(())
+}

@@ -1,4 +1,4 @@
-/* Usage: model shapes.onnx. The life of a model and its plans, and each way in which a call is refused. */
+/* Usage: model shapes.onnx. The life of a model, its plans and its runners, and each way in which a call is refused. */
 #include "check.h"
 
 enum { BATCH = 2, HEIGHT = 37, WIDTH = 50, PIXELS = HEIGHT * WIDTH };
@@ -71,6 +71,44 @@ static void runs(struct nnp_plan* plan, pthreadpool_t pool) {
     nnp_plan_destroy(plan);
 }
 
+static void runs_any_shape(const char* path, pthreadpool_t pool) {
+    struct nnp_model* model;
+    struct nnp_runner* runner = NULL;
+    const char* const unknown[] = {"nothing"};
+    size_t count = 1;
+    OK(nnp_model_load(path, 0, &model, message));
+    struct nnp_tensor input = *nnp_model_inputs(model, NULL);
+    CHECK(!nnp_model_metadata(model, "nothing") && !nnp_model_side_name(model, "image", 1));
+    CHECK(nnp_model_side_name(model, "image", 2) && !nnp_model_side_name(model, "image", 4));
+    refused(nnp_runner_create(model, unknown, 1, &runner, message), nnp_status_invalid_argument, "nothing");
+    CHECK(runner == NULL);
+    OK(nnp_runner_create(model, NULL, 0, &runner, message));
+    nnp_model_destroy(model);
+    nnp_runner_outputs(runner, &count);
+    CHECK(count == 0 && !nnp_runner_data(runner, 0));
+    nnp_runner_cancel(runner);
+
+    const size_t widths[] = {WIDTH, 9, 31, WIDTH};
+    float first_scores[2];
+    for (size_t turn = 0; turn < sizeof widths / sizeof *widths; turn++) {
+        size_t width = widths[turn];
+        float* image = result_array(HEIGHT * width);
+        for (size_t i = 0; i < HEIGHT * width; i++) image[i] = i % width / 2 % 2;
+        protect(image, HEIGHT * width * sizeof(float), PROT_READ);
+        input.shape[0] = 1, input.shape[2] = HEIGHT, input.shape[3] = width;
+        OK(nnp_runner_run(runner, &input, (const void*[]){image}, turn ? pool : NULL, message));
+        const struct nnp_tensor* output = nnp_runner_outputs(runner, &count);
+        const float* scores = nnp_runner_data(runner, 0);
+        CHECK(count == 1 && !strcmp(output->name, "scores") && output->shape[1] == 2 && scores[0] > 0.9f);
+        if (turn == 0) memcpy(first_scores, scores, sizeof first_scores);
+        CHECK(width != WIDTH || !memcmp(first_scores, scores, sizeof first_scores));
+    }
+    refused(nnp_runner_run(runner, &input, NULL, pool, message), nnp_status_invalid_argument, "NULL");
+    nnp_runner_outputs(runner, &count);
+    CHECK(count == 0);
+    nnp_runner_destroy(runner), nnp_runner_destroy(NULL);
+}
+
 int main(int argc, char** argv) {
     struct nnp_model* model;
     CHECK(argc == 2);
@@ -80,7 +118,9 @@ int main(int argc, char** argv) {
     pthreadpool_t pool = pthreadpool_create(3);
     refuses_files(argv[1]);
     runs(planned(argv[1], 0, pool), pool);
+    runs_any_shape(argv[1], pool);
     flush_with_end = false;
+    runs_any_shape(argv[1], pool);
     runs(planned(argv[1], NNP_CONV_REDUCED_PRECISION, NULL), pool);
     nnp_model_destroy(NULL), nnp_plan_destroy(NULL), pthreadpool_destroy(pool);
     return 0;

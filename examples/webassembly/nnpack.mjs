@@ -52,8 +52,8 @@ export async function load(bytes) {
     };
   }
 
-  // By the numbers of `enum nnp_datatype`.
-  const TYPES = { 0: Float32Array, 3: Int32Array, 6: BigInt64Array, 7: Uint8Array };
+  // By the numbers of `enum nnp_datatype`. Halves are given by their bits.
+  const TYPES = { 0: Float32Array, 1: Uint16Array, 3: Int32Array, 4: Int8Array, 5: Uint8Array, 6: BigInt64Array, 7: Uint8Array };
   const [TENSOR_WORDS, MESSAGE_WORDS, ANY_SIDE, PLAIN_SUMS, REDUCED_PRECISION] = [11, 64, 2 ** 32 - 1, 8, 16];
   const [answer, message] = [allocate(1), allocate(MESSAGE_WORDS)];
   /** The object that a call has made. */
@@ -66,64 +66,67 @@ export async function load(bytes) {
       const [name, datatype, rank, ...sides] = view(Uint32Array, address + 4 * TENSOR_WORDS * index, TENSOR_WORDS);
       return { name: text(name), datatype, shape: sides.slice(0, rank).map((side) => (side === ANY_SIDE ? null : side)) };
     });
-  const withMemory = (tensor) => {
-    const [Type, length] = [TYPES[tensor.datatype], tensor.shape.reduce((product, side) => product * side, 1)];
-    if (length * Type.BYTES_PER_ELEMENT >= 2 ** 31) throw new RangeError("out of memory");
-    return { ...tensor, Type, length, address: allocate(Math.ceil((length * Type.BYTES_PER_ELEMENT) / 4)) };
-  };
-
-  function plan(model, wanted) {
-    const fields = ({ datatype, shape }) => Array.from({ length: TENSOR_WORDS }, (_, at) => [0, datatype, shape.length, ...shape][at] ?? 0);
-    const described = store(Uint32Array, wanted.flatMap(fields));
-    const status = nnp.nnp_plan_create(model, described, answer, 0, message);
-    nnp.nnp_free(described);
-    const handle = made(status);
-    const [inputs, outputs] = [wanted, listed(nnp.nnp_plan_outputs(handle, answer))].map((tensors) => tensors.map(withMemory));
-    const lists = [inputs, outputs].map((tensors) => store(Uint32Array, tensors.map(({ address }) => address)));
-    return {
-      run(feeds) {
-        for (const { name, Type, address, length } of inputs) {
-          if (feeds[name].data.length !== length) throw new RangeError(`the input "${name}" needs ${length} elements`);
-          view(Type, address, length).set(feeds[name].data);
-        }
-        check(nnp.nnp_plan_run(handle, ...lists, 0));
-        return Object.fromEntries(outputs.map(({ name, Type, address, length, shape }) => [name, { data: view(Type, address, length).slice(), shape }]));
-      },
-      free() {
-        nnp.nnp_plan_destroy(handle);
-        [...lists, ...[...inputs, ...outputs].map(({ address }) => address)].forEach((address) => nnp.nnp_free(address));
-      },
+  const volume = (shape) => shape.reduce((product, side) => product * side, 1);
+  /** Calls `use` with a function that copies typed arrays into the module, until `use` returns. */
+  const withCopies = (use) => {
+    const addresses = [];
+    const copy = (array) => {
+      if (array.byteLength >= 2 ** 31) throw new RangeError("out of memory");
+      addresses.push(allocate(Math.ceil(array.byteLength / 4)));
+      view(array.constructor, addresses.at(-1), array.length).set(array);
+      return addresses.at(-1);
     };
+    try {
+      return use(copy);
+    } finally {
+      addresses.forEach((address) => nnp.nnp_free(address));
+    }
+  };
+  const encoded = (string) => new TextEncoder().encode(`${string}\0`);
+  const textOrNull = (address) => (address === 0 ? null : text(address));
+
+  /** A declared input with the shape and the elements that `feeds` has for it. */
+  function fed({ name, datatype, shape: declared }, feeds) {
+    if (!feeds[name]) throw new Error(`the input "${name}" is missing`);
+    const { data, shape = declared } = feeds[name];
+    if (shape.includes(null)) throw new Error("an input with free sides needs its shape");
+    if (data.length !== volume(shape)) throw new RangeError(`the input "${name}" needs ${volume(shape)} elements`);
+    const fields = Array.from({ length: TENSOR_WORDS }, (_, at) => [0, datatype, shape.length, ...shape][at] ?? 0);
+    return { fields, data: data.constructor === TYPES[datatype] ? data : TYPES[datatype].from(data) };
   }
 
-  /** From the bytes of an ONNX file. `run` takes and gives `{ name: { data, shape } }`, and keeps its latest plan. */
-  function model(bytes, { plainSums = false, reducedPrecision = false } = {}) {
+  /** From the bytes of an ONNX file. `run` takes and gives `{ name: { data, shape } }`. `outputs` names what it computes. */
+  function model(bytes, { plainSums = false, reducedPrecision = false, outputs } = {}) {
+    const flags = plainSums * PLAIN_SUMS + reducedPrecision * REDUCED_PRECISION;
     const contents = new Uint8Array(bytes);
-    const copy = allocate(Math.ceil(contents.length / 4));
-    view(Uint8Array, copy, contents.length).set(contents);
-    const status = nnp.nnp_model_parse(copy, contents.length, plainSums * PLAIN_SUMS + reducedPrecision * REDUCED_PRECISION, answer, message);
-    nnp.nnp_free(copy);
-    const handle = made(status);
-    const [inputs, outputs] = [listed(nnp.nnp_model_inputs(handle, answer)), listed(nnp.nnp_model_outputs(handle, answer))];
-    let latest;
+    const handle = withCopies((copy) => made(nnp.nnp_model_parse(copy(contents), contents.length, flags, answer, message)));
+    const status = withCopies((copy) => {
+      const names = outputs ? copy(Uint32Array.from(outputs, (name) => copy(encoded(name)))) : 0;
+      return nnp.nnp_runner_create(handle, names, outputs?.length ?? 0, answer, message);
+    });
+    if (status !== 0) nnp.nnp_model_destroy(handle);
+    const runner = made(status);
+    const inputs = listed(nnp.nnp_model_inputs(handle, answer));
+    const result = ({ name, datatype, shape }, index) => {
+      const data = view(TYPES[datatype], nnp.nnp_runner_data(runner, index), volume(shape)).slice();
+      return [name, { data, shape }];
+    };
     return {
       inputs,
-      outputs,
+      outputs: listed(nnp.nnp_model_outputs(handle, answer)),
+      metadata: (key) => withCopies((copy) => textOrNull(nnp.nnp_model_metadata(handle, copy(encoded(key))))),
+      sideName: (name, axis) => withCopies((copy) => textOrNull(nnp.nnp_model_side_name(handle, copy(encoded(name)), axis))),
       run(feeds) {
-        const missing = inputs.find(({ name }) => !feeds[name]);
-        if (missing) throw new Error(`the input "${missing.name}" is missing`);
-        const wanted = inputs.map((input) => ({ ...input, shape: feeds[input.name].shape ?? input.shape }));
-        if (wanted.some(({ shape }) => shape.includes(null))) throw new Error("an input with free sides needs its shape");
-        const key = JSON.stringify(wanted);
-        if (latest?.key !== key) {
-          const next = { key, ...plan(handle, wanted) };
-          latest?.free();
-          latest = next;
-        }
-        return latest.run(feeds);
+        const given = inputs.map((input) => fed(input, feeds));
+        withCopies((copy) => {
+          const tensors = copy(Uint32Array.from(given.flatMap(({ fields }) => fields)));
+          const addresses = copy(Uint32Array.from(given, ({ data }) => copy(data)));
+          made(nnp.nnp_runner_run(runner, tensors, addresses, 0, message));
+        });
+        return Object.fromEntries(listed(nnp.nnp_runner_outputs(runner, answer)).map(result));
       },
       free() {
-        latest?.free();
+        nnp.nnp_runner_destroy(runner);
         nnp.nnp_model_destroy(handle);
       },
     };

@@ -3,6 +3,7 @@
 //! The Python side vouches for each address: that it belongs to a live tensor of the type, shape and strides that it has
 //! declared, and that a result overlaps nothing else.
 
+mod arrays;
 mod convolution;
 mod graph;
 mod layers;
@@ -53,7 +54,7 @@ mod _native {
         graph::{Graph, Operation, Padding, Value},
         layers::{Pooling, normalise_backward, silu, silu_backward},
         memory::Element,
-        model::{Model, Plan},
+        model::{Model, Runner},
         pool::{Pool, usable_cpus},
         program::{Program, Store},
         threads::use_threads,

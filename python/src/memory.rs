@@ -41,15 +41,25 @@ pub enum Element {
     Int64,
     Int32,
     Bool,
+    Float16,
+    Int8,
+    Uint8,
 }
 
 impl Element {
-    const ALL: [(Self, ElementType); 4] = [
+    const ALL: [(Self, ElementType); 7] = [
         (Self::Float32, ElementType::F32),
         (Self::Int64, ElementType::I64),
         (Self::Int32, ElementType::I32),
         (Self::Bool, ElementType::Bool),
+        (Self::Float16, ElementType::F16),
+        (Self::Int8, ElementType::I8),
+        (Self::Uint8, ElementType::U8),
     ];
+
+    pub fn all_in_core() -> impl Iterator<Item = ElementType> {
+        Self::ALL.into_iter().map(|(_, element)| element)
+    }
 
     pub fn of(element: ElementType) -> Self {
         Self::ALL.iter().find(|(_, other)| *other == element).expect("every type is listed").0
@@ -69,17 +79,9 @@ pub struct Tensor {
 }
 
 impl Tensor {
-    fn element_size(self) -> usize {
-        match Element::of(self.element) {
-            Element::Int64 => size_of::<i64>(),
-            Element::Bool => size_of::<u8>(),
-            _ => size_of::<f32>(),
-        }
-    }
-
     /// A tensor of zeros may have no memory. Such a one gets some, which must outlive it.
     fn make_readable(&mut self) -> Option<Vec<u8>> {
-        let zeros = (self.address == 0).then(|| vec![0; self.len * self.element_size()])?;
+        let zeros = (self.address == 0).then(|| vec![0; self.len * self.element.size()])?;
         self.address = zeros.as_ptr().expose_provenance();
         Some(zeros)
     }
@@ -90,22 +92,17 @@ impl Tensor {
     /// As for [`operand`].
     unsafe fn input<'a>(self) -> PyResult<Input<'a>> {
         // SAFETY: the caller's promise is the same.
-        let bytes = unsafe { operand(self.address, self.len * self.element_size()) }?;
+        let bytes = unsafe { operand(self.address, self.len * self.element.size()) }?;
         Ok(Input::from_bytes(self.element, bytes))
     }
 
     /// # Safety
     /// As for [`result`].
     unsafe fn output<'a>(self) -> PyResult<Output<'a>> {
+        require(self.address.is_multiple_of(self.element.size()), "an output is misaligned")?;
         // SAFETY: the caller's promise is the same.
-        Ok(unsafe {
-            match Element::of(self.element) {
-                Element::Float32 => result::<f32>(self.address, self.len)?.into(),
-                Element::Int64 => result::<i64>(self.address, self.len)?.into(),
-                Element::Int32 => result::<i32>(self.address, self.len)?.into(),
-                Element::Bool => result::<u8>(self.address, self.len)?.into(),
-            }
-        })
+        let bytes = unsafe { result(self.address, self.len * self.element.size()) }?;
+        Ok(Output::from_bytes(self.element, bytes))
     }
 }
 

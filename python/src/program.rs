@@ -25,18 +25,24 @@ pub struct Program(pub binding::Program);
 #[pymethods]
 impl Program {
     #[getter]
-    fn steps(&self) -> Vec<&str> {
+    fn steps(&self) -> Vec<String> {
         self.0.step_names().collect()
     }
 
     fn run(&self, python: Python, inputs: Vec<usize>, outputs: Vec<usize>) -> PyResult<()> {
-        let inputs = tensors(inputs, self.0.input_ports().map(|port| port.unwrap_or((ElementType::F32, 0))));
-        let outputs = tensors(outputs, self.0.output_ports());
+        let inputs = tensors(
+            inputs,
+            self.0
+                .inputs
+                .iter()
+                .map(|port| port.map_or((ElementType::F32, 0), |port| (port.element, port.len))),
+        );
+        let outputs = tensors(outputs, self.0.outputs.iter().map(|port| (port.element, port.len)));
         // SAFETY: Python has checked the inputs against those that it declared, and has just made the outputs.
         python.detach(|| unsafe {
-            with_tensors(inputs, &outputs, |inputs, outputs| self.0.run(&context(), inputs, outputs, &mut []))
+            with_tensors(inputs, &outputs, |inputs, outputs| self.0.run(&context(), inputs, outputs))
         })?;
-        count_served(self.0.convolutions());
+        count_served(self.0.convolutions);
         Ok(())
     }
 }

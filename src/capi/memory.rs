@@ -21,6 +21,13 @@ pub(super) struct Extent {
     written: bool,
 }
 
+impl Array<u8> {
+    /// For bytes that hold elements of this size.
+    pub fn extent_of_elements(&self, size: usize) -> Option<Extent> {
+        self.extent().map(|extent| Extent { aligned: self.start.addr().is_multiple_of(size), ..extent })
+    }
+}
+
 impl<T> Array<T> {
     pub fn read(start: *const T, len: usize) -> Self {
         Self { start: start.cast_mut(), len, written: false, absent: false }

@@ -15,10 +15,16 @@ mod memory;
 #[cfg(feature = "onnx")]
 mod model;
 mod operands;
+#[cfg(feature = "onnx")]
+mod plan;
 mod pooling;
 mod prelu;
 mod prepared;
+#[cfg(feature = "onnx")]
+mod runner;
 mod status;
+#[cfg(feature = "onnx")]
+mod tensors;
 mod types;
 /// cbindgen:ignore
 #[cfg(target_family = "wasm")]

@@ -84,11 +84,13 @@ pub enum nnp_status {
     nnp_status_internal_error = 55,
     /// A file cannot be read.
     nnp_status_unreadable_file = 56,
+    /// `nnp_runner_cancel` has ended the run.
+    nnp_status_cancelled = 57,
 }
 
 use nnp_status::*;
 
-const TEXTS: [(nnp_status, &CStr); 33] = [
+const TEXTS: [(nnp_status, &CStr); 34] = [
     (nnp_status_success, c"success"),
     (nnp_status_invalid_batch_size, c"invalid batch size"),
     (nnp_status_invalid_channels, c"invalid number of channels"),
@@ -122,6 +124,7 @@ const TEXTS: [(nnp_status, &CStr); 33] = [
     (nnp_status_invalid_model, c"invalid model"),
     (nnp_status_unsupported_model, c"unsupported model"),
     (nnp_status_unreadable_file, c"unreadable file"),
+    (nnp_status_cancelled, c"cancelled"),
 ];
 
 pub(super) fn text(status: c_int) -> &'static CStr {
@@ -150,6 +153,7 @@ impl Refusal {
                 ModelErrorKind::Unsupported => nnp_status_unsupported_model,
                 ModelErrorKind::Unreadable => nnp_status_unreadable_file,
                 ModelErrorKind::Argument => nnp_status_invalid_argument,
+                ModelErrorKind::Cancelled => nnp_status_cancelled,
                 ModelErrorKind::OutOfMemory => nnp_status_out_of_memory,
             },
             Self::Api(error) => match error {

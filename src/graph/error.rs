@@ -17,6 +17,8 @@ pub enum ModelErrorKind {
     Argument,
     /// A tensor is too large.
     OutOfMemory,
+    /// The run was cancelled.
+    Cancelled,
 }
 
 /// Why a model could not be loaded, planned or run. It displays as one line that names the cause.
@@ -30,6 +32,11 @@ impl ModelError {
     /// What went wrong, broadly.
     pub fn kind(&self) -> ModelErrorKind {
         self.kind
+    }
+
+    /// Says where it happened.
+    pub(crate) fn within(self, place: impl fmt::Display) -> Self {
+        Self { message: format!("{place}: {}", self.message), ..self }
     }
 }
 

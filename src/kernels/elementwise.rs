@@ -1,4 +1,4 @@
-//! One operation on lines of floats. A truth value is 0 or 1.
+//! One operation on lines of floats. `typed.rs` has the other types, and the comparisons.
 
 use super::function::{Function, sigmoid};
 use super::peaks::peak;
@@ -6,7 +6,7 @@ use super::special;
 use crate::simd::{Dst, Isa, Simd, Src, dispatch};
 
 /// What is done to each element of up to three operands.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
 #[allow(missing_docs, reason = "the names say it")]
 pub enum Operation {
     Function(Function),
@@ -18,6 +18,8 @@ pub enum Operation {
     Floor,
     GeluByTanh,
     Log,
+    /// To the nearest integer, or the even one of two.
+    Round,
     Sin,
     Softplus,
     Sqrt,
@@ -30,6 +32,8 @@ pub enum Operation {
     /// NaN where either is.
     Max,
     Min,
+    /// It has the sign of the divisor.
+    Modulo,
     Mul,
     Pow,
     /// The first, times the second where it is negative.
@@ -49,14 +53,18 @@ impl Operation {
         use Operation::*;
         match self {
             Where => 3,
-            Add | Div | Equal | Greater | GreaterOrEqual | Max | Min | Mul | Pow | Prelu | Remainder
-            | SiluGradient | Sub => 2,
+            Add | Div | Equal | Greater | GreaterOrEqual | Max | Min | Modulo | Mul | Pow | Prelu
+            | Remainder | SiluGradient | Sub => 2,
             _ => 1,
         }
     }
 
+    pub(crate) fn compares(self) -> bool {
+        matches!(self, Self::Equal | Self::Greater | Self::GreaterOrEqual)
+    }
+
     /// Any operand may be the result itself.
-    pub(crate) fn apply(self, isa: Isa, [a, b, c]: [Src; 3], to: Dst) {
+    pub(crate) fn apply_to_floats(self, isa: Isa, [a, b]: [Src; 2], to: Dst) {
         macro_rules! zip {
             (|$simd:ident, $($x:ident),+| $value:expr) => {
                 dispatch!(isa, $simd => zip_lines($simd, [$($x),+], to, #[inline(always)] |[$($x),+]| $value))
@@ -81,20 +89,12 @@ impl Operation {
             Self::Floor => zip!(|simd, a| special::floor(simd, a)),
             Self::GeluByTanh => map!(isa, a, to, |simd, x| special::gelu_by_tanh(simd, x)),
             Self::Log => zip!(|simd, a| special::log(simd, a)),
+            Self::Round => zip!(|simd, a| special::round(simd, a)),
             Self::Softplus => zip!(|simd, a| special::softplus(simd, a)),
             Self::Sqrt => zip!(|simd, a| simd.sqrt(a)),
             Self::Tanh => zip!(|simd, a| special::tanh(simd, a)),
             Self::Add => zip!(|simd, a, b| simd.add(a, b)),
             Self::Div => zip!(|simd, a, b| simd.div(a, b)),
-            Self::Equal => zip!(|simd, a, b| simd.select(simd.equal(a, b), simd.splat(1.0), simd.zero())),
-            Self::Greater => zip!(|simd, a, b| simd.select(simd.greater(a, b), simd.splat(1.0), simd.zero())),
-            Self::GreaterOrEqual => zip!(|simd, a, b| {
-                simd.select(
-                    simd.greater(a, b),
-                    simd.splat(1.0),
-                    simd.select(simd.equal(a, b), simd.splat(1.0), simd.zero()),
-                )
-            }),
             Self::Max => zip!(|simd, a, b| simd.select(simd.equal(a, a), simd.max(a, b), a)),
             Self::Min => zip!(|simd, a, b| simd.select(simd.equal(a, a), simd.min(a, b), a)),
             Self::Mul => zip!(|simd, a, b| simd.mul(a, b)),
@@ -106,7 +106,9 @@ impl Operation {
                 simd.mul(simd.mul(a, gate), simd.mul_add(b, simd.sub(one, gate), one))
             }),
             Self::Sub => zip!(|simd, a, b| simd.sub(a, b)),
-            Self::Where => zip!(|simd, a, b, c| simd.select(simd.equal(a, simd.zero()), c, b)),
+            Self::Equal | Self::Greater | Self::GreaterOrEqual | Self::Modulo | Self::Where => {
+                unreachable!("they are generic")
+            }
         }
     }
 }

@@ -3,6 +3,7 @@
 use super::exp::{HIGHEST_EXPONENT, LOWEST_EXPONENT, exp_factors};
 use super::relu::leaky;
 use crate::simd::{Dst, Isa, Simd, Src, dispatch};
+use std::hash::{Hash, Hasher};
 
 /// A function of one value. Each gives NaN for NaN and its limits at ±∞, and is within 1e-6 of the exact result,
 /// relative to the larger of that and 1.
@@ -24,6 +25,18 @@ pub enum Function {
     Hardswish,
     /// `x · Φ(x)`, the exact form.
     Gelu,
+}
+
+impl Hash for Function {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let parameters = match *self {
+            Self::Relu(slope) => [slope, 0.0],
+            Self::Clamp(low, high) => [low, high],
+            _ => [0.0; 2],
+        };
+        // Adding zero makes the two zeros one.
+        (std::mem::discriminant(self), parameters.map(|parameter| (parameter + 0.0).to_bits())).hash(state);
+    }
 }
 
 impl Function {

@@ -26,11 +26,18 @@ pub fn offset_of(index: &[usize], strides: &[usize]) -> usize {
 /// The strides of a tensor without gaps. `order` lists its axes, outermost first.
 pub fn dense_strides<const AXES: usize>(sides: [usize; AXES], order: [usize; AXES]) -> [usize; AXES] {
     let mut strides = [0; AXES];
-    order.iter().rev().fold(1, |stride, &axis| {
-        strides[axis] = stride;
-        stride * sides[axis]
-    });
+    set_dense_strides(&sides, &order, &mut strides);
     strides
+}
+
+/// The same for any number of axes.
+#[inline]
+pub fn set_dense_strides(sides: &[usize], order: &[usize], strides: &mut [usize]) {
+    let mut stride = 1;
+    for &axis in order.iter().rev() {
+        strides[axis] = stride;
+        stride *= sides[axis].max(1);
+    }
 }
 
 /// One loop, with its stride in the tensor that is read and in the one that is written.

@@ -41,9 +41,11 @@ macro_rules! map {
 
 pub mod depthwise;
 pub mod dot;
+pub mod element;
 pub mod elementwise;
 pub mod epilogue;
 mod exp;
+pub mod fold;
 pub mod function;
 pub mod gemm;
 pub mod interleaved;
@@ -51,6 +53,7 @@ pub mod lanes;
 pub mod listed;
 pub mod loops;
 pub mod matmul;
+pub mod moves;
 pub mod norm;
 pub mod peaks;
 pub mod pooling;
@@ -63,6 +66,6 @@ pub mod softmax;
 pub mod softmax_columns;
 mod special;
 pub mod stencil;
-pub mod sum;
 pub mod transform;
+pub mod typed;
 pub mod window;

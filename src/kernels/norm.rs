@@ -1,7 +1,7 @@
 //! Norms, and the gradients of a batch norm.
 
 use super::elementwise::zip_lines;
-use super::reduce::{Lines, Reduction, Term, reduce_line};
+use super::reduce::{Reduction, Sums, Term, reduce_line};
 use crate::simd::{Dst, Isa, Simd, Src, dispatch};
 
 /// A layer norm's scale and shift have a value for each float of a row.
@@ -9,6 +9,8 @@ use crate::simd::{Dst, Isa, Simd, Src, dispatch};
 pub struct RowNorm<'a> {
     pub len: usize,
     pub epsilon: f32,
+    /// Otherwise the mean is taken to be zero, as in an RMS norm.
+    pub is_centred: bool,
     pub scale: Src<'a>,
     pub shift: Src<'a>,
 }
@@ -17,22 +19,21 @@ pub struct RowNorm<'a> {
 pub fn normalise_rows(isa: Isa, norm: &RowNorm, input: Src, output: Dst) {
     /// Rows go through each stage together, so that none waits for its own sums, roots and divisions.
     const TOGETHER: usize = 4;
-    let RowNorm { len, epsilon, scale, shift } = *norm;
+    let RowNorm { len, epsilon, is_centred, scale, shift } = *norm;
     dispatch!(isa, simd => for first in (0..output.len()).step_by(TOGETHER * len) {
         let count = TOGETHER.min((output.len() - first) / len);
         let (mut means, mut factors) = ([0.0; TOGETHER], [0.0; TOGETHER]);
-        let sums = Lines {
-            reduction: Reduction::Sum,
+        let sums = Sums {
+            reduction: Reduction::Mean,
             len,
-            factor: 1.0 / len as f64,
             data: input.skip(first),
             centres: input,
             results: output,
         };
-        for row in 0..count {
+        for row in (0..count).filter(|_| is_centred) {
             means[row] = sums.of_row(simd, row);
         }
-        let squares = Lines { reduction: Reduction::Deviation, centres: Src::new(&means), ..sums };
+        let squares = Sums { reduction: Reduction::Variance, centres: Src::new(&means), ..sums };
         for row in 0..count {
             factors[row] = 1.0 / (squares.of_row(simd, row) + epsilon).sqrt();
         }

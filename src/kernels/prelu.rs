@@ -2,7 +2,7 @@
 //!
 //! The conversions are plain loops without branches, which the compiler vectorises for each instruction set.
 
-use super::sum::sum;
+use super::reduce::sum;
 use crate::simd::{Dst, Isa, PANEL, Simd, Src, dispatch};
 use half::{bf16, f16, slice::HalfFloatSliceExt};
 

@@ -1,5 +1,6 @@
-//! Sums and maxima along rows and down columns. The error of a sum barely grows with its length.
+//! Sums and maxima of floats, along rows and down columns. The error of a sum barely grows with its length.
 
+use super::fold::MAX_COLUMNS;
 use crate::simd::{Dst, Isa, Simd, Src, dispatch};
 
 /// Independent running sums.
@@ -7,13 +8,21 @@ const VECTORS: usize = 4;
 /// The terms that each takes before it joins the total.
 const RUN: usize = 32;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// What the elements along some axes become.
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
 pub enum Reduction {
+    /// Integers wrap.
     Sum,
+    /// Of floats.
+    Mean,
+    /// The mean of the squared distances from a centre.
+    Variance,
     /// NaN wins.
     Max,
-    /// The sum of the squared distances from a centre.
-    Deviation,
+    /// The same.
+    Min,
+    /// Integers wrap.
+    Product,
 }
 
 /// What a float adds to its line's sum.
@@ -94,19 +103,17 @@ pub fn largest_lane<S: Simd>(simd: S, mut lanes: S::Vector) -> f32 {
     simd.to_array(lanes)[0]
 }
 
-/// Some results, each of `len` floats. Only a deviation has centres, one for each result.
+/// Some results, each of `len` floats. Only a variance has centres, one for each result.
 #[derive(Clone, Copy)]
-pub struct Lines<'a> {
+pub struct Sums<'a> {
     pub reduction: Reduction,
     pub len: usize,
-    /// What a sum is multiplied by.
-    pub factor: f64,
     pub data: Src<'a>,
     pub centres: Src<'a>,
     pub results: Dst<'a>,
 }
 
-impl Lines<'_> {
+impl Sums<'_> {
     /// One result, from the sum of its terms in floats. Its line starts at `start`, with floats `stride` apart.
     ///
     /// It is summed again in f64 where floats may have overflowed, and where a mean may be that of equal terms: a norm
@@ -114,22 +121,27 @@ impl Lines<'_> {
     #[inline(always)]
     fn finish(&self, sum: f64, result: usize, start: usize, stride: usize) -> f32 {
         const ROUNDING: f32 = 1e-5;
-        let (estimate, first) = ((self.factor * sum) as f32, self.data.get(start));
-        let is_mean = self.reduction == Reduction::Sum && self.factor != 1.0;
+        let estimate = self.result_of(sum);
+        let first = self.data.get(start);
+        let is_mean = self.reduction == Reduction::Mean;
         let may_be_equal = is_mean && estimate != first && (estimate - first).abs() <= ROUNDING * first.abs();
         if sum.is_finite() && !may_be_equal { estimate } else { self.in_doubles(result, start, stride) }
     }
 
-    #[cold]
+    #[inline(always)]
+    fn result_of(&self, sum: f64) -> f32 {
+        (if self.reduction == Reduction::Sum { sum } else { sum / self.len as f64 }) as f32
+    }
+
     fn in_doubles(&self, result: usize, start: usize, stride: usize) -> f32 {
         let term = |index: usize| {
             let value = f64::from(self.data.get(start + index * stride));
             match self.reduction {
-                Reduction::Deviation => (value - f64::from(self.centres.get(result))).powi(2),
+                Reduction::Variance => (value - f64::from(self.centres.get(result))).powi(2),
                 _ => value,
             }
         };
-        (self.factor * (0..self.len).map(term).sum::<f64>()) as f32
+        self.result_of((0..self.len).map(term).sum())
     }
 
     /// The result of a line whose floats lie side by side.
@@ -137,26 +149,28 @@ impl Lines<'_> {
     pub fn of_row<S: Simd>(&self, simd: S, row: usize) -> f32 {
         let line = self.data.part(row * self.len, self.len);
         let sum = match self.reduction {
-            Reduction::Sum => reduce_line(simd, line, Term::Value),
-            Reduction::Deviation => reduce_line(simd, line, Term::Deviation(self.centres.get(row))),
+            Reduction::Variance => reduce_line(simd, line, Term::Deviation(self.centres.get(row))),
             Reduction::Max => return largest(simd, line),
+            _ => reduce_line(simd, line, Term::Value),
         };
         self.finish(sum, row, row * self.len, 1)
     }
 }
 
 /// The lines follow one another.
-pub fn reduce_rows(isa: Isa, lines: &Lines) {
+pub fn reduce_rows(isa: Isa, lines: &Sums) {
+    const MIN_VECTORISED_LEN: usize = 8;
+    if lines.len < MIN_VECTORISED_LEN && lines.reduction != Reduction::Max {
+        return (0..lines.results.len())
+            .for_each(|row| lines.results.set(row, lines.in_doubles(row, row * lines.len, 1)));
+    }
     dispatch!(isa, simd => for row in 0..lines.results.len() {
         lines.results.set(row, lines.of_row(simd, row));
     });
 }
 
-/// The most results of [`reduce_columns`].
-pub const MAX_COLUMNS: usize = 256;
-
 /// The lines lie side by side, and their floats `stride` apart.
-pub fn reduce_columns(isa: Isa, lines: &Lines, stride: usize) {
+pub fn reduce_columns(isa: Isa, lines: &Sums, stride: usize) {
     let (width, is_max) = (lines.results.len(), lines.reduction == Reduction::Max);
     let mut totals = [0.0; MAX_COLUMNS];
     let mut partial = [if is_max { f32::NEG_INFINITY } else { 0.0 }; MAX_COLUMNS];
@@ -173,9 +187,9 @@ pub fn reduce_columns(isa: Isa, lines: &Lines, stride: usize) {
                     rows.at([row]).prefetch(column + RUN * stride);
                     let value = rows.at([row]).load_or(simd, at, zero);
                     sums = [sums[1], match lines.reduction {
-                        Reduction::Sum => simd.add(sums[0], value),
                         Reduction::Max => simd.max_or_nan(sums[0], value),
-                        Reduction::Deviation => simd.mul_add(simd.sub(value, centre), simd.sub(value, centre), sums[0]),
+                        Reduction::Variance => simd.mul_add(simd.sub(value, centre), simd.sub(value, centre), sums[0]),
+                        _ => simd.add(sums[0], value),
                     }];
                 }
                 partial.store(simd, column, if is_max { simd.max_or_nan(sums[0], sums[1]) } else { simd.add(sums[0], sums[1]) });
@@ -187,6 +201,41 @@ pub fn reduce_columns(isa: Isa, lines: &Lines, stride: usize) {
         }
         for column in 0..width {
             lines.results.set(column, if is_max { partial.get(column) } else { lines.finish(totals[column], column, column, stride) });
+        }
+    });
+}
+
+/// The sum of `rows` runs of `len` floats, `stride` apart.
+pub fn sum_runs(isa: Isa, data: Src, rows: usize, stride: usize, len: usize) -> f64 {
+    dispatch!(isa, simd => {
+        let mut total = 0.0;
+        for row in 0..rows {
+            total += sum(simd, data.part(row * stride, len));
+        }
+        total
+    })
+}
+
+#[inline(always)]
+pub fn sum<S: Simd>(simd: S, line: Src) -> f64 {
+    reduce_line(simd, line, Term::Value)
+}
+
+/// `output[i] = Σ data[row · stride + i]`, added in f64 and in the order of the rows.
+pub fn sum_rows(isa: Isa, data: Src, rows: usize, stride: usize, output: Dst) {
+    const BLOCK: usize = 256;
+    dispatch!(isa, _simd => for start in (0..output.len()).step_by(BLOCK) {
+        let len = BLOCK.min(output.len() - start);
+        let mut totals = [0.0; BLOCK];
+        for row in 0..rows {
+            let row = data.part(row * stride + start, len);
+            for index in 0..len {
+                totals[index] += f64::from(row.get(index));
+            }
+        }
+        let output = output.part(start, len);
+        for index in 0..len {
+            output.set(index, totals[index] as f32);
         }
     });
 }

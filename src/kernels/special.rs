@@ -36,12 +36,16 @@ fn is_below<S: Simd>(simd: S, x: S::Vector, limit: f32) -> S::Mask {
 }
 
 #[inline(always)]
-pub fn floor<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
+pub fn round<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
     /// From here on every float is an integer.
     const WHOLE: f32 = (1 << 23) as f32;
     let rounder = with_sign_of(simd, simd.splat(WHOLE), x);
-    let nearest =
-        simd.select(is_below(simd, abs(simd, x), WHOLE), simd.sub(simd.add(x, rounder), rounder), x);
+    simd.select(is_below(simd, abs(simd, x), WHOLE), simd.sub(simd.add(x, rounder), rounder), x)
+}
+
+#[inline(always)]
+pub fn floor<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
+    let nearest = round(simd, x);
     simd.select(simd.greater(nearest, x), simd.sub(nearest, simd.splat(1.0)), nearest)
 }
 

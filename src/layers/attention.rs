@@ -1,6 +1,6 @@
 //! `softmax(scale · Q Kᵀ + mask) · V` by blocks, with a running maximum and sum, so that the scores stay in cache.
 
-use super::matmul::{Balanced, Matmul, Matrix, Operands, Storage, Word};
+use super::matmul::{Balanced, Matmul, Matrices, Matrix, Storage, Word};
 use super::split::{Parts, chunks, unravel};
 use crate::error::Error;
 use crate::kernels::epilogue::Epilogue;
@@ -18,7 +18,7 @@ const BLOCK_KEYS: usize = 512;
 const KEY_DIVISOR: f32 = (1 << 20) as f32;
 
 /// Which rows give zeros in the place of NaN.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
 pub enum ZeroRows {
     /// None.
     Never,
@@ -164,7 +164,7 @@ impl Attention {
                 let [with_keys, with_values] = self.products(block.len());
                 // Whole vectors of scores, so that no tile is at an edge. The spare ones are not read.
                 let with_keys = with_keys.widened();
-                let operands = Operands::new(
+                let operands = Matrices::new(
                     head.queries.skip(queries.start * query_row),
                     keys.src().skip(number * key_floats),
                     scores,
@@ -178,7 +178,7 @@ impl Attention {
                     &Scores { values: scores, len: block.len(), pitch, factor, outputs },
                     &mut so_far[..rows],
                 );
-                let operands = Operands {
+                let operands = Matrices {
                     a: scores.src(),
                     b: values.src().skip(number * value_floats),
                     c: output,

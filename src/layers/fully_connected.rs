@@ -1,10 +1,10 @@
 //! Fully connected layers. Each pass is a matrix product.
 
-use super::matmul::{Matmul, Operands, Storage};
+use super::matmul::{Matmul, Matrices, Storage};
 use super::shape::{require_lens, tensor_len};
 use crate::error::{Error, require};
 use crate::kernels::dot::{Dots, ROW_UNIT, dots_with_halves};
-use crate::kernels::sum::sum_rows;
+use crate::kernels::reduce::sum_rows;
 use crate::runtime::{Context, Phase, Subnormals};
 use crate::simd::{Dst, PANEL, Src};
 
@@ -136,6 +136,6 @@ impl FullyConnected {
 }
 
 fn multiply(context: &Context, product: Matmul, [a, b]: [&[f32]; 2], c: &mut [f32]) -> Result<(), Error> {
-    let operands = Operands::new(Src::new(a), Src::new(b), Dst::new(c), product.columns);
+    let operands = Matrices::new(Src::new(a), Src::new(b), Dst::new(c), product.columns);
     product.run(context, Dst::new(&mut []), 1, &|_| operands)
 }

@@ -1,50 +1,93 @@
 //! Loops over several tensors of one shape, as few and as long as their strides allow.
 
 use super::split::Parts;
+use tinyvec::ArrayVec;
+
+pub const MAX_RANK: usize = 8;
+/// The most tensors in one nest.
+pub const MAX_TENSORS: usize = 13;
+
+/// A number for each axis: its side, its stride or its place in an order.
+pub type Axes = ArrayVec<[usize; MAX_RANK]>;
 
 /// The innermost loop comes first.
 pub struct Nest {
-    pub sides: Vec<usize>,
-    /// For each tensor. The first is the one that is written.
-    pub strides: Vec<Vec<usize>>,
+    pub sides: Axes,
+    /// For each tensor. The loops follow the first one through memory.
+    pub strides: Vec<Axes>,
+    /// How each loop is cut into blocks. At first every index is a block of its own.
+    parts: Vec<Parts>,
+}
+
+/// One block of a nest.
+pub struct Block {
+    /// It is 1 beyond the nest's loops.
+    pub sides: [usize; MAX_RANK],
+    /// Where it starts in each tensor.
+    pub starts: [usize; MAX_TENSORS],
 }
 
 impl Nest {
-    /// It has at least two loops.
-    pub fn new(shape: &[usize], strides: &[&[usize]]) -> Self {
-        let mut axes: Vec<usize> = (0..shape.len()).filter(|&axis| shape[axis] != 1).collect();
-        axes.sort_by_key(|&axis| strides[0][axis]);
-        let mut nest = Self { sides: Vec::new(), strides: vec![Vec::new(); strides.len()] };
-        for axis in axes {
-            let continues = |side: &&mut usize| {
-                nest.strides
-                    .iter()
-                    .zip(strides)
-                    .all(|(own, given)| own.last().map(|last| last * **side) == Some(given[axis]))
-            };
-            match nest.sides.last_mut().filter(continues) {
-                Some(side) => *side *= shape[axis],
-                None => nest.push(shape[axis], strides.iter().map(|given| given[axis])),
+    /// It has at least two loops. No side is zero.
+    pub fn new<'a>(shape: &[usize], strides: impl Iterator<Item = &'a Axes>) -> Self {
+        let mut nest = Self { sides: Axes::new(), strides: strides.copied().collect(), parts: Vec::new() };
+        let mut order: Axes = (0..shape.len()).filter(|&axis| shape[axis] != 1).collect();
+        order.sort_unstable_by_key(|&axis| nest.strides[0][axis]);
+        // The innermost axis of each loop.
+        let mut firsts = Axes::new();
+        for axis in order {
+            match firsts.last().zip(nest.sides.last_mut()) {
+                Some((&first, side)) if nest.strides.iter().all(|own| own[first] * *side == own[axis]) => {
+                    *side *= shape[axis]
+                }
+                _ => {
+                    firsts.push(axis);
+                    nest.sides.push(shape[axis]);
+                }
             }
         }
-        while nest.sides.len() < 2 {
-            let stride = usize::from(nest.sides.is_empty());
-            nest.push(1, std::iter::repeat(stride));
+        nest.sides.resize(firsts.len().max(2), 1);
+        for own in &mut nest.strides {
+            *own = firsts.iter().map(|&axis| own[axis]).collect();
+            own.resize(nest.sides.len(), 1);
         }
+        nest.parts = nest.sides.iter().map(|&side| Parts::new(side, 1, side)).collect();
         nest
     }
 
-    fn push(&mut self, side: usize, strides: impl Iterator<Item = usize>) {
-        self.sides.push(side);
-        self.strides.iter_mut().zip(strides).for_each(|(own, stride)| own.push(stride));
+    pub fn volume(&self) -> usize {
+        self.sides.iter().product()
     }
 
-    /// Calls `visit` with each loop's number and its range in the block with this number.
-    pub fn locate(parts: &[Parts], mut block: usize, mut visit: impl FnMut(usize, std::ops::Range<usize>)) {
-        for (axis, parts) in parts.iter().enumerate() {
-            let index = if parts.count > 1 { block % parts.count } else { 0 };
-            block = if parts.count > 1 { block / parts.count } else { block };
-            visit(axis, parts.get(index));
+    pub fn exchange(&mut self, one: usize, other: usize) {
+        self.strides.iter_mut().chain([&mut self.sides]).for_each(|list| list.swap(one, other));
+        self.parts.swap(one, other);
+    }
+
+    /// Cuts a loop into blocks of at most `limit`, at multiples of `unit`. Gives the longest.
+    pub fn cut(&mut self, axis: usize, unit: usize, limit: usize) -> usize {
+        self.parts[axis] = Parts::at_most(self.sides[axis], unit, limit);
+        self.parts[axis].longest()
+    }
+
+    pub fn block_count(&self) -> usize {
+        self.parts.iter().map(|parts| parts.count).product()
+    }
+
+    pub fn block(&self, mut number: usize) -> Block {
+        let mut block = Block { sides: [1; _], starts: [0; _] };
+        for (axis, parts) in self.parts.iter().enumerate() {
+            if parts.count == 1 {
+                block.sides[axis] = self.sides[axis];
+                continue;
+            }
+            let range = parts.get(number % parts.count);
+            number /= parts.count;
+            block.sides[axis] = range.len();
+            for (start, strides) in block.starts.iter_mut().zip(&self.strides) {
+                *start += range.start * strides[axis];
+            }
         }
+        block
     }
 }

@@ -11,7 +11,7 @@ use crate::kernels::prelu::{
     BLOCK, Convert, PreluBlock, TERMS_IN_F32, Widened, add_runs, prelu, prelu_run, prelu_short_runs,
     repeat_each,
 };
-use crate::kernels::sum::sum_rows;
+use crate::kernels::reduce::sum_rows;
 use crate::runtime::{Context, Need, Scratch, Subnormals};
 use crate::simd::{Dst, Isa, PANEL, Src};
 

@@ -1,58 +1,71 @@
-//! Picks or mixes slices along the middle axis of a dense `[outer][len][inner]`: for gathers, pads and resizing.
+//! Mixes slices along the middle axis of a dense `[outer][len][inner]`, for resizing.
 
+use super::reduce::Around;
 use crate::kernels::sample::weigh;
 use crate::runtime::{Context, Subnormals};
-use crate::simd::{Dst, Src};
+use crate::simd::{Dst, Isa, Src};
 
 /// Shorter slices go float by float.
 const MIN_RUN_FLOATS: usize = 8;
 
 #[derive(Clone, Copy)]
 pub struct Sample {
-    pub sides: [usize; 3],
+    pub around: Around,
     /// The length of the result's middle axis.
     pub outputs: usize,
-    /// The slices in each output. With one there are no weights.
+    /// The slices in each output.
     pub taps: usize,
 }
 
+/// The slice and the weight of each tap of each output.
+#[derive(Clone, Copy)]
+pub struct Taps<'a> {
+    pub slices: Src<'a, i64>,
+    pub weights: Src<'a>,
+}
+
 impl Sample {
-    /// `index` gives the slice of each tap of each output.
-    pub fn run(
-        &self,
-        context: &Context,
-        data: Src,
-        index: impl Fn(usize) -> usize + Sync,
-        weights: Src,
-        result: Dst,
-    ) {
-        let Self { sides: [outer, len, inner], outputs, taps } = *self;
-        let cycles = (outer * outputs * taps) as f64 * (2.0 + inner as f64 / 4.0);
-        context.crew(context.workers_for(cycles), Subnormals::Keep).run_ranges(
-            outer * outputs,
-            1,
-            &|_, slices| {
-                let (mut block, mut output) = (slices.start / outputs, slices.start % outputs);
-                for slice in slices {
-                    let (to, first) = (result.part(slice * inner, inner), output * taps);
-                    let source = |tap: usize| data.part((block * len + index(tap)) * inner, inner);
-                    match (taps, inner >= MIN_RUN_FLOATS) {
-                        (1, true) => to.copy_from(source(first)),
-                        (1, false) => (0..inner).for_each(|at| to.set(at, source(first).get(at))),
-                        (_, true) => (first..first + taps).for_each(|tap| {
-                            weigh(context.isa, weights.get(tap), source(tap), to, tap > first)
-                        }),
-                        (_, false) => (0..inner).for_each(|at| {
-                            to.set(
-                                at,
-                                (first..first + taps).map(|tap| weights.get(tap) * source(tap).get(at)).sum(),
-                            )
-                        }),
-                    }
-                    (block, output) =
-                        if output + 1 == outputs { (block + 1, 0) } else { (block, output + 1) };
-                }
-            },
-        );
+    pub fn cycles(&self) -> f64 {
+        (self.around.outer * self.outputs * self.taps) as f64 * (2.0 + self.around.inner as f64 / 4.0)
+    }
+
+    pub fn run(&self, context: &Context, data: Src, taps: Taps, result: Dst) {
+        let Around { outer, len, inner } = self.around;
+        let crew = context.crew(context.workers_for(self.cycles()), Subnormals::Keep);
+        crew.run_ranges(outer * self.outputs, 1, &|_, slices| {
+            for block in slices.start / self.outputs..slices.end.div_ceil(self.outputs) {
+                let first = block * self.outputs;
+                let outputs = slices.start.saturating_sub(first)..self.outputs.min(slices.end - first);
+                let from = data.part(block * len * inner, len * inner);
+                let to = result.part((first + outputs.start) * inner, outputs.len() * inner);
+                let skipped = outputs.start * self.taps;
+                self.mix(
+                    context.isa,
+                    from,
+                    Taps { slices: taps.slices.skip(skipped), weights: taps.weights.skip(skipped) },
+                    to,
+                );
+            }
+        });
+    }
+
+    fn mix(&self, isa: Isa, from: Src, Taps { slices, weights }: Taps, to: Dst) {
+        let inner = self.around.inner;
+        if (inner, self.taps) == (1, 2) {
+            let term = |tap: usize| weights.get(tap) * from.get(slices.get(tap) as usize);
+            return (0..to.len()).for_each(|output| to.set(output, term(2 * output) + term(2 * output + 1)));
+        }
+        let source = |tap: usize| from.part(slices.get(tap) as usize * inner, inner);
+        for output in 0..to.len() / inner {
+            let to = to.part(output * inner, inner);
+            let taps = output * self.taps..(output + 1) * self.taps;
+            if inner >= MIN_RUN_FLOATS {
+                taps.clone().for_each(|tap| weigh(isa, weights.get(tap), source(tap), to, tap > taps.start));
+                continue;
+            }
+            for at in 0..inner {
+                to.set(at, taps.clone().map(|tap| weights.get(tap) * source(tap).get(at)).sum());
+            }
+        }
     }
 }

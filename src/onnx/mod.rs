@@ -1,142 +1,107 @@
-//! Whole models from ONNX files. This folder only translates a file to a graph.
+//! Whole models from ONNX files. This folder only translates a file to graphs.
+//!
+//! `reader.rs` turns the bytes into a `File`, `survey.rs` checks that and describes its outputs, and `translate.rs` says
+//! it to a graph when a run needs one, with a function of `operators/` for each node.
 #![forbid(unsafe_code)]
 
+mod call;
+mod census;
 mod file;
 mod operators;
+mod plan;
 mod proto;
+mod reader;
+mod runner;
+mod skeleton;
+mod storage;
+mod survey;
 mod translate;
 mod weights;
 
-use crate::graph::{
-    ElementType, Input, ModelErrorKind, Output, Precision, Program, Result, Store, ensure, refusal,
-};
-use crate::runtime::{Context, FloatMode, Floats};
-use crate::simd::Dst;
-use file::{File, MAX_FILE_BYTES, declared_shape};
+pub use file::TensorInfo;
+pub use plan::Plan;
+pub use runner::{Canceller, Runner};
+
+use crate::graph::operators::{Contents, PackedMatrix, weights_of_products};
+use crate::graph::run::Fork;
+use crate::graph::{ModelError, ModelErrorKind, Precision, Result, Store, ensure, refusal};
+use crate::runtime::{Context, FloatMode};
+use file::{File, Slot};
+use std::collections::BTreeMap;
 use std::fmt;
-use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
+use storage::{Place, Storage};
+use survey::Survey;
+use translate::Translator;
 
-/// An input or an output of a [`Model`].
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct TensorInfo {
-    /// As the file has it.
-    pub name: String,
-    /// The type of its elements.
-    pub element: ElementType,
-    /// `None` for a side that the file leaves free.
-    pub shape: Vec<Option<usize>>,
-}
-
-/// An ONNX model with its weights. Clones share them, and any number of threads may plan from it.
+/// An ONNX model with its weights. Clones share them, and any number of threads may use it.
 #[derive(Clone)]
 pub struct Model(Arc<Shared>);
 
 struct Shared {
-    file: File,
+    file: Arc<File>,
     precision: Precision,
     store: Store,
-    inputs: Vec<TensorInfo>,
     outputs: Vec<TensorInfo>,
-}
-
-/// A model for inputs of fixed shapes, with its working memory.
-pub struct Plan {
-    pub(crate) program: Program,
-    pub(crate) arena: Floats,
-    output_shapes: Vec<Vec<usize>>,
+    /// For the file's own outputs.
+    root: Arc<Fork>,
+    /// No shape depends on the inputs.
+    is_fixed: bool,
 }
 
 /// Shape arithmetic and estimates are kept from the host's rounding and traps.
 fn in_standard_mode<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let (mut work, mut outcome) = (Some(work), None);
+    let mut work = Some(work);
+    let mut outcome = None;
     FloatMode::STANDARD.run(&mut || outcome = work.take().map(|work| work()));
     outcome.expect("it has run")
-}
-
-fn room_for_file(len: u64) -> Result<Vec<u8>> {
-    ensure!(
-        len <= MAX_FILE_BYTES,
-        Unsupported,
-        "the model has more than 2 GiB, so keep its weights in files beside it"
-    );
-    let mut bytes = Vec::new();
-    bytes.try_reserve_exact(len as usize).map_err(|_| crate::Error::OutOfMemory)?;
-    Ok(bytes)
 }
 
 impl Model {
     /// Reads a file, and the files of weights that it names beside it.
     pub fn load(path: impl AsRef<Path>, precision: Precision) -> Result<Self> {
-        let path = path.as_ref();
-        let (file, len) = weights::open_file(path)?;
-        let mut bytes = room_for_file(len)?;
-        file.take(len)
-            .read_to_end(&mut bytes)
-            .map_err(|error| refusal!(Unreadable, "{} cannot be read: {error}", path.display()))?;
-        in_standard_mode(|| Self::new(File::read(bytes.into(), Some(path))?, precision))
+        Self::new(Storage::of_file(path.as_ref())?, precision)
     }
 
     /// Reads a file's contents, which must hold all the weights.
     pub fn parse(bytes: &[u8], precision: Precision) -> Result<Self> {
-        let mut copy = room_for_file(bytes.len() as u64)?;
-        copy.extend_from_slice(bytes);
-        in_standard_mode(|| Self::new(File::read(copy.into(), None)?, precision))
+        Self::new(Storage::of_bytes(bytes)?, precision)
     }
 
-    /// A trial translation refuses now what no plan could run, and tells what the file does not declare.
-    fn new(file: File, precision: Precision) -> Result<Self> {
-        const TRIAL_SIDE: usize = 64;
-        let inputs: Vec<TensorInfo> = file.inputs.iter().map(|(_, info)| info.clone()).collect();
-        let is_fixed = are_fixed(&inputs);
-        let trial_shape = |info: &TensorInfo| {
-            info.shape
-                .iter()
-                .enumerate()
-                .map(|(axis, side)| side.unwrap_or(if axis == 0 { 1 } else { TRIAL_SIDE }))
-                .collect()
-        };
-        let shapes: Vec<Vec<usize>> = inputs.iter().map(trial_shape).collect();
-        let trial = file.translate(&shapes.iter().map(Vec::as_slice).collect::<Vec<_>>(), precision);
-        let describe = |(number, (_, info)): (usize, &(usize, proto::ValueInfo))| {
-            let declared = declared_shape(info);
-            let declared_type = info
-                .kind
-                .as_ref()
-                .and_then(|kind| kind.tensor.as_ref())
-                .map(|tensor| weights::element_type(tensor.data_type.into()));
-            let (element, shape) = match (&trial, declared_type, declared) {
-                (Ok((graph, values)), _, declared) => {
-                    let found = graph.shape(values[number]);
-                    let declared = declared.filter(|declared| declared.len() == found.len());
-                    let side = |axis: usize| {
-                        Some(found[axis]).filter(|&side| {
-                            is_fixed || declared.as_ref().is_some_and(|declared| declared[axis] == Some(side))
-                        })
-                    };
-                    (graph.element(values[number]), (0..found.len()).map(side).collect())
-                }
-                // The trial's sides may be to blame.
-                (Err(error), Some(Ok(element)), Some(shape))
-                    if !is_fixed
-                        && error.kind != ModelErrorKind::Unsupported
-                        && shape.len() <= crate::graph::MAX_RANK =>
-                {
-                    (element, shape)
-                }
-                (Err(error), ..) => return Err(error.clone()),
+    fn new(storage: Storage, precision: Precision) -> Result<Self> {
+        in_standard_mode(|| {
+            let mut file = Arc::new(reader::read(storage)?);
+            let slots = file.main.outputs.clone();
+            let mut survey = Survey::new(&Translator::new(file.clone(), precision, slots.clone()), &slots)?;
+            let describe = |(&slot, declared): (&Slot, &file::Declared)| {
+                survey
+                    .describe(slot, declared)
+                    .map_err(|error| error.within(format_args!("the output \"{}\"", declared.name)))
             };
-            Ok(TensorInfo { name: proto::text(&info.name), element, shape })
-        };
-        let outputs = file.outputs.iter().enumerate().map(describe).collect::<Result<_>>()?;
-        Ok(Self(Arc::new(Shared { file, precision, store: Store::default(), inputs, outputs })))
+            let outputs = slots.iter().zip(&file.main.declared).map(describe).collect::<Result<_>>()?;
+            let is_fixed = survey.graph().sides.are_all_fixed();
+            // Rounded weights could not be had back, so those are packed on demand, beside the originals.
+            let matrices = Some(weights_of_products(survey.graph()))
+                .filter(|_| precision != Precision::Reduced)
+                .unwrap_or_default();
+            drop(survey);
+            for stored in &mut Arc::get_mut(&mut file).expect("the survey is over").tensors {
+                if let Some((&source, bytes)) =
+                    matrices.get(&stored.constant.key).zip(stored.constant.plain_bytes())
+                {
+                    let packed = PackedMatrix::new(&Context::default(), precision, source, bytes)?;
+                    stored.constant.contents = Contents::Packed(Arc::new(packed));
+                }
+            }
+            let root = Fork::new(Translator::new(file.clone(), precision, slots));
+            Ok(Self(Arc::new(Shared { file, precision, store: Store::default(), outputs, root, is_fixed })))
+        })
     }
 
     /// In the file's order. Initialisers are not among them.
     pub fn inputs(&self) -> &[TensorInfo] {
-        &self.0.inputs
+        &self.0.file.inputs
     }
 
     /// In the file's order.
@@ -144,74 +109,88 @@ impl Model {
         &self.0.outputs
     }
 
+    /// The file's own keys and values.
+    pub fn metadata(&self) -> &BTreeMap<String, String> {
+        &self.0.file.metadata
+    }
+
+    /// Runs the model on inputs of any shape.
+    pub fn runner(&self) -> Runner {
+        Runner::new(self.clone(), self.0.root.clone())
+    }
+
+    /// A runner that computes only the values with these names, which may be any of the main graph's.
+    pub fn runner_for(&self, outputs: &[&str]) -> Result<Runner> {
+        let Shared { file, precision, .. } = &*self.0;
+        let slot_of = |&name: &&str| {
+            file.names
+                .get(name)
+                .copied()
+                .ok_or_else(|| refusal!(Argument, "the model has no value \"{name}\""))
+        };
+        let slots = outputs.iter().map(slot_of).collect::<Result<Vec<Slot>>>()?;
+        if slots == file.main.outputs {
+            return Ok(self.runner());
+        }
+        let start = Translator::new(file.clone(), *precision, slots.clone());
+        in_standard_mode(|| Survey::new(&start, &slots).map(drop))?;
+        Ok(Runner::new(self.clone(), Fork::new(start)))
+    }
+
     /// For inputs of these shapes. The plan is fastest on as many threads as `context` has.
     pub fn plan(&self, context: &Context, shapes: &[&[usize]]) -> Result<Plan> {
-        let Shared { file, precision, store, inputs, outputs } = &*self.0;
+        in_standard_mode(|| Plan::new(self, context, shapes)).map_err(|error| self.blame(error))
+    }
+
+    fn require_input_count(&self, count: usize) -> Result<()> {
         ensure!(
-            shapes.len() == inputs.len(),
+            count == self.inputs().len(),
             Argument,
-            "the model has {} inputs, and not {}",
-            inputs.len(),
-            shapes.len()
+            "the model has {} inputs, and not {count}",
+            self.inputs().len()
         );
-        for (info, shape) in inputs.iter().zip(shapes) {
-            let fits = shape.len() == info.shape.len()
-                && info.shape.iter().zip(*shape).all(|(own, given)| own.is_none_or(|own| own == *given));
-            ensure!(fits, Argument, "the input {info} cannot have the shape {shape:?}");
-        }
-        let plan = in_standard_mode(|| {
-            let (graph, values) = file.translate(shapes, *precision)?;
-            let are_declared =
-                values.iter().zip(outputs).all(|(&value, info)| graph.element(value) == info.element);
-            ensure!(are_declared, Invalid, "an output does not have the type that the file declares");
-            let output_shapes = values.into_iter().map(|value| graph.shape(value).to_vec()).collect();
-            let program = graph.compile(context, store, &[])?;
-            Ok(Plan { arena: Floats::zeroed(program.arena_len())?, program, output_shapes })
-        });
-        plan.map_err(|mut error| {
-            if error.kind == ModelErrorKind::Invalid && !are_fixed(inputs) {
-                error.kind = ModelErrorKind::Argument;
+        Ok(())
+    }
+
+    /// The file has passed its survey, so what does not fit later is due to the inputs, if they have any say.
+    fn blame(&self, error: ModelError) -> ModelError {
+        match error.kind {
+            ModelErrorKind::Invalid if !self.0.is_fixed => {
+                ModelError { kind: ModelErrorKind::Argument, ..error }
             }
-            error
-        })
+            _ => error,
+        }
+    }
+
+    /// All that [`Self::restore`] needs: the file without its large tensors, and those by their places.
+    #[cfg(feature = "binding")]
+    #[doc(hidden)]
+    pub fn snapshot(&self) -> (&[u8], impl Iterator<Item = Result<(Place, Vec<u8>)>>) {
+        let tensors = self.0.file.tensors.iter();
+        (
+            &self.0.file.skeleton,
+            tensors
+                .filter_map(|stored| stored.place.clone().map(|place| Ok((place, stored.original_bytes()?)))),
+        )
+    }
+
+    #[cfg(feature = "binding")]
+    #[doc(hidden)]
+    pub fn restore(skeleton: &[u8], tensors: Vec<(Place, &[u8])>, precision: Precision) -> Result<Self> {
+        Self::new(Storage::of_bytes(skeleton)?.with_restored(tensors.into_iter().collect()), precision)
     }
 }
 
-fn are_fixed(inputs: &[TensorInfo]) -> bool {
-    inputs.iter().all(|info| info.shape.iter().all(Option::is_some))
-}
-
-impl Plan {
-    /// In the model's order.
-    pub fn output_shapes(&self) -> &[Vec<usize>] {
-        &self.output_shapes
-    }
-
-    /// Tensors are dense and row-major, in the model's order. It allocates nothing, and gives the same bits on any
-    /// number of threads. If an index in an input is out of range, the outputs may be partly written.
-    pub fn run(&mut self, context: &Context, inputs: &[Input], outputs: &mut [Output]) -> Result<()> {
-        self.program.run_in(context, Dst::new(&mut self.arena), inputs, outputs, &mut [])
-    }
-
-    /// As [`run`](Self::run), and tells what each step is and how many seconds it took.
-    pub fn profile(
-        &mut self,
-        context: &Context,
-        inputs: &[Input],
-        outputs: &mut [Output],
-    ) -> Result<Vec<(String, f64)>> {
-        let mut seconds = vec![0.0; self.program.step_names().count()];
-        self.program.run_in(context, Dst::new(&mut self.arena), inputs, outputs, &mut seconds)?;
-        Ok(self.program.step_names().map(String::from).zip(seconds).collect())
-    }
-}
-
-/// As in `"image" float32[?, 3, 224, 224]`.
-impl fmt::Display for TensorInfo {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        let sides: Vec<String> =
-            self.shape.iter().map(|side| side.map_or("?".into(), |side| side.to_string())).collect();
-        write!(formatter, "\"{}\" {}[{}]", self.name, self.element, sides.join(", "))
+impl TensorInfo {
+    /// Appends the free sides of an input's shape to a run's numbers.
+    fn accept(&self, shape: &[usize], numbers: &mut Vec<i64>) -> Result<()> {
+        let sides = || self.shape.iter().zip(shape);
+        let fits = shape.len() == self.shape.len()
+            && sides().all(|(own, given)| own.is_none_or(|own| own == *given));
+        ensure!(fits, Argument, "the input {self} cannot have the shape {shape:?}");
+        crate::graph::checked_volume(shape)?;
+        numbers.extend(sides().filter(|(own, _)| own.is_none()).map(|(_, &given)| given as i64));
+        Ok(())
     }
 }
 
@@ -219,14 +198,8 @@ impl fmt::Debug for Model {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter
             .debug_struct("Model")
-            .field("inputs", &self.0.inputs)
-            .field("outputs", &self.0.outputs)
+            .field("inputs", &self.inputs())
+            .field("outputs", &self.outputs())
             .finish()
-    }
-}
-
-impl fmt::Debug for Plan {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.debug_struct("Plan").field("output_shapes", &self.output_shapes).finish_non_exhaustive()
     }
 }

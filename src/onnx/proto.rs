@@ -16,6 +16,32 @@ pub struct Model {
     pub graph: Option<Bytes>,
     #[prost(message, repeated, tag = "8")]
     pub operator_sets: Vec<OperatorSet>,
+    #[prost(message, repeated, tag = "14")]
+    pub metadata: Vec<Entry>,
+    #[prost(message, repeated, tag = "25")]
+    pub functions: Vec<Function>,
+}
+
+#[derive(Message)]
+pub struct Function {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(bytes = "vec", repeated, tag = "4")]
+    pub inputs: Vec<Name>,
+    #[prost(bytes = "vec", repeated, tag = "5")]
+    pub outputs: Vec<Name>,
+    /// Each is a [`Node`].
+    #[prost(bytes = "bytes", repeated, tag = "7")]
+    pub nodes: Vec<Bytes>,
+    #[prost(message, repeated, tag = "9")]
+    pub operator_sets: Vec<OperatorSet>,
+    #[prost(string, tag = "10")]
+    pub domain: String,
+    /// Each is an [`Attribute`].
+    #[prost(bytes = "bytes", repeated, tag = "11")]
+    pub defaults: Vec<Bytes>,
+    #[prost(string, tag = "13")]
+    pub overload: String,
 }
 
 #[derive(Message)]
@@ -68,9 +94,11 @@ pub struct Node {
     pub attributes: Vec<Bytes>,
     #[prost(string, tag = "7")]
     pub domain: String,
+    #[prost(string, tag = "8")]
+    pub overload: String,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct Attribute {
     #[prost(string, tag = "1")]
     pub name: String,
@@ -82,15 +110,23 @@ pub struct Attribute {
     pub text: Vec<u8>,
     #[prost(message, optional, boxed, tag = "5")]
     pub tensor: Option<Box<Tensor>>,
+    /// A [`Graph`].
+    #[prost(bytes = "bytes", optional, tag = "6")]
+    pub graph: Option<Bytes>,
     #[prost(float, repeated, tag = "7")]
     pub floats: Vec<f32>,
     #[prost(int64, repeated, tag = "8")]
     pub integers: Vec<i64>,
+    #[prost(bytes = "bytes", repeated, tag = "9")]
+    pub texts: Vec<Bytes>,
     #[prost(int32, tag = "20")]
     pub kind: i32,
+    /// In a function, the attribute of the call that it stands for.
+    #[prost(string, tag = "21")]
+    pub reference: String,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct Tensor {
     #[prost(int64, repeated, tag = "1")]
     pub sides: Vec<i64>,
@@ -112,14 +148,25 @@ pub struct Tensor {
     pub external: Vec<Entry>,
     #[prost(bool, tag = "14")]
     pub is_external: bool,
+    /// Not ONNX's: where the [skeleton](super::skeleton) has left the elements in the file.
+    #[prost(message, optional, tag = "1000")]
+    pub left_out: Option<Extent>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Copy, Message)]
+pub struct Extent {
+    #[prost(uint64, tag = "1")]
+    pub offset: u64,
+    #[prost(uint64, tag = "2")]
+    pub len: u64,
+}
+
+#[derive(Clone, Message)]
 pub struct Entry {
-    #[prost(string, tag = "1")]
-    pub key: String,
-    #[prost(string, tag = "2")]
-    pub value: String,
+    #[prost(bytes = "vec", tag = "1")]
+    pub key: Name,
+    #[prost(bytes = "vec", tag = "2")]
+    pub value: Name,
 }
 
 #[derive(Message)]
@@ -154,4 +201,6 @@ pub struct Shape {
 pub struct Side {
     #[prost(int64, optional, tag = "1")]
     pub value: Option<i64>,
+    #[prost(bytes = "vec", tag = "2")]
+    pub name: Name,
 }

@@ -1,227 +1,389 @@
-//! Says a file's nodes to a graph, for inputs of given shapes.
+//! Says a file's nodes to a graph, up to the end of a [stage](crate::graph::run::Stage).
 
-use super::file::{File, Node};
-use super::proto::Attribute;
-use super::weights::{Stored, type_name};
-use crate::graph::{Graph, Precision, Result, Value, ensure, refusal};
+use super::call::Call;
+use super::file::{Body, File, Node, Slot};
+use crate::graph::operators as ops;
+use crate::graph::run::{Fork, Next, Repeat, Source, Stage, take_described};
+use crate::graph::{
+    Compiled, ElementType, Graph, ModelError, Origin, Precision, Result, Side, Value, ensure, refusal,
+};
+use std::collections::HashMap;
+use std::sync::Arc;
 
-/// The numbers of the kinds of attribute.
-const FLOAT: i32 = 1;
-const INTEGER: i32 = 2;
-const TEXT: i32 = 3;
-const FLOATS: i32 = 6;
-const INTEGERS: i32 = 7;
-
-/// One node on its way into the graph.
-pub struct Call<'a> {
-    pub graph: &'a mut Graph,
-    pub node: &'a Node,
-    pub version: i64,
-    pub inputs: Vec<Option<Value>>,
-    /// Those after the first.
-    pub more_outputs: Vec<Value>,
-    /// What its tensor attribute is known by.
-    key: u64,
+/// What a slot stands for.
+#[derive(Clone, Copy)]
+pub struct Bound {
+    pub value: Value,
+    /// The file takes it for `float16`. Here it is `float32`.
+    pub is_half: bool,
 }
 
-impl Stored {
-    fn add_to(&self, graph: &mut Graph, key: u64) -> Result<Value> {
-        graph.constant(self.element, &self.shape, self.words.clone(), key)
+#[derive(Clone, Copy)]
+enum Task {
+    Node(usize),
+    /// Makes a branch's output that of its node.
+    Copy {
+        from: Slot,
+        to: Slot,
+    },
+}
+
+/// What a run brings to a stage.
+#[derive(Clone)]
+enum Arrival {
+    Inputs,
+    /// The elements of this value.
+    Elements(Value),
+    /// Described arrays for these slots, each with whether it is half.
+    Arrays(Vec<(Option<Slot>, bool)>),
+}
+
+/// Why a node was not translated.
+pub enum Halt {
+    /// This value must be read first.
+    Wanted(Value),
+    Refused(ModelError),
+}
+
+impl From<ModelError> for Halt {
+    fn from(error: ModelError) -> Self {
+        Self::Refused(error)
     }
 }
 
-impl File {
-    /// The shapes suit the inputs. Also gives the outputs.
-    pub fn translate(&self, shapes: &[&[usize]], precision: Precision) -> Result<(Graph, Vec<Value>)> {
-        let mut graph = Graph::new(precision);
-        let (mut values, mut originals) = (vec![None; self.slots], vec![None; self.slots]);
-        for (slot, stored) in &self.initialisers {
-            (values[*slot], originals[*slot]) =
-                (Some(stored.add_to(&mut graph, *slot as u64)?), stored.original);
+/// A translation that has got to some point. A clone goes on from there for each kind of run.
+#[derive(Clone)]
+pub struct Translator {
+    pub file: Arc<File>,
+    pub graph: Graph,
+    pub bound: HashMap<Slot, Bound>,
+    /// The next is the last.
+    tasks: Vec<Task>,
+    outputs: Vec<Slot>,
+    /// The outputs are those of a loop's turn, and not the model's.
+    is_turn: bool,
+    /// See [`Call::kept`].
+    kept: Vec<Value>,
+    arrival: Arrival,
+    /// See [`Call::has_assumed_rank`].
+    pub has_assumed_rank: bool,
+}
+
+impl Source for Translator {
+    fn translate(&self, numbers: &[i64]) -> Result<Stage> {
+        let mut translator = self.clone();
+        translator.graph.sides.resume(numbers);
+        translator.arrive()?;
+        translator.finish_stage()
+    }
+}
+
+impl Translator {
+    /// At the start of the main graph.
+    pub fn new(file: Arc<File>, precision: Precision, outputs: Vec<Slot>) -> Self {
+        Self {
+            tasks: file.needed_nodes(&file.main, &outputs).into_iter().map(Task::Node).collect(),
+            file,
+            graph: Graph::new(precision),
+            bound: HashMap::new(),
+            outputs,
+            is_turn: false,
+            kept: Vec::new(),
+            arrival: Arrival::Inputs,
+            has_assumed_rank: false,
         }
-        for ((slot, info), shape) in self.inputs.iter().zip(shapes) {
-            values[*slot] = Some(graph.input(info.element, shape, None, false)?);
-        }
-        let value_of = |values: &[Option<Value>], slot: usize| {
-            values[slot]
-                .ok_or_else(|| refusal!(Unsupported, "it uses an optional output that is not supported"))
-        };
-        let only_cast = |original: Option<i32>| {
-            original.map_or(Ok(()), |kind| {
-                Err(refusal!(
-                    Unsupported,
-                    "{} is only supported behind a cast to float32",
-                    type_name(kind.into())
-                ))
-            })
-        };
-        for (index, node) in self.nodes.iter().enumerate() {
-            let mut translate = || {
-                let inputs = node
-                    .inputs
-                    .iter()
-                    .map(|slot| slot.map(|slot| value_of(&values, slot)).transpose())
-                    .collect::<Result<_>>()?;
-                let key = (self.slots + index) as u64;
-                let mut call = Call {
-                    graph: &mut graph,
-                    node,
-                    version: self.version,
-                    inputs,
-                    more_outputs: Vec::new(),
-                    key,
-                };
-                let original = node.inputs.iter().flatten().find_map(|&slot| originals[slot]);
-                if !call.is_cast_to_float() {
-                    only_cast(original)?;
+    }
+
+    pub fn arrive(&mut self) -> Result<()> {
+        let file = self.file.clone();
+        match self.arrival.clone() {
+            Arrival::Inputs => {
+                for (&slot, info) in file.main.inputs.iter().zip(&file.inputs) {
+                    let shape = info
+                        .shape
+                        .iter()
+                        .map(|side| side.map_or_else(|| self.graph.sides.next_number(true), Side::from))
+                        .collect();
+                    let value = ops::input(&mut self.graph, info.element, shape)?;
+                    self.bind(Some(slot), value, false)?;
                 }
-                let first = (node.definition.translate)(&mut call)?;
-                for (slot, value) in node.outputs.iter().zip([first].into_iter().chain(call.more_outputs)) {
-                    if let Some(slot) = *slot {
-                        (values[slot], originals[slot]) =
-                            (Some(value), node.tensor.as_ref().and_then(|tensor| tensor.original));
-                    }
+            }
+            Arrival::Elements(value) => {
+                let graph = &mut self.graph;
+                let shape = graph
+                    .shape(value)
+                    .into_iter()
+                    .map(|side| Ok(graph.sides.pin(side)? as usize))
+                    .collect::<Result<Vec<_>>>()?;
+                let words = (0..shape.iter().product()).map(|_| graph.sides.next_number(false)).collect();
+                let list = ops::list(graph, graph.element(value), &shape, words)?;
+                self.values().filter(|own| **own == value).for_each(|own| *own = list);
+            }
+            Arrival::Arrays(slots) => {
+                for (slot, is_half) in slots {
+                    let value = take_described(&mut self.graph)?;
+                    self.bind(slot, value, is_half)?;
                 }
-                Ok(())
-            };
-            translate().map_err(|error: crate::ModelError| error.within(&node.label))?;
+            }
         }
-        let output = |(slot, info): &(usize, super::proto::ValueInfo)| {
-            only_cast(originals[*slot]).and(value_of(&values, *slot)).map_err(|error| {
-                error.within(format_args!("the output \"{}\"", super::proto::text(&info.name)))
-            })
-        };
-        let outputs = self.outputs.iter().map(output).collect::<Result<Vec<_>>>()?;
-        outputs.iter().for_each(|&value| graph.output(value, None));
-        Ok((graph, outputs))
-    }
-}
-
-impl<'a> Call<'a> {
-    fn is_cast_to_float(&self) -> bool {
-        self.node.definition.name == "Cast"
-            && self.integer("to", 0).and_then(super::weights::element_type) == Ok(crate::ElementType::F32)
-    }
-
-    pub fn optional(&self, index: usize) -> Option<Value> {
-        self.inputs.get(index).copied().flatten()
-    }
-
-    pub fn input(&self, index: usize) -> Result<Value> {
-        self.optional(index).ok_or_else(|| refusal!(Invalid, "its input {index} is missing"))
-    }
-
-    pub fn all_inputs(&self) -> Result<Vec<Value>> {
-        (0..self.inputs.len().max(1)).map(|index| self.input(index)).collect()
-    }
-
-    /// The first input, and its shape.
-    pub fn first(&self) -> Result<(Value, Vec<usize>)> {
-        self.input(0).map(|x| (x, self.graph.shape(x).to_vec()))
-    }
-
-    pub fn tensor(&mut self) -> Result<Option<Value>> {
-        self.node.tensor.as_ref().map(|stored| stored.add_to(self.graph, self.key)).transpose()
-    }
-
-    fn attribute(&self, name: &str, kind: i32) -> Result<Option<&'a Attribute>> {
-        let found = self.node.attributes.iter().find(|attribute| attribute.name == name);
-        ensure!(
-            found.is_none_or(|attribute| attribute.kind == kind),
-            Invalid,
-            "the attribute \"{name}\" has the wrong type"
-        );
-        Ok(found)
-    }
-
-    pub fn has(&self, name: &str) -> bool {
-        self.node.attributes.iter().any(|attribute| attribute.name == name)
-    }
-
-    pub fn require(&self, name: &str) -> Result<()> {
-        ensure!(self.has(name), Invalid, "the attribute \"{name}\" is missing");
         Ok(())
     }
 
-    pub fn float(&self, name: &str, default: f32) -> Result<f32> {
-        Ok(self.attribute(name, FLOAT)?.map_or(default, |attribute| attribute.float))
+    /// All that it refers to in the graph.
+    fn values(&mut self) -> impl Iterator<Item = &mut Value> {
+        self.bound.values_mut().map(|bound| &mut bound.value).chain(&mut self.kept)
     }
 
-    pub fn integer(&self, name: &str, default: i64) -> Result<i64> {
-        Ok(self.attribute(name, INTEGER)?.map_or(default, |attribute| attribute.integer))
+    pub fn bind(&mut self, slot: Option<Slot>, value: Value, is_half: bool) -> Result<Bound> {
+        let bound = match self.graph.element(value) {
+            ElementType::F16 => {
+                Bound { value: ops::cast(&mut self.graph, value, ElementType::F32)?, is_half: true }
+            }
+            element => Bound { value, is_half: is_half && element == ElementType::F32 },
+        };
+        self.bound.extend(slot.map(|slot| (slot, bound)));
+        Ok(bound)
     }
 
-    pub fn flag(&self, name: &str) -> Result<bool> {
-        Ok(self.integer(name, 0)? != 0)
+    /// A constant enters the graph when it is first used.
+    pub fn find(&mut self, slot: Slot) -> Result<Bound> {
+        if let Some(&bound) = self.bound.get(&slot) {
+            return Ok(bound);
+        }
+        let number = self.file.constants[slot]
+            .ok_or_else(|| refusal!(Unsupported, "it uses an optional output that is not supported"))?;
+        let value = self.file.tensors[number].add_to(&mut self.graph)?;
+        self.bind(Some(slot), value, false)
     }
 
-    pub fn floats(&self, name: &str) -> Result<Option<&'a [f32]>> {
-        Ok(self.attribute(name, FLOATS)?.map(|attribute| &attribute.floats[..]))
+    /// In the type that the file gives it.
+    pub fn as_output(&mut self, slot: Slot) -> Result<Value> {
+        let Bound { value, is_half } = self.find(slot)?;
+        if is_half { ops::cast(&mut self.graph, value, ElementType::F16) } else { Ok(value) }
     }
 
-    pub fn integers(&self, name: &str) -> Result<Option<&'a [i64]>> {
-        Ok(self.attribute(name, INTEGERS)?.map(|attribute| &attribute.integers[..]))
+    /// Any node but those of control flow.
+    pub fn call(&mut self, node: &Node) -> std::result::Result<(), Halt> {
+        let inputs = node
+            .inputs
+            .iter()
+            .map(|slot| slot.map(|slot| self.find(slot)).transpose())
+            .collect::<Result<Vec<_>>>()?;
+        let first_floats = inputs.iter().flatten().find(|input| self.graph.element(input.value).is_float());
+        let mut call = Call {
+            gives_halves: first_floats.is_some_and(|input| input.is_half),
+            graph: &mut self.graph,
+            file: &self.file,
+            node,
+            inputs: inputs.iter().map(|input| input.map(|input| input.value)).collect(),
+            more_outputs: Vec::new(),
+            wanted: None,
+            kept: &mut self.kept,
+            has_assumed_rank: false,
+        };
+        let first = (node.definition.translate)(&mut call)
+            .map_err(|error| call.wanted.map_or(Halt::Refused(error), Halt::Wanted))?;
+        let Call { more_outputs, gives_halves, has_assumed_rank, .. } = call;
+        self.has_assumed_rank |= has_assumed_rank;
+        self.kept.clear();
+        for (&slot, value) in node.outputs.iter().zip([first].into_iter().chain(more_outputs)) {
+            self.bind(slot, value, gives_halves)?;
+        }
+        Ok(())
     }
 
-    /// The meaning of a text attribute. The first is the default.
-    pub fn choice<T: Copy>(&self, name: &str, meanings: &[(&str, T)]) -> Result<T> {
-        let Some(attribute) = self.attribute(name, TEXT)? else { return Ok(meanings[0].1) };
-        let found =
-            meanings.iter().find(|(text, _)| text.as_bytes() == attribute.text).map(|&(_, meaning)| meaning);
-        found.ok_or_else(|| {
-            refusal!(Unsupported, "{name}=\"{}\" is not supported", String::from_utf8_lossy(&attribute.text))
+    fn finish_stage(mut self) -> Result<Stage> {
+        let file = self.file.clone();
+        while let Some(task) = self.tasks.pop() {
+            let node = match task {
+                Task::Node(number) => &file.nodes[number],
+                Task::Copy { from, to } => {
+                    let bound = self.find(from)?;
+                    self.bound.insert(to, bound);
+                    continue;
+                }
+            };
+            let outcome = match node.definition.name {
+                "Loop" => return self.end_at_loop(node).map_err(|error| error.within(&node.label)),
+                "If" => self.enter_branch(node),
+                _ => self.call(node),
+            };
+            match outcome {
+                Ok(()) => {}
+                Err(Halt::Refused(error)) => return Err(error.within(&node.label)),
+                Err(Halt::Wanted(value)) => {
+                    self.tasks.push(task);
+                    return self.end_at_read(value);
+                }
+            }
+        }
+        let outputs = self.final_values()?;
+        Ok(Stage { compiled: Compiled::new(self.graph, &outputs, &[])?, next: Next::Finish })
+    }
+
+    fn final_values(&mut self) -> Result<Vec<Value>> {
+        let slots = self.outputs.clone();
+        if !self.is_turn {
+            return slots.into_iter().map(|slot| self.as_output(slot)).collect();
+        }
+        let mut values =
+            slots.into_iter().map(|slot| Ok(self.find(slot)?.value)).collect::<Result<Vec<_>>>()?;
+        values[0] = self.scalar(values[0], ElementType::Bool)?;
+        Ok(values)
+    }
+
+    fn scalar(&mut self, value: Value, element: ElementType) -> Result<Value> {
+        ensure!(self.graph.element(value) == element, Invalid, "its count or its condition is not {element}");
+        ops::reshape(&mut self.graph, value, &[])
+    }
+
+    /// The branch that an `If` takes. Only a survey may not know.
+    pub fn branch_of<'a>(&mut self, node: &'a Node) -> std::result::Result<Option<&'a Body>, Halt> {
+        let slot = node
+            .inputs
+            .first()
+            .copied()
+            .flatten()
+            .ok_or_else(|| refusal!(Invalid, "its condition is missing"))?;
+        let condition = self.find(slot)?.value;
+        let words = ops::setting(&mut self.graph, condition)?.ok_or(Halt::Wanted(condition))?;
+        let (&[word], ElementType::Bool) = (&words[..], self.graph.element(condition)) else {
+            return Err(refusal!(Invalid, "its condition is not one truth value").into());
+        };
+        let is_false = self.graph.sides.are_equal(word, Side::ZERO);
+        Ok(is_false.map(|is_false| branch(node, !is_false)).transpose()?)
+    }
+
+    /// The branch is translated in the node's place, so it is fused with what lies around it.
+    fn enter_branch(&mut self, node: &Node) -> std::result::Result<(), Halt> {
+        let body = self.branch_of(node)?.expect("this is no survey");
+        let copies = body
+            .outputs
+            .iter()
+            .zip(&node.outputs)
+            .filter_map(|(&from, &to)| Some(Task::Copy { from, to: to? }));
+        self.tasks.extend(copies);
+        self.tasks.extend(self.file.needed_nodes(body, &body.outputs).into_iter().map(Task::Node));
+        Ok(())
+    }
+
+    /// Ends the stage with `first` as its first outputs. What is still needed and follows from data becomes an output too,
+    /// and an input of what follows. Gives the stage's graph, and the inputs that stand for `first`.
+    fn cut(&mut self, first: Vec<Value>, also_needed: &[Slot]) -> Result<(Compiled, Vec<Value>)> {
+        let mut needed: Vec<Slot> = [&self.outputs, also_needed].concat();
+        for task in &self.tasks {
+            match *task {
+                Task::Node(number) => needed.extend(self.file.nodes[number].reads()),
+                Task::Copy { from, .. } => needed.push(from),
+            }
+        }
+        self.bound = needed.into_iter().filter_map(|slot| Some((slot, *self.bound.get(&slot)?))).collect();
+        let mut live: Vec<Value> = self.values().map(|value| *value).collect();
+        live.retain(|&value| {
+            self.graph.origin(value) == Origin::Data
+                && self.graph.operator::<ops::Input>(value).is_none()
+                && !first.contains(&value)
+        });
+        live.sort_unstable();
+        live.dedup();
+        let outputs = [&first[..], &live].concat();
+        let compiled = Compiled::new(self.graph.clone(), &outputs, &[])?;
+        let mut successors = HashMap::new();
+        for &output in &outputs {
+            let shape = self.graph.shape(output);
+            let element = self.graph.element(output);
+            successors.insert(output, ops::input(&mut self.graph, element, shape)?);
+        }
+        let mut roots: Vec<Value> = first.iter().map(|value| successors[value]).collect();
+        roots.extend(self.values().map(|value| successors.get(value).copied().unwrap_or(*value)));
+        let mut roots = self.graph.prune(&roots);
+        self.values().zip(roots.split_off(first.len())).for_each(|(value, root)| *value = root);
+        Ok((compiled, roots))
+    }
+
+    fn end_at_read(mut self, value: Value) -> Result<Stage> {
+        let (compiled, inputs) = self.cut(vec![value], &[])?;
+        Ok(Stage {
+            compiled,
+            next: Next::Read(Fork::new(Self { arrival: Arrival::Elements(inputs[0]), ..self })),
         })
     }
 
-    /// Refuses an integer attribute that does not have its default.
-    pub fn require_default(&self, name: &str, default: i64) -> Result<()> {
-        let given = self.integer(name, default)?;
-        ensure!(given == default, Unsupported, "{name}={given} is not supported");
-        Ok(())
-    }
+    fn end_at_loop(mut self, node: &Node) -> Result<Stage> {
+        let parts = LoopParts::new(node)?;
+        let mut control = |index: usize, element: ElementType, default: i64| match node.inputs[index] {
+            Some(slot) => self.find(slot).and_then(|bound| self.scalar(bound.value, element)),
+            None => ops::list(&mut self.graph, element, &[], vec![Side::Fixed(default)]),
+        };
+        let mut first = vec![control(0, ElementType::I64, i64::MAX)?, control(1, ElementType::Bool, 1)?];
+        let carried = parts.carried.iter().map(|&slot| self.find(slot)).collect::<Result<Vec<_>>>()?;
+        first.extend(carried.iter().map(|bound| bound.value));
+        let (compiled, _) = self.cut(first, &node.captured)?;
 
-    /// A list that is an attribute in the older operator sets, and an input in the newer ones.
-    pub fn setting(&mut self, name: &str, index: usize) -> Result<Option<Vec<i64>>> {
-        match (self.integers(name)?, self.optional(index)) {
-            (Some(_), Some(_)) => Err(refusal!(Invalid, "it has \"{name}\" as an attribute and as an input")),
-            (_, Some(value)) => self.graph.known_integers(value).map(Some),
-            (list, None) => Ok(list.map(<[i64]>::to_vec)),
-        }
-    }
-
-    pub fn needed_setting(&mut self, name: &str, index: usize) -> Result<Vec<i64>> {
-        self.setting(name, index)?.ok_or_else(|| refusal!(Invalid, "its \"{name}\" is missing"))
-    }
-
-    /// The attribute `axis`, among those of the first input.
-    pub fn axis(&self, default: i64) -> Result<usize> {
-        axis_of(self.integer("axis", default)?, self.graph.rank(self.input(0)?))
+        let collected = &parts.body.declared[1 + carried.len()..];
+        let carried_halves = || carried.iter().map(|bound| bound.is_half);
+        let collected_halves = collected.iter().map(|declared| declared.element == Ok(ElementType::F16));
+        let given =
+            parts.body.inputs.iter().copied().map(Some).zip([false; 2].into_iter().chain(carried_halves()));
+        let results = node
+            .outputs
+            .iter()
+            .copied()
+            .chain(std::iter::repeat(None))
+            .zip(carried_halves().chain(collected_halves));
+        let turn = Self {
+            tasks: self
+                .file
+                .needed_nodes(parts.body, &parts.body.outputs)
+                .into_iter()
+                .map(Task::Node)
+                .collect(),
+            outputs: parts.body.outputs.clone(),
+            is_turn: true,
+            arrival: Arrival::Arrays(given.collect()),
+            ..self.clone()
+        };
+        let empty = |declared: &super::file::Declared| {
+            let sides = declared.shape().unwrap_or_default().into_iter().map(|side| side.unwrap_or(0));
+            (declared.element.clone().unwrap_or(ElementType::F32), [0].into_iter().chain(sides).collect())
+        };
+        let repeat = Repeat {
+            carried: carried.len(),
+            empty_collections: collected.iter().map(empty).collect(),
+            body: Fork::new(turn),
+            after: Fork::new(Self { arrival: Arrival::Arrays(results.collect()), ..self }),
+        };
+        Ok(Stage { compiled, next: Next::Loop(repeat) })
     }
 }
 
-/// A negative axis counts from the end.
-pub fn axis_of(axis: i64, rank: usize) -> Result<usize> {
-    let own = usize::try_from(if axis < 0 { axis + rank as i64 } else { axis }).ok();
-    own.filter(|&own| own < rank).ok_or_else(|| refusal!(Invalid, "there is no axis {axis} among {rank}"))
+pub fn branch(node: &Node, condition: bool) -> Result<&Body> {
+    let body = node.body(if condition { "then_branch" } else { "else_branch" })?;
+    ensure!(
+        body.inputs.is_empty() && body.outputs.len() == node.outputs.len(),
+        Invalid,
+        "a branch does not suit it"
+    );
+    Ok(body)
 }
 
-/// All of them, if none are given.
-pub fn axes_of(axes: Option<&[i64]>, rank: usize) -> Result<Vec<usize>> {
-    let Some(axes) = axes else { return Ok((0..rank).collect()) };
-    let mut own = Vec::new();
-    for &axis in axes {
-        let axis = axis_of(axis, rank)?;
-        ensure!(!own.contains(&axis), Invalid, "it names axis {axis} twice");
-        own.push(axis);
+/// A `Loop` whose lists suit one another. Its first two inputs are the most turns and the condition, and those of its
+/// body the turn's number and the condition.
+pub struct LoopParts<'a> {
+    pub body: &'a Body,
+    pub carried: Vec<Slot>,
+}
+
+impl<'a> LoopParts<'a> {
+    pub fn new(node: &'a Node) -> Result<Self> {
+        let body = node.body("body")?;
+        let carried: Vec<Slot> = node.inputs.iter().skip(2).flatten().copied().collect();
+        let has_inputs = node.inputs.len() == 2 + carried.len() && body.inputs.len() == node.inputs.len();
+        ensure!(
+            has_inputs && body.outputs.len() > carried.len().max(node.outputs.len()),
+            Invalid,
+            "its body does not suit it"
+        );
+        Ok(Self { body, carried })
     }
-    Ok(own)
-}
-
-pub fn size_of(size: i64) -> Result<usize> {
-    ensure!(size >= 0, Invalid, "a size is {size}");
-    Ok(usize::try_from(size).unwrap_or(usize::MAX))
-}
-
-pub fn sizes_of(sizes: &[i64]) -> Result<Vec<usize>> {
-    sizes.iter().map(|&size| size_of(size)).collect()
 }

@@ -33,10 +33,6 @@ impl Floats {
         Ok(floats)
     }
 
-    pub fn copy_of(values: &[f32]) -> Result<Self, Error> {
-        Self::new(values.len(), |to| to.copy_from(Src::new(values)))
-    }
-
     pub fn src(&self) -> Src<'_> {
         Src::new(self)
     }
@@ -53,5 +49,42 @@ impl Deref for Floats {
 impl DerefMut for Floats {
     fn deref_mut(&mut self) -> &mut [f32] {
         &mut self.values[self.start..][..self.len]
+    }
+}
+
+/// The same for elements of any type.
+#[derive(Default)]
+pub struct Bytes {
+    floats: Floats,
+    len: usize,
+}
+
+impl Bytes {
+    pub fn zeroed(len: usize) -> Result<Self, Error> {
+        Ok(Self { floats: Floats::zeroed(len.div_ceil(size_of::<f32>()))?, len })
+    }
+
+    pub fn copy_of(bytes: &[u8]) -> Result<Self, Error> {
+        let mut copy = Self::zeroed(bytes.len())?;
+        copy.copy_from_slice(bytes);
+        Ok(copy)
+    }
+
+    pub fn src<T: bytemuck::Pod>(&self) -> Src<'_, T> {
+        Src::new(self).cast()
+    }
+}
+
+impl Deref for Bytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &bytemuck::cast_slice(&self.floats)[..self.len]
+    }
+}
+
+impl DerefMut for Bytes {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut bytemuck::cast_slice_mut(&mut self.floats)[..self.len]
     }
 }

@@ -20,7 +20,7 @@ mod team;
 pub use cache::Cache;
 pub use clock::{Phase, PhaseClock, now};
 pub use context::{Context, Crew, ThreadPool, Worker};
-pub use floats::Floats;
+pub use floats::{Bytes, Floats};
 pub use machine::{Costs, Machine};
 pub use nnpack_float_mode::{FloatMode, Subnormals};
 #[cfg(all(test, target_family = "wasm"))]

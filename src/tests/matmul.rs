@@ -3,7 +3,7 @@
 use super::*;
 use crate::Function;
 use crate::kernels::epilogue::Epilogue;
-use crate::layers::matmul::{Matmul, Matrix, Operands, Storage, Word};
+use crate::layers::matmul::{Matmul, Matrices, Matrix, Storage, Word};
 use crate::runtime::{Floats, Subnormals};
 use crate::simd::{Dst, Src};
 
@@ -46,13 +46,13 @@ impl Case {
             Epilogue::default()
         };
         filled(rows * columns, |c| {
-            let operands = Operands::new(
+            let operands = Matrices::new(
                 Src::new(a),
                 if self.is_packed { packed.src() } else { Src::new(b) },
                 Dst::new(c),
                 columns,
             );
-            product.run(context, Dst::new(&mut []), 1, &|_| Operands { epilogue, ..operands })
+            product.run(context, Dst::new(&mut []), 1, &|_| Matrices { epilogue, ..operands })
         })
     }
 

@@ -7,7 +7,7 @@ use super::*;
 use crate::kernels::epilogue::Epilogue;
 use crate::layers::convolution::internals::{Plannable, all_candidates, methods_used};
 use crate::layers::convolution::{Gaps, Weights};
-use crate::runtime::Floats;
+use crate::runtime::Bytes;
 use crate::simd::{Dst, Src};
 use crate::{Conv, Error, Pass};
 use std::collections::BTreeSet;
@@ -157,7 +157,7 @@ fn every_method_scales_its_channels_and_keeps_out_of_gaps() {
         for (context, candidate) in contexts().flat_map(|context| {
             all_candidates(&built, &context, PASS).into_iter().map(move |each| (context, each))
         }) {
-            let keep = || Floats::copy_of(&case.kernel).map(Arc::new);
+            let keep = || Bytes::copy_of(bytemuck::cast_slice(&case.kernel)).map(Arc::new);
             let (weights, plan) =
                 Weights::new(&context, candidate.convolution.engine(), Src::new(&case.kernel), keep).unwrap();
             let (mut output, epilogue) = (
@@ -181,7 +181,10 @@ fn every_method_scales_its_channels_and_keeps_out_of_gaps() {
             );
             // Plain sums keep no second copy, and get it back when asked.
             assert!(weights.raw().len() == 0 || layer.is_transposed || !candidate.name.ends_with("-packed"));
-            assert_eq!(weights.recover_raw(&context).unwrap()[..], case.kernel);
+            assert_eq!(
+                weights.recover_raw(&context).unwrap()[..],
+                *bytemuck::cast_slice::<f32, u8>(&case.kernel)
+            );
         }
     }
 }

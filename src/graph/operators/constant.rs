@@ -1,80 +1,96 @@
-//! Constants that a front end or a composite operator makes up.
+//! Weights, and the constants that a front end or a composite operator makes up.
 
-use super::{Operator, View};
-use crate::graph::elements::set_integer;
-use crate::graph::{ElementType, Graph, Result, Value, checked_volume};
-use crate::runtime::Floats;
-use crate::simd::Dst;
-use std::fmt;
-use std::hash::{DefaultHasher, Hasher};
+use super::{Operator, PackedMatrix, View, cast, expand, list, listed};
+use crate::graph::plan::Planner;
+use crate::graph::{ElementType, Fingerprint, Graph, Node, Result, Side, Value};
+use crate::runtime::Bytes;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+/// Clones share the elements.
 #[derive(Clone)]
 pub struct Constant {
-    pub words: Arc<Floats>,
-    pub key: u64,
+    /// Constants with the same one are equal.
+    pub key: Fingerprint,
+    pub contents: Contents,
 }
 
-impl fmt::Debug for Constant {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        self.key.fmt(formatter)
+#[derive(Clone)]
+pub enum Contents {
+    /// Dense and row-major.
+    Plain(Arc<Bytes>),
+    /// As products read it, which are its only users. So no second copy is kept.
+    Packed(Arc<PackedMatrix>),
+}
+
+impl Hash for Constant {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.key.hash(state);
     }
 }
 
 impl Constant {
-    pub fn known_by_content(words: Floats) -> Self {
-        let mut hasher = DefaultHasher::new();
-        words.iter().for_each(|word| hasher.write_u32(word.to_bits()));
-        Self { words: Arc::new(words), key: hasher.finish() }
+    pub fn known_as(key: Fingerprint, bytes: Arc<Bytes>) -> Self {
+        Self { key, contents: Contents::Plain(bytes) }
+    }
+
+    pub fn known_by_contents(bytes: Bytes) -> Self {
+        Self::known_as(Fingerprint::of(&bytes[..]), Arc::new(bytes))
+    }
+
+    pub fn plain_bytes(&self) -> Option<&Arc<Bytes>> {
+        if let Contents::Plain(bytes) = &self.contents { Some(bytes) } else { None }
     }
 }
 
-impl Graph {
-    fn table(&mut self, element: ElementType, shape: &[usize], set: impl Fn(Dst, usize)) -> Result<Value> {
-        let len = checked_volume(shape)?;
-        let words = Floats::new(len * element.words(), |words| (0..len).for_each(|index| set(words, index)))?;
-        self.push(Operator::Constant(Constant::known_by_content(words)), &[], shape, element)
+impl Operator for Constant {
+    fn plan(&self, planner: &mut Planner, node: &Node) -> Result<()> {
+        let bytes = match &self.contents {
+            Contents::Plain(bytes) => bytes.clone(),
+            Contents::Packed(matrix) => Arc::new(matrix.unpack()?),
+        };
+        planner.constant(node.value, bytes).map(drop)
     }
+}
 
-    /// `at` gives each element from its number.
-    pub fn floats(&mut self, shape: &[usize], at: impl Fn(usize) -> f32) -> Result<Value> {
-        self.table(ElementType::F32, shape, |words, index| words.set(index, at(index)))
-    }
+pub fn constant(
+    graph: &mut Graph,
+    constant: Constant,
+    element: ElementType,
+    shape: &[usize],
+) -> Result<Value> {
+    graph.add(constant, &[], element, Side::of_sizes(shape))
+}
 
-    /// As [`Self::floats`], converted to this type.
-    pub fn integers(
-        &mut self,
-        element: ElementType,
-        shape: &[usize],
-        at: impl Fn(usize) -> i64,
-    ) -> Result<Value> {
-        self.table(element, shape, |words, index| match element {
-            ElementType::F32 => words.set(index, at(index) as f32),
-            ElementType::Bool => words.set(index, f32::from(at(index) != 0)),
-            ElementType::I32 => set_integer(words, index, (at(index) as i32).into()),
-            ElementType::I64 => set_integer(words, index, at(index)),
-        })
-    }
+pub fn floats(graph: &mut Graph, shape: &[usize], values: &[f32]) -> Result<Value> {
+    let bytes = Bytes::copy_of(bytemuck::cast_slice(values))?;
+    constant(graph, Constant::known_by_contents(bytes), ElementType::F32, shape)
+}
 
-    pub fn scalar(&mut self, value: f32) -> Result<Value> {
-        self.floats(&[], |_| value)
-    }
+pub fn scalar(graph: &mut Graph, value: f32) -> Result<Value> {
+    floats(graph, &[], &[value])
+}
 
-    pub fn filled(&mut self, element: ElementType, shape: &[usize], value: i64) -> Result<Value> {
-        let scalar = self.integers(element, &[], |_| value)?;
-        self.expand(scalar, shape)
-    }
+/// A scalar of any type, from an integer that may be free.
+pub fn number(graph: &mut Graph, element: ElementType, value: Side) -> Result<Value> {
+    let integer = list(graph, ElementType::I64, &[], vec![value])?;
+    cast(graph, integer, element)
+}
 
-    /// The float that all its elements are, if it is plainly a constant of one.
-    pub(in crate::graph) fn as_scalar(&self, mut value: Value) -> Option<f32> {
-        const MAX_VIEWS: usize = 4;
-        for _ in 0..=MAX_VIEWS {
-            match &self.nodes[value].operator {
-                Operator::View(View::Reshape | View::Expand) => value = self.nodes[value].inputs[0],
-                Operator::Constant(constant) if constant.words.len() == 1 => return Some(constant.words[0]),
-                _ => break,
-            }
+pub fn filled(graph: &mut Graph, element: ElementType, shape: &[Side], value: i64) -> Result<Value> {
+    let scalar = number(graph, element, Side::Fixed(value))?;
+    expand(graph, scalar, shape)
+}
+
+/// The float that all its elements are, if it is plainly a constant of one.
+pub fn as_scalar(graph: &Graph, mut value: Value) -> Option<f32> {
+    const MAX_VIEWS: usize = 4;
+    for _ in 0..MAX_VIEWS {
+        if let Some(View::Reshape | View::Expand) = graph.operator(value) {
+            value = graph.node(value).inputs[0];
         }
-        None
     }
+    let words = listed(graph, value).filter(|_| graph.element(value) == ElementType::F32)?.words;
+    let bits = words.first().filter(|&first| words.iter().all(|word| word == first))?.fixed()?;
+    Some(f32::from_bits(bits as u32))
 }

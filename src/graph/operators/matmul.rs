@@ -1,123 +1,148 @@
 //! Matrix products, batched and broadcast as in NumPy.
 
-use super::{Fused, Operator};
-use crate::graph::lowering::Lowering;
-use crate::graph::store::key_of;
-use crate::graph::tensor::{Tensor, row_major};
-use crate::graph::{ElementType, Graph, Precision, Result, Value, ensure, volume};
-use crate::layers::matmul::{Matmul, Matrix, Operands, Storage};
-use crate::runtime::{Floats, Subnormals};
+mod weights;
+
+pub use weights::{PackedMatrix, packed_matrix, weights_of_products};
+
+use super::{Fused, Operator, broadcast, expand, filled, reshape};
+use crate::Error;
+use crate::graph::plan::Planner;
+use crate::graph::plan::tensor::{Tensor, row_major};
+use crate::graph::run::Frame;
+use crate::graph::{ElementType, Graph, Node, Precision, Result, Side, Value, ensure};
+use crate::layers::matmul::{Matmul, Matrices, Storage};
 use std::sync::Arc;
 
-impl Graph {
-    pub fn matmul(&mut self, a: Value, b: Value) -> Result<Value> {
-        self.require_floats(&[a, b])?;
-        let (left, right) = (self.shape(a).to_vec(), self.shape(b).to_vec());
-        let (left_batch, rows) = left.split_at(left.len().saturating_sub(2));
-        let (right_batch, columns) = right.split_at(right.len().saturating_sub(2));
-        ensure!(
-            !rows.is_empty() && rows.last() == columns.first(),
-            Invalid,
-            "{left:?} cannot be multiplied with {right:?}"
-        );
-        // A vector has no rows or columns in the result.
-        let (depth, rows, columns) = (columns[0], &rows[..rows.len() - 1], &columns[1..]);
-        let batch = Self::broadcast(&[left_batch, right_batch])?;
-        let shape = [&batch, rows, columns].concat();
-        if depth == 0 {
-            return self.filled(ElementType::F32, &shape, 0);
-        }
-        let (mut a, mut b, (mut rows, columns)) = (a, b, (volume(rows), volume(columns)));
-        let batch = if volume(right_batch) == 1 && (right_batch.is_empty() || volume(left_batch) > 1) {
-            rows *= volume(left_batch);
-            (a, b) = (self.reshape(a, &[rows, depth])?, self.reshape(b, &[depth, columns])?);
-            Vec::new()
-        } else {
-            for (operand, own, sides) in
-                [(&mut a, left_batch, [rows, depth]), (&mut b, right_batch, [depth, columns])]
-            {
-                *operand = self.reshape(*operand, &[own, &sides].concat())?;
-                *operand = self.expand(*operand, &[&batch[..], &sides].concat())?;
-            }
-            batch
+/// Its operands are A, B, and the fused terms. Both are matrices, or both have the result's batch.
+#[derive(Clone, Hash)]
+pub struct Product {
+    pub fused: Fused,
+}
+
+/// An operand's shape as a batch of matrices. A vector has no axis for its rows or its columns.
+struct Factor<'a> {
+    batch: &'a [Side],
+    depth: Side,
+    /// The rows of A, or the columns of B.
+    others: &'a [Side],
+}
+
+impl<'a> Factor<'a> {
+    fn left(shape: &'a [Side]) -> Option<Self> {
+        let (batch, matrix) = shape.split_at(shape.len().saturating_sub(2));
+        matrix.split_last().map(|(&depth, others)| Self { batch, depth, others })
+    }
+
+    fn right(shape: &'a [Side]) -> Option<Self> {
+        let (batch, matrix) = shape.split_at(shape.len().saturating_sub(2));
+        matrix.split_first().map(|(&depth, others)| Self { batch, depth, others })
+    }
+
+    fn is_one_matrix(&self) -> bool {
+        self.batch.iter().all(|&side| side == Side::ONE)
+    }
+}
+
+pub fn matmul(graph: &mut Graph, a: Value, b: Value) -> Result<Value> {
+    graph.require_floats(&[a, b])?;
+    let shapes = [graph.shape(a), graph.shape(b)];
+    let factors = Factor::left(&shapes[0]).zip(Factor::right(&shapes[1]));
+    let factors = factors.filter(|(left, right)| graph.sides.may_be_equal(left.depth, right.depth));
+    ensure!(factors.is_some(), Invalid, "{} cannot be multiplied with {}", graph.show(a), graph.show(b));
+    let (left, right) = factors.expect("it has just been checked");
+    let mut batch = broadcast(&mut graph.sides, &[left.batch.to_vec(), right.batch.to_vec()])?;
+    let shape = [&batch, left.others, right.others].concat();
+    if graph.sides.is_zero(left.depth) {
+        return filled(graph, ElementType::F32, &shape, 0);
+    }
+    let mut rows = graph.sides.product(left.others);
+    let columns = graph.sides.product(right.others);
+    // One B for the whole batch makes one tall product. A batch of one stays, because it may be attention.
+    let operands = if right.batch.is_empty() || (right.is_one_matrix() && !left.is_one_matrix()) {
+        batch.clear();
+        rows = graph.sides.product(&[left.batch, left.others].concat());
+        [reshape(graph, a, &[rows, left.depth])?, reshape(graph, b, &[right.depth, columns])?]
+    } else {
+        let mut batched = |x: Value, own: &[Side], matrix: [Side; 2]| {
+            let matrices = reshape(graph, x, &[own, &matrix].concat())?;
+            expand(graph, matrices, &[&batch[..], &matrix].concat())
         };
-        let product = self.push(
-            Operator::Matmul(Fused::default()),
-            &[a, b],
-            &[&batch[..], &[rows, columns]].concat(),
-            ElementType::F32,
-        )?;
-        self.reshape(product, &shape)
+        [batched(a, left.batch, [rows, left.depth])?, batched(b, right.batch, [right.depth, columns])?]
+    };
+    let product = graph.add(
+        Product { fused: Fused::default() },
+        &operands,
+        ElementType::F32,
+        [batch, vec![rows, columns]].concat(),
+    )?;
+    reshape(graph, product, &shape)
+}
+
+/// How a step gets at B.
+enum Right {
+    Packed(Arc<PackedMatrix>),
+    /// As its second operand.
+    InPlace(Tensor),
+}
+
+struct ProductStep {
+    product: Matmul,
+    a: Tensor,
+    b: Right,
+    c: Tensor,
+    fused: Fused,
+}
+
+impl Operator for Product {
+    fn plan(&self, planner: &mut Planner, node: &Node) -> Result<()> {
+        let a = planner.tensor(node.inputs[0])?;
+        let c = planner.result(node.value, &row_major(a.rank()), Tensor::has_dense_rows)?;
+        let [rows, columns] = c.matrix_sides();
+        let sides = [rows, a.matrix_sides()[1], columns];
+        let mut product = Matmul {
+            a_strides: a.matrix_strides(),
+            ..Matmul::new(planner.context.isa, sides, Storage::Packed)
+        };
+        let mut reads = vec![a];
+        let b = if let Some(packed) = weights::prepared(planner, node)? {
+            product.word = packed.word();
+            Right::Packed(packed)
+        } else {
+            let b = planner.tensor(node.inputs[1])?;
+            reads.push(b);
+            product.b = Storage::Strided(b.matrix_strides());
+            if planner.graph.precision == Precision::Reduced {
+                product = product.in_fastest_word();
+            }
+            Right::InPlace(b)
+        };
+        let (fused, late_residual) = self.fused.plan(planner, node, &c, &mut reads)?;
+        let step = ProductStep { product, a, b, c, fused };
+        let need = product.need(planner.context, step.count());
+        planner
+            .step("matmul", &reads, &[c], need, move |frame| step.run(frame))
+            .detail(format_args!("depth={} {:?} words={:?}", product.depth, product.b, product.word));
+        late_residual.into_iter().for_each(|late| late.add_to(planner, &c));
+        Ok(())
     }
 }
 
-impl Lowering<'_> {
-    pub(super) fn matmul(&mut self, value: Value, fused: &Fused) -> Result<Tensor> {
-        let node = &self.graph.nodes[value];
-        let (a, b, rank) = (self.operand(value, 0)?, node.inputs[1], node.shape.len());
-        let result = self.result(value, &row_major(rank), Tensor::has_dense_rows);
-        let sides = [node.shape[rank - 2], a.shape[rank - 1], node.shape[rank - 1]];
-        let steady = self.keys.of(b).filter(|_| rank == 2);
-        let strided = steady.is_none().then(|| self.tensor(b)).transpose()?;
-        let storage = strided.as_ref().map_or(Storage::Packed, |b| Storage::Strided(b.matrix_strides()));
-        let mut product =
-            Matmul { a_strides: a.matrix_strides(), ..Matmul::new(self.context.isa, sides, storage) };
-        if self.graph.precision == Precision::Reduced {
-            // Packed weights serve every number of rows, so their word must not depend on it.
-            let typical =
-                Matmul { rows: if steady.is_some() { TYPICAL_ROWS } else { product.rows }, ..product };
-            product.word = typical.in_fastest_word().word;
-        }
-        let packed = steady.map(|key| self.packed(b, key_of(&(key, product.word)), &product)).transpose()?;
-        let count = result.volume() / (sides[0] * sides[2]);
-        let name = format!("matmul depth={} {:?} words={:?}", sides[1], product.b, product.word);
-        let (reads, c) = ([a.clone()].into_iter().chain(strided.clone()).collect(), result.clone());
-        self.with_epilogue(value, fused, reads, &result, |lowering, reads, fused| {
-            lowering.step(name, reads, &result, product.need(lowering.context, count), move |run| {
-                let (left, right) =
-                    (run.input(0), packed.as_deref().map_or_else(|| run.input(1), Floats::src));
-                let epilogue = fused.epilogue(run);
-                product.run(run.context, run.workspace, count, &|number| {
-                    let (right, start) = (
-                        right.skip(strided.as_ref().map_or(0, |b| b.matrix_offset(number))),
-                        c.matrix_offset(number),
-                    );
-                    let operands = Operands::new(
-                        left.skip(a.matrix_offset(number)),
-                        right,
-                        run.result.skip(start),
-                        c.matrix_strides()[0],
-                    );
-                    Operands { epilogue: epilogue.skip(0, start), ..operands }
-                })
-            });
-            Ok(())
-        })?;
-        Ok(result)
+impl ProductStep {
+    fn count(&self) -> usize {
+        self.c.shape[..self.c.rank() - 2].iter().product()
     }
 
-    fn packed(&mut self, b: Value, key: u64, product: &Matmul) -> Result<Arc<Floats>> {
-        let packed = self.store.get_or_make(key, || {
-            // Packing takes any strides, so a transposed matrix need not be folded first.
-            let (b, strides) = match self.graph.before_transpose(b) {
-                Some(stored) => (stored, [1, product.depth]),
-                None => (b, [product.columns, 1]),
+    fn run(&self, frame: &Frame) -> std::result::Result<(), Error> {
+        let epilogue = self.fused.epilogue(frame);
+        self.product.run(frame.context, frame.workspace, self.count(), &|number| {
+            let a = frame.input(0).skip(self.a.matrix_offset(number));
+            let b = match &self.b {
+                Right::Packed(packed) => packed.floats(),
+                Right::InPlace(tensor) => frame.input(1).skip(tensor.matrix_offset(number)),
             };
-            let raw = self.folded(b)?;
-            let crew = self.context.crew(self.context.workers_for(raw.len() as f64), Subnormals::Flush);
-            let pack = |to: crate::simd::Dst| product.pack(&crew, &Matrix { data: raw.src(), strides }, to);
-            Ok(Arc::new(Floats::new(product.packed_floats(), pack)?))
-        })?;
-        self.program.shared.push(packed.clone());
-        Ok(packed)
-    }
-}
-
-const TYPICAL_ROWS: usize = 128;
-
-impl Graph {
-    fn before_transpose(&self, matrix: Value) -> Option<Value> {
-        let node = &self.nodes[matrix];
-        matches!(node.operator, Operator::View(super::View::Permute(_))).then(|| node.inputs[0])
+            let start = self.c.matrix_offset(number);
+            let matrices = Matrices::new(a, b, frame.output(0).skip(start), self.c.matrix_strides()[0]);
+            Matrices { epilogue: epilogue.skip(0, start), ..matrices }
+        })
     }
 }

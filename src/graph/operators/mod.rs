@@ -1,5 +1,5 @@
-//! One file an operator. Each has the methods of [`Graph`](super::Graph) that say it and infer its shape, and the
-//! method of [`Lowering`] that plans its steps. `pad.rs`, `resize.rs` and most of `norm.rs` only combine others.
+//! One file an operator. Each has the functions that add it to a graph, which check its operands and find its shape, and
+//! its [`Operator`], which plans its steps. Functions that only combine others lie beside their kin.
 
 mod attention;
 mod concat;
@@ -7,92 +7,62 @@ mod constant;
 mod convolution;
 mod elementwise;
 mod epilogue;
-mod gather;
-mod integer;
+mod input;
+mod list;
+mod lookup;
 mod matmul;
 mod norm;
 mod pad;
 mod pool;
+mod range;
 mod reduce;
 mod resize;
 mod softmax;
 mod view;
 
-pub use attention::AttentionOptions;
-pub use constant::Constant;
-pub use convolution::Filter;
-pub use epilogue::Fused;
-pub use integer::IntegerOperation;
-pub use pad::PadMode;
-pub use view::View;
+pub use {
+    attention::*, concat::*, constant::*, convolution::*, elementwise::*, epilogue::*, input::*, list::*,
+    lookup::*, matmul::*, norm::*, pad::*, pool::*, range::*, reduce::*, resize::*, softmax::*, view::*,
+};
 
-use super::lowering::Lowering;
-use super::tensor::Tensor;
-use super::{Result, Value};
-use crate::Conv;
-use crate::layers::elementwise::Instruction;
-use crate::layers::pooling::Pool;
-use crate::layers::reduce::Reduction;
+use super::plan::Planner;
+use super::{Fingerprint, Node, Origin, Result, Side, Sides};
+use std::any::{Any, TypeId};
+use std::hash::{Hash, Hasher};
 
-#[derive(Clone, Debug)]
-pub enum Operator {
-    Input {
-        number: usize,
-        strides: Vec<usize>,
-    },
-    Constant(Constant),
-    View(View),
-    Concat {
-        axis: usize,
-    },
-    Elementwise(Vec<Instruction>),
-    Integer(IntegerOperation),
-    Convolution(Conv, Fused),
-    Matmul(Fused),
-    Attention(AttentionOptions),
-    /// Along the last axis, with a scale and a shift.
-    LayerNorm {
-        epsilon: f32,
-    },
-    Softmax {
-        axis: usize,
-    },
-    Pool(Pool),
-    /// The axes stay, with one element each.
-    Reduce {
-        reduction: Reduction,
-        axes: Vec<usize>,
-        factor: f64,
-    },
-    ArgMax {
-        axis: usize,
-        takes_last: bool,
-    },
-    /// By a list of indices. With several taps for each output, a list of weights follows.
-    Gather {
-        axis: usize,
-        taps: usize,
-    },
+/// What a node computes. It holds the settings, and the node holds the operands and the types of the results.
+pub trait Operator: Any + Send + Sync + HasFingerprint {
+    /// Adds its steps for the planner's sizes, and gives each result its place.
+    fn plan(&self, planner: &mut Planner, node: &Node) -> Result<()>;
+
+    /// What its results follow from, besides its operands and their own shapes.
+    fn origin(&self) -> Origin {
+        Origin::Constants
+    }
+
+    /// Its short result from operands that are [lists](Listed), if it can tell that while the graph is built.
+    fn list(&self, _sides: &mut Sides, _operands: &[Listed], _shape: &[usize]) -> Option<Vec<Side>> {
+        None
+    }
 }
 
-impl Operator {
-    /// Plans the steps for a value that has elements, and tells where they leave it.
-    pub(super) fn lower(&self, lowering: &mut Lowering, value: Value) -> Result<Tensor> {
-        match self {
-            Self::Input { .. } | Self::Constant(_) => unreachable!("they take no step"),
-            Self::View(view) => lowering.view(value, view),
-            Self::Concat { axis } => lowering.concat(value, *axis),
-            Self::Elementwise(program) => lowering.elementwise(value, program),
-            Self::Integer(operation) => lowering.integer(value, *operation),
-            Self::Convolution(conv, fused) => lowering.convolution(value, *conv, fused),
-            Self::Matmul(fused) => lowering.matmul(value, fused),
-            Self::Attention(options) => lowering.attention(value, options),
-            Self::LayerNorm { epsilon } => lowering.layer_norm(value, *epsilon),
-            Self::Softmax { axis } => lowering.softmax(value, *axis),
-            Self::Pool(pool) => lowering.pool(value, *pool),
-            Self::Reduce { reduction, axes, factor } => lowering.reduce(value, *reduction, axes, *factor),
-            Self::ArgMax { axis, takes_last } => lowering.arg_max(value, *axis, *takes_last),
-            Self::Gather { axis, taps } => lowering.gather(value, *axis, *taps),
-        }
+/// Operators with the same one compute the same. Deriving `Hash` is enough for it.
+pub trait HasFingerprint {
+    fn fingerprint(&self) -> Fingerprint;
+}
+
+impl<T: Any + Hash> HasFingerprint for T {
+    fn fingerprint(&self) -> Fingerprint {
+        Fingerprint::of((TypeId::of::<T>(), self))
+    }
+}
+
+/// A float among an operator's settings.
+#[derive(Clone, Copy, Debug)]
+pub struct Real(pub f32);
+
+impl Hash for Real {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.to_bits().hash(state);
     }
 }

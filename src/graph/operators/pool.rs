@@ -1,54 +1,113 @@
 //! Maximum and average pooling.
 
-use super::Operator;
-use crate::graph::lowering::Lowering;
-use crate::graph::tensor::{Tensor, channels_last, row_major};
-use crate::graph::{ElementType, Graph, Result, Value, ensure};
+use super::{Margins, Operator};
+use crate::graph::plan::Planner;
+use crate::graph::plan::tensor::{Tensor, channels_last, row_major};
+use crate::graph::{ElementType, Graph, Node, Origin, Result, Side, Sides, Value, ensure};
 use crate::layers::pooling::{Pool, PoolWindow};
 
-impl Graph {
-    pub fn max_pool(&mut self, x: Value, windows: &[PoolWindow]) -> Result<Value> {
-        self.pool(x, |size| Pool::max(windows, size))
-    }
+#[derive(Clone, Copy, PartialEq, Hash)]
+pub enum PoolKind {
+    Max,
+    Average,
+}
 
-    pub fn average_pool(&mut self, x: Value, windows: &[PoolWindow]) -> Result<Value> {
-        self.pool(x, |size| Pool::average(windows, size))
-    }
+/// Each list has an entry for each spatial axis.
+#[derive(Hash)]
+pub struct Pooling {
+    pub kind: PoolKind,
+    /// Their own padding is not used, because it may be free.
+    pub windows: Vec<PoolWindow>,
+    pub padding: Vec<Margins>,
+}
 
-    fn pool(
-        &mut self,
-        x: Value,
-        layer: impl Fn(&[usize]) -> std::result::Result<Pool, crate::Error>,
-    ) -> Result<Value> {
-        self.require_floats(&[x])?;
-        self.require_axis(x, 2)?;
-        ensure!(self.rank(x) <= 5, Unsupported, "it has more than three spatial axes");
-        let (outer, size) = self.shape(x).split_at(2);
-        let pool = layer(size)?;
-        self.push(Operator::Pool(pool), &[x], &[outer, &pool.output_size()].concat(), ElementType::F32)
+/// Unless there is no window.
+fn output_side(sides: &mut Sides, window: &PoolWindow, padding: Margins, input: Side) -> Option<Side> {
+    let stride = Side::from(window.stride);
+    let reach = window.taps.checked_sub(1)?.checked_mul(window.dilation)?.checked_add(1)?;
+    let input_end = sides.add(padding.before, input);
+    let padded = sides.add(input_end, padding.after);
+    let room = sides.sub(padded, reach.into());
+    let last = if window.rounds_up { sides.div_ceil(room, stride) } else { sides.div(room, stride) };
+    (window.stride > 0 && sides.may_be_at_most(Side::ONE, input) && sides.may_be_at_most(Side::ZERO, last))
+        .then_some(())?;
+    let all = sides.add(last, Side::ONE);
+    let last_start = sides.mul(last, stride);
+    let starts_too_late =
+        if window.rounds_up { sides.is_at_most(input_end, last_start) } else { Some(false) };
+    Some(sides.choose(starts_too_late, last, all))
+}
+
+pub fn pool(graph: &mut Graph, x: Value, pooling: Pooling) -> Result<Value> {
+    graph.require_floats(&[x])?;
+    let mut shape = graph.shape(x);
+    ensure!(shape.len() <= 5, Unsupported, "it has more than three spatial axes");
+    let misfit = |graph: &Graph| crate::graph::refusal!(Invalid, "its windows do not suit {}", graph.show(x));
+    if shape.len() != pooling.windows.len() + 2 || pooling.windows.is_empty() {
+        return Err(misfit(graph));
+    }
+    for ((side, window), &padding) in shape[2..].iter_mut().zip(&pooling.windows).zip(&pooling.padding) {
+        *side = output_side(&mut graph.sides, window, padding, *side).ok_or_else(|| misfit(graph))?;
+    }
+    graph.add(pooling, &[x], ElementType::F32, shape)
+}
+
+impl Pooling {
+    fn layer(&self, planner: &Planner, input_size: &[usize]) -> Result<Pool> {
+        let mut windows = self.windows.clone();
+        for (window, padding) in windows.iter_mut().zip(&self.padding) {
+            window.padding = [planner.size(padding.before)?, planner.size(padding.after)?];
+        }
+        Ok(if self.kind == PoolKind::Max {
+            Pool::max(&windows, input_size)
+        } else {
+            Pool::average(&windows, input_size)
+        }?)
     }
 }
 
-impl Lowering<'_> {
-    pub(super) fn pool(&mut self, value: Value, pool: Pool) -> Result<Tensor> {
-        let node = &self.graph.nodes[value];
-        let (x, rank, outer) = (node.inputs[0], node.shape.len(), [node.shape[0], node.shape[1]]);
-        let is_planar = !self.is_channels_last(x)?;
-        if let Some(planar) = pool.planar(outer[0] * outer[1]).filter(|_| is_planar) {
-            let (input, result) =
-                (self.dense(x, &row_major(rank))?, self.dense_result(value, &row_major(rank)));
-            self.step("pool", &[&input], &result, planar.need(self.context), move |run| {
-                planar.run(run.context, run.input(0), run.result, run.workspace)
+impl Operator for Pooling {
+    fn plan(&self, planner: &mut Planner, node: &Node) -> Result<()> {
+        let x = node.inputs[0];
+        let given = planner.tensor(x)?;
+        let pool = self.layer(planner, &given.shape[2..])?;
+        // Sums of huge settings may have wrapped.
+        ensure!(
+            pool.output_size() == planner.shape(node.value)?[2..],
+            Invalid,
+            "a pooling's settings are too large"
+        );
+        let [batch, channels] = [given.shape[0], given.shape[1]];
+        if let Some(planar) = pool.planar(batch * channels).filter(|_| !given.is_channels_last()) {
+            let input = planner.row_major(x)?;
+            let result = planner.dense_result(node.value, &row_major(given.rank()))?;
+            planner.step("pool", [&input], &[result], planar.need(planner.context), move |frame| {
+                planar.run(frame.context, frame.input(0), frame.output(0), frame.workspace)
             });
-            return Ok(result);
+            return Ok(());
         }
-        let (order, has_pixels) = (channels_last(rank), |tensor: &Tensor| tensor.pixel_stride().is_some());
-        let (input, result) = (self.suited(x, &order, has_pixels)?, self.result(value, &order, has_pixels));
-        let strides = [&input, &result].map(|tensor| tensor.pixel_stride().unwrap_or(outer[1]));
-        self.step("pool channels-last", &[&input], &result, self.threads_for(input.volume()), move |run| {
-            pool.run_on_pixels(run.context, outer, (run.input(0), strides[0]), (run.result, strides[1]));
-            Ok(())
-        });
-        Ok(result)
+        let input = planner.suited(x, &channels_last(given.rank()), Tensor::has_pixels)?;
+        let result = planner.result(node.value, &channels_last(given.rank()), Tensor::has_pixels)?;
+        let [from, to] = [input, result].map(|tensor| tensor.pixel_stride().unwrap_or(channels));
+        planner.step(
+            "pool channels-last",
+            [&input],
+            &[result],
+            planner.threads_for(input.volume() as f64),
+            move |frame| {
+                pool.run_on_pixels(
+                    frame.context,
+                    [batch, channels],
+                    (frame.input(0), from),
+                    (frame.output(0), to),
+                );
+                Ok(())
+            },
+        );
+        Ok(())
+    }
+
+    fn origin(&self) -> Origin {
+        Side::origin_of(self.padding.iter().flat_map(|padding| [&padding.before, &padding.after]))
     }
 }

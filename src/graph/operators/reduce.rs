@@ -1,136 +1,166 @@
 //! Reductions. Each keeps its axes, with one element in each.
 
-use super::Operator;
-use crate::graph::elements::{integer_at, set_integer};
-use crate::graph::lowering::Lowering;
-use crate::graph::tensor::Tensor;
-use crate::graph::{ElementType, Graph, Result, Value, ensure};
-use crate::layers::reduce::{Reduce, Reduction};
-use crate::runtime::Need;
+use super::{Listed, Operator, expand, list, scalar};
+use crate::graph::plan::tensor::{Axes, Tensor};
+use crate::graph::plan::{Grouped, Planner};
+use crate::graph::{ElementType, Graph, Node, Result, Side, Sides, Value, ensure};
+use crate::kernels::element::{Number, with_number};
+use crate::layers::reduce::{self as layer, Extreme, Reduction, locate_extremes};
 
-impl Graph {
-    pub fn sum(&mut self, x: Value, axes: &[usize]) -> Result<Value> {
-        ensure!(self.element(x) != ElementType::Bool, Unsupported, "it does not take bool");
-        self.reduce(Reduction::Sum, &[x], axes, false)
+/// A variance has its centres as a second operand.
+#[derive(Hash)]
+pub struct Reduce {
+    pub reduction: Reduction,
+    /// They are sorted.
+    pub axes: Vec<usize>,
+}
+
+/// Any but a variance.
+pub fn reduce(graph: &mut Graph, reduction: Reduction, x: Value, axes: &[usize]) -> Result<Value> {
+    add_reduction(graph, reduction, &[x], axes)
+}
+
+/// `mean` has the result's shape.
+pub fn variance(graph: &mut Graph, x: Value, mean: Value, axes: &[usize]) -> Result<Value> {
+    add_reduction(graph, Reduction::Variance, &[x, mean], axes)
+}
+
+fn add_reduction(graph: &mut Graph, reduction: Reduction, inputs: &[Value], axes: &[usize]) -> Result<Value> {
+    let element = graph.element(inputs[0]);
+    let is_defined = match reduction {
+        Reduction::Mean | Reduction::Variance => element == ElementType::F32,
+        Reduction::Max | Reduction::Min => element != ElementType::F16,
+        Reduction::Sum | Reduction::Product => !matches!(element, ElementType::F16 | ElementType::Bool),
+    };
+    ensure!(is_defined, Unsupported, "it does not take {element}");
+    let mut axes = axes.to_vec();
+    axes.sort_unstable();
+    axes.dedup();
+    let mut shape = graph.shape(inputs[0]);
+    let mut is_empty = false;
+    for &axis in &axes {
+        graph.require_axis(inputs[0], axis)?;
+        is_empty |= graph.sides.is_zero(std::mem::replace(&mut shape[axis], Side::ONE));
+    }
+    if is_empty {
+        return of_nothing(graph, reduction, element).and_then(|nothing| expand(graph, nothing, &shape));
+    }
+    graph.add(Reduce { reduction, axes }, inputs, element, shape)
+}
+
+fn of_nothing(graph: &mut Graph, reduction: Reduction, element: ElementType) -> Result<Value> {
+    let word = with_number!(element, T => element.word_of(bytemuck::bytes_of(&match reduction {
+        Reduction::Mean | Reduction::Variance => return scalar(graph, f32::NAN),
+        Reduction::Sum => T::ZERO,
+        Reduction::Max => T::LOWEST,
+        Reduction::Min if element != ElementType::Bool => T::HIGHEST,
+        Reduction::Min | Reduction::Product => T::ONE,
+    })));
+    list(graph, element, &[], vec![Side::Fixed(word)])
+}
+
+impl Reduce {
+    fn add_step(&self, planner: &mut Planner, input: &Grouped, centres: &Tensor, result: Tensor) {
+        let layer =
+            layer::Reduce { reduction: self.reduction, element: result.element, around: input.around };
+        planner
+            .step(
+                "reduce",
+                [&input.tensor, centres],
+                &[result],
+                planner.threads_for(layer.around.cycles()),
+                move |frame| {
+                    layer.run(frame.context, frame.input(0), frame.input(1), frame.output(0));
+                    Ok(())
+                },
+            )
+            .detail(format_args!("{:?} axes={:?}", self.reduction, self.axes));
     }
 
-    pub fn mean(&mut self, x: Value, axes: &[usize]) -> Result<Value> {
-        self.require_floats(&[x])?;
-        self.reduce(Reduction::Sum, &[x], axes, true)
-    }
-
-    /// `mean` has the result's shape.
-    pub fn variance(&mut self, x: Value, mean: Value, axes: &[usize]) -> Result<Value> {
-        self.reduce(Reduction::Deviation, &[x, mean], axes, true)
-    }
-
-    pub fn largest(&mut self, x: Value, axes: &[usize]) -> Result<Value> {
-        self.reduce(Reduction::Max, &[x], axes, false)
-    }
-
-    fn reduce(
-        &mut self,
-        reduction: Reduction,
-        inputs: &[Value],
-        axes: &[usize],
-        divides: bool,
-    ) -> Result<Value> {
-        let (mut shape, element, mut count) = (self.shape(inputs[0]).to_vec(), self.element(inputs[0]), 1);
-        let mut axes = axes.to_vec();
-        axes.sort_unstable();
-        axes.dedup();
-        for &axis in &axes {
-            self.require_axis(inputs[0], axis)?;
-            count *= std::mem::replace(&mut shape[axis], 1);
+    /// Axes that lie apart in a dense tensor are reduced run by run, from the innermost on, until the rest lie together.
+    fn by_runs(&self, planner: &mut Planner, mut tensor: Tensor) -> Result<Grouped> {
+        let order = tensor.order();
+        loop {
+            if let Some(grouped) = Grouped::new(tensor, order, &self.axes) {
+                return Ok(grouped);
+            }
+            let long_axes = order.into_iter().rev().filter(|&axis| tensor.shape[axis] > 1);
+            let is_reduced = |axis: &usize| self.axes.contains(axis);
+            let run: Axes = long_axes.skip_while(|axis| !is_reduced(axis)).take_while(is_reduced).collect();
+            let input = Grouped::new(tensor, order, &run).expect("a run lies together");
+            let mut shape = tensor.shape;
+            run.iter().for_each(|&axis| shape[axis] = 1);
+            tensor = planner.temporary(tensor.element, shape, &order)?;
+            self.add_step(planner, &input, &input.tensor, tensor);
         }
-        if count > 0 {
-            let factor = if divides { 1.0 / count as f64 } else { 1.0 };
-            return self.push(Operator::Reduce { reduction, axes, factor }, inputs, &shape, element);
-        }
-        let nothing = match (reduction, element) {
-            _ if divides => self.scalar(f32::NAN),
-            (Reduction::Max, ElementType::F32) => self.scalar(f32::NEG_INFINITY),
-            (Reduction::Max, ElementType::I64) => self.filled(element, &[], i64::MIN),
-            (Reduction::Max, ElementType::I32) => self.filled(element, &[], i32::MIN.into()),
-            _ => self.filled(element, &[], 0),
-        }?;
-        self.expand(nothing, &shape)
-    }
-
-    /// The first of equals wins, unless it `takes_last`. NaN is the largest.
-    pub fn arg_max(&mut self, x: Value, axis: usize, takes_last: bool) -> Result<Value> {
-        self.require_axis(x, axis)?;
-        let mut shape = self.shape(x).to_vec();
-        ensure!(std::mem::replace(&mut shape[axis], 1) > 0, Invalid, "its axis is empty");
-        self.push(Operator::ArgMax { axis, takes_last }, &[x], &shape, ElementType::I64)
     }
 }
 
-/// For each result, its number and the indices of its elements.
-fn lines([outer, len, inner]: [usize; 3]) -> impl Iterator<Item = (usize, impl Iterator<Item = usize>)> {
-    (0..outer * inner).map(move |result| {
-        (result, (0..len).map(move |index| (result / inner * len + index) * inner + result % inner))
-    })
-}
-
-impl Lowering<'_> {
-    pub(super) fn reduce(
-        &mut self,
-        value: Value,
-        reduction: Reduction,
-        axes: &[usize],
-        factor: f64,
-    ) -> Result<Tensor> {
-        let node = &self.graph.nodes[value];
-        let (input, order, sides) = self.around(node.inputs[0], axes)?;
-        let centres = node.inputs.get(1).map_or(Ok(input.clone()), |&centres| self.dense(centres, &order))?;
-        let (result, element) = (self.dense_result(value, &order), node.element);
-        let name = format!("reduce {reduction:?} axes={axes:?}");
-        self.step(name, &[&input, &centres], &result, self.threads_for(input.volume() / 4), move |run| {
-            let data = run.input(0);
-            if !element.is_integer() {
-                Reduce { reduction, sides, factor }.run(run.context, data, run.input(1), run.result);
-                return Ok(());
-            }
-            for (result, indices) in lines(sides) {
-                let terms = indices.map(|index| integer_at(data, index));
-                let total = terms
-                    .reduce(if reduction == Reduction::Max { i64::max } else { i64::wrapping_add })
-                    .unwrap_or(0);
-                set_integer(
-                    run.result,
-                    result,
-                    if element == ElementType::I32 { (total as i32).into() } else { total },
-                );
-            }
-            Ok(())
-        });
-        Ok(result)
+impl Operator for Reduce {
+    fn plan(&self, planner: &mut Planner, node: &Node) -> Result<()> {
+        let given = planner.tensor(node.inputs[0])?;
+        let input = if self.reduction != Reduction::Variance && given.is_dense_in(&given.order()) {
+            self.by_runs(planner, given)?
+        } else {
+            planner.around(node.inputs[0], &self.axes)?
+        };
+        let centres =
+            node.inputs.get(1).map_or(Ok(input.tensor), |&centres| planner.dense(centres, &input.order))?;
+        let result = planner.dense_result(node.value, &input.order)?;
+        self.add_step(planner, &input, &centres, result);
+        Ok(())
     }
 
-    pub(super) fn arg_max(&mut self, value: Value, axis: usize, takes_last: bool) -> Result<Tensor> {
-        let (input, order, sides) = self.around(self.graph.nodes[value].inputs[0], &[axis])?;
-        let (result, is_integer) = (self.dense_result(value, &order), input.element.is_integer());
-        self.step(format!("arg max axis={axis}"), &[&input], &result, Need::default(), move |run| {
-            let data = run.input(0);
-            // Floats are ordered as their signed magnitudes are.
-            let rank_of = |float: f32| {
-                if float.is_nan() {
-                    i64::MAX
-                } else {
-                    i64::from(float.abs().to_bits()) * float.signum() as i64
-                }
-            };
-            for (result, indices) in lines(sides) {
-                let ranks = indices
-                    .map(|index| if is_integer { integer_at(data, index) } else { rank_of(data.get(index)) });
-                let best = ranks
-                    .zip(0i64..)
-                    .max_by_key(|&(rank, place)| (rank, if takes_last { place } else { -place }));
-                set_integer(run.result, result, best.map_or(0, |(_, place)| place));
+    fn list(&self, sides: &mut Sides, operands: &[Listed], shape: &[usize]) -> Option<Vec<Side>> {
+        let join = match self.reduction {
+            _ if operands[0].tensor.element != ElementType::I64 || shape.iter().any(|&side| side > 1) => {
+                return None;
             }
-            Ok(())
-        });
-        Ok(result)
+            Reduction::Sum => Sides::add,
+            Reduction::Product => Sides::mul,
+            Reduction::Max => Sides::max,
+            _ => Sides::min,
+        };
+        operands[0]
+            .words
+            .iter()
+            .copied()
+            .reduce(|total, word| join(sides, total, word))
+            .map(|total| vec![total])
+    }
+}
+
+#[derive(Hash)]
+pub struct Locate {
+    axis: usize,
+    extreme: Extreme,
+}
+
+/// The place of the largest or the smallest element along an axis.
+pub fn locate(graph: &mut Graph, extreme: Extreme, x: Value, axis: usize) -> Result<Value> {
+    graph.require_axis(x, axis)?;
+    ensure!(graph.element(x) != ElementType::F16, Unsupported, "it does not take float16");
+    let mut shape = graph.shape(x);
+    ensure!(
+        !graph.sides.is_zero(std::mem::replace(&mut shape[axis], Side::ONE)),
+        Invalid,
+        "its axis is empty"
+    );
+    graph.add(Locate { axis, extreme }, &[x], ElementType::I64, shape)
+}
+
+impl Operator for Locate {
+    fn plan(&self, planner: &mut Planner, node: &Node) -> Result<()> {
+        let Grouped { tensor, order, around } = planner.around(node.inputs[0], &[self.axis])?;
+        let result = planner.dense_result(node.value, &order)?;
+        let Self { axis, extreme } = *self;
+        let element = tensor.element;
+        planner
+            .step("locate", [&tensor], &[result], planner.threads_for(around.cycles()), move |frame| {
+                locate_extremes(frame.context, extreme, element, around, frame.input(0), frame.output(0));
+                Ok(())
+            })
+            .detail(format_args!("axis={axis}"));
+        Ok(())
     }
 }

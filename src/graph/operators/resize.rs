@@ -1,58 +1,169 @@
-//! Resizing goes axis by axis, through tables that the front end's own formula fills.
+//! Resizing. Steps of their own fill the tables of sources and weights, so planning takes no longer for a long side.
 
-use crate::graph::{ElementType, Graph, MAX_RANK, Result, Value, checked_volume, ensure};
+mod sources;
 
-impl Graph {
-    /// Along each axis, output `i` is the input at `source(axis, i)`, or the nearest one that there is.
-    pub fn resize_nearest(
-        &mut self,
-        mut x: Value,
-        shape: &[usize],
-        source: impl Fn(usize, usize) -> i64,
-    ) -> Result<Value> {
-        ensure!(
-            shape.len() == self.rank(x) && self.volume(x) > 0,
-            Invalid,
-            "{:?} cannot be resized to {shape:?}",
-            self.shape(x)
-        );
-        checked_volume(shape)?;
-        // Whole repeats along any axes are one copy.
-        let (mut split, mut repeated) = (Vec::new(), Vec::new());
-        for (axis, &len) in shape.iter().enumerate() {
-            let side = self.shape(x)[axis];
-            let (index, factor) =
-                (|output| source(axis, output).clamp(0, side as i64 - 1) as usize, len / side);
-            let has_room = factor == 1 || split.len() + shape.len() - axis < MAX_RANK;
-            if has_room && factor * side == len && (0..len).all(|output| index(output) == output / factor) {
-                split.extend([side].into_iter().chain((factor != 1).then_some(1)));
-                repeated.extend([side].into_iter().chain((factor != 1).then_some(factor)));
-            } else {
-                x = self.take(x, axis, len, index)?;
-                split.push(len);
-                repeated.push(len);
-            }
+pub use sources::{Coordinates, Kernel, Rounding};
+
+use super::{Lookup, Negative, Operator};
+use crate::graph::plan::tensor::{Axes, Tensor};
+use crate::graph::plan::{Grouped, Planner};
+use crate::graph::{ElementType, Graph, Node, Origin, Result, Shape, Side, Value, ensure};
+use crate::layers::sample::{Sample, Taps};
+use crate::runtime::Need;
+use sources::Axis;
+
+/// How much longer an axis gets.
+#[derive(Clone, Copy, Hash)]
+pub enum Scale {
+    /// The word of a float.
+    Given(Side),
+    Ratio {
+        outputs: Side,
+        inputs: Side,
+    },
+    /// The ratio of the axis's own sides, in floats as PyTorch rounds it.
+    RoundedRatio,
+}
+
+#[derive(Clone, Copy, Hash)]
+pub enum Interpolation {
+    Nearest(Rounding),
+    Weighted(Kernel),
+}
+
+#[derive(Hash)]
+pub struct Resize {
+    /// For each axis.
+    pub scales: Vec<Scale>,
+    pub coordinates: Coordinates,
+    pub interpolation: Interpolation,
+}
+
+pub fn resize(graph: &mut Graph, x: Value, shape: Shape, resize: Resize) -> Result<Value> {
+    let old = graph.shape(x);
+    let mut has_sources =
+        |(&old, &new): (&Side, &Side)| old == new || !graph.sides.is_zero(old) || graph.sides.is_zero(new);
+    let fits = shape.len() == old.len() && old.iter().zip(&shape).all(&mut has_sources);
+    ensure!(fits, Invalid, "{} cannot be resized to {}", graph.show(x), graph.sides.show(&shape));
+    if let Interpolation::Weighted(_) = resize.interpolation {
+        graph.require_floats(&[x])?;
+    }
+    graph.add(resize, &[x], graph.element(x), shape)
+}
+
+impl Operator for Resize {
+    fn plan(&self, planner: &mut Planner, node: &Node) -> Result<()> {
+        let input = planner.tensor(node.inputs[0])?;
+        let shape = planner.shape(node.value)?;
+        let describe = |number: usize| {
+            let axis = Axis::new(
+                input.shape[number],
+                shape[number],
+                self.scales[number],
+                self.coordinates,
+                planner.request.sizes,
+            );
+            axis.is_resized().then_some((number, axis))
+        };
+        let axes: Vec<(usize, Axis)> = input.order().into_iter().filter_map(describe).collect();
+        match self.interpolation {
+            _ if axes.is_empty() => planner.set(node.value, input),
+            Interpolation::Nearest(rounding) => plan_nearest(planner, node.value, &input, &axes, rounding)?,
+            Interpolation::Weighted(kernel) => plan_weighted(planner, node, axes, kernel)?,
         }
-        let split = self.reshape(x, &split)?;
-        let repeated = self.expand(split, &repeated)?;
-        self.reshape(repeated, shape)
+        Ok(())
     }
 
-    /// `tap(output, number)` gives an input and its weight. An input outside the axis stands for the nearest one.
-    pub fn resize_weighted(
-        &mut self,
-        x: Value,
-        axis: usize,
-        [len, taps]: [usize; 2],
-        tap: impl Fn(usize, usize) -> (i64, f32),
-    ) -> Result<Value> {
-        self.require_axis(x, axis)?;
-        self.require_floats(&[x])?;
-        let last = self.shape(x)[axis].saturating_sub(1) as i64;
-        let indices = self.integers(ElementType::I64, &[len, taps], |index| {
-            tap(index / taps, index % taps).0.clamp(0, last)
-        })?;
-        let weights = self.floats(&[len, taps], |index| tap(index / taps, index % taps).1)?;
-        self.sample(x, axis, &[indices, weights], taps)
+    fn origin(&self) -> Origin {
+        let of_scale = |scale: &Scale| match scale {
+            Scale::Given(word) => Side::origin_of([word]),
+            Scale::Ratio { outputs, inputs } => Side::origin_of([outputs, inputs]),
+            Scale::RoundedRatio => Origin::Constants,
+        };
+        self.scales.iter().map(of_scale).fold(Origin::Constants, Origin::max)
     }
+}
+
+/// One lookup for all axes.
+fn plan_nearest(
+    planner: &mut Planner,
+    value: Value,
+    input: &Tensor,
+    axes: &[(usize, Axis)],
+    rounding: Rounding,
+) -> Result<()> {
+    let mut lookup = Lookup {
+        followers: (0..input.rank()).map(Some).collect(),
+        indexed: Vec::new(),
+        negative: Negative::IsRefused,
+    };
+    let mut tables = Vec::new();
+    for &(number, axis) in axes {
+        let shape: Axes =
+            (0..input.rank()).map(|other| if other == number { axis.outputs } else { 1 }).collect();
+        let table = planner.temporary(ElementType::I64, shape, &input.order())?;
+        planner.step("table", [], &[table], Need::default(), move |frame| {
+            axis.write_nearest(rounding, frame.output(0));
+            Ok(())
+        });
+        tables.push(table);
+        lookup.followers[number] = None;
+        lookup.indexed.push(number);
+    }
+    let result = planner.result(value, &input.order(), |_| true)?;
+    lookup.add_step(planner, input, &tables, &result);
+    Ok(())
+}
+
+/// Axis by axis. An inner axis is the slowest to mix, so it goes while the tensor is smallest.
+fn plan_weighted(
+    planner: &mut Planner,
+    node: &Node,
+    mut axes: Vec<(usize, Axis)>,
+    kernel: Kernel,
+) -> Result<()> {
+    let shrinking = axes.iter().filter(|(_, axis)| axis.outputs < axis.inputs).count();
+    axes.sort_by_key(|(_, axis)| axis.outputs >= axis.inputs);
+    axes[shrinking..].reverse();
+    let order = planner.tensor(node.inputs[0])?.order();
+    let mut input = planner.dense(node.inputs[0], &order)?;
+    for (turn, &(number, axis)) in axes.iter().enumerate() {
+        let taps = axis.taps(kernel)?;
+        let table_shape = [axis.outputs, taps].into_iter().collect();
+        let slices = planner.temporary(ElementType::I64, table_shape, &[0, 1])?;
+        let weights = planner.temporary(ElementType::F32, table_shape, &[0, 1])?;
+        planner.step("table", [], &[slices, weights], Need::default(), move |frame| {
+            axis.write_taps(kernel, frame.output(0), frame.output(1));
+            Ok(())
+        });
+        let around = Grouped::new(input, order, &[number]).expect("one axis lies together").around;
+        let layer = Sample { around, outputs: axis.outputs, taps };
+        let mut shape = input.shape;
+        shape[number] = axis.outputs;
+        let is_last = turn + 1 == axes.len();
+        let result = if is_last {
+            planner.dense_result(node.value, &order)
+        } else {
+            planner.temporary(ElementType::F32, shape, &order)
+        }?;
+        planner
+            .step(
+                "resize",
+                [&input, &slices, &weights],
+                &[result],
+                planner.threads_for(layer.cycles()),
+                move |frame| {
+                    layer.run(
+                        frame.context,
+                        frame.input(0),
+                        Taps { slices: frame.input(1), weights: frame.input(2) },
+                        frame.output(0),
+                    );
+                    Ok(())
+                },
+            )
+            .detail(format_args!("axis={number} taps={taps}"));
+        input = result;
+    }
+    Ok(())
 }

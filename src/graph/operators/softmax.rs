@@ -1,41 +1,53 @@
 //! Softmax and its logarithm, along any axis.
 
-use super::Operator;
-use crate::graph::lowering::Lowering;
-use crate::graph::tensor::Tensor;
-use crate::graph::{ElementType, Graph, Result, Value};
+use super::{Operator, apply, reduce};
+use crate::graph::plan::{Grouped, Planner};
+use crate::graph::{ElementType, Graph, Node, Result, Value};
 use crate::layers::elementwise::Operation::{Exp, Log, Sub};
+use crate::layers::reduce::Reduction::{Max, Sum};
 use crate::layers::softmax::softmax_of_spans;
 
-impl Graph {
-    pub fn softmax(&mut self, x: Value, axis: usize) -> Result<Value> {
-        self.require_axis(x, axis)?;
-        self.require_floats(&[x])?;
-        self.push(Operator::Softmax { axis }, &[x], &self.nodes[x].shape.clone(), ElementType::F32)
-    }
-
-    pub fn log_softmax(&mut self, x: Value, axis: usize) -> Result<Value> {
-        let largest = self.largest(x, &[axis])?;
-        let shifted = self.apply(Sub, &[x, largest])?;
-        let powers = self.apply(Exp, &[shifted])?;
-        let total = self.sum(powers, &[axis])?;
-        let logarithm = self.apply(Log, &[total])?;
-        self.apply(Sub, &[shifted, logarithm])
-    }
+#[derive(Hash)]
+pub struct Softmax {
+    pub axis: usize,
 }
 
-impl Lowering<'_> {
-    pub(super) fn softmax(&mut self, value: Value, axis: usize) -> Result<Tensor> {
-        let (input, order, [_, len, inner]) = self.around(self.graph.nodes[value].inputs[0], &[axis])?;
-        let result = self.dense_result(value, &order);
-        let step = self.step(
-            format!("softmax axis={axis}"),
-            &[&input],
-            &result,
-            self.threads_for(result.volume()),
-            move |run| softmax_of_spans(run.context, [len, inner], run.input(0), run.result),
-        );
-        step.may_replace.push(0);
-        Ok(result)
+pub fn softmax(graph: &mut Graph, x: Value, axis: usize) -> Result<Value> {
+    graph.require_axis(x, axis)?;
+    graph.require_floats(&[x])?;
+    graph.add(Softmax { axis }, &[x], ElementType::F32, graph.shape(x))
+}
+
+pub fn log_softmax(graph: &mut Graph, x: Value, axis: usize) -> Result<Value> {
+    let largest = reduce(graph, Max, x, &[axis])?;
+    let shifted = apply(graph, Sub, &[x, largest])?;
+    let powers = apply(graph, Exp, &[shifted])?;
+    let total = reduce(graph, Sum, powers, &[axis])?;
+    let logarithm = apply(graph, Log, &[total])?;
+    apply(graph, Sub, &[shifted, logarithm])
+}
+
+impl Operator for Softmax {
+    fn plan(&self, planner: &mut Planner, node: &Node) -> Result<()> {
+        let Grouped { tensor, order, around } = planner.around(node.inputs[0], &[self.axis])?;
+        let result = planner.dense_result(node.value, &order)?;
+        planner
+            .step(
+                "softmax",
+                [&tensor],
+                &[result],
+                planner.threads_for(result.volume() as f64),
+                move |frame| {
+                    softmax_of_spans(
+                        frame.context,
+                        [around.len, around.inner],
+                        frame.input(0),
+                        frame.output(0),
+                    )
+                },
+            )
+            .detail(format_args!("axis={}", self.axis))
+            .may_replace(0);
+        Ok(())
     }
 }

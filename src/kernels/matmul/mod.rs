@@ -4,6 +4,7 @@
 
 pub mod balance;
 mod pairs;
+pub mod row;
 mod tile;
 
 pub use pairs::{PAIRED_FLOATS, Role, convert_to_pairs};

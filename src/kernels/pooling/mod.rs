@@ -11,7 +11,7 @@ pub use indices::find_maxima;
 pub use pixels::{Side, pool_pixels};
 pub use runs::{Numbered, Runs, SLACK, divide_by_areas, reduce_runs};
 
-use super::sum::sum;
+use super::reduce::sum;
 use super::window::load_stepped;
 use crate::runtime::blocks::L1_FLOATS;
 use crate::simd::{Dst, Isa, PANEL, Simd, Src, dispatch};

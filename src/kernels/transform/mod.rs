@@ -11,7 +11,7 @@ mod winograd;
 use super::gemm::Term;
 use crate::simd::{Dst, Grid, Isa, Simd, Src, dispatch};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
 pub enum Basis {
     /// On 4 to 8 points, or on 1, which is no transform.
     Winograd(usize),

@@ -7,7 +7,7 @@ use super::schedule::{Forms, Schedule};
 use crate::error::{Error, require};
 use crate::kernels::epilogue::Epilogue;
 use crate::kernels::function::Function;
-use crate::kernels::sum::{sum_rows, sum_runs};
+use crate::kernels::reduce::{sum_rows, sum_runs};
 use crate::runtime::{Context, Machine, Subnormals};
 use crate::simd::{Dst, LINE_FLOATS, Src};
 

@@ -4,7 +4,7 @@ use super::geometry::Geometry;
 use crate::kernels::matmul::Word;
 use crate::kernels::transform::Basis;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
 pub enum Form {
     /// As the caller stores it. A large kernel is transformed faster than its result is read.
     Raw,

@@ -26,4 +26,4 @@ pub(crate) use methods::is_hand_made_weight;
 pub use nnpack::{Activation, Algorithm, Conv2d, Convolution, Kernel, Pass};
 pub use prepared::PreparedConv;
 pub(crate) use {engine::Engine, engine::Operands, job::Goal, nnpack::Call};
-pub(crate) use {geometry::Gaps, weights::OutputPlan, weights::Weights};
+pub(crate) use {geometry::Gaps, weights::FormsKey, weights::OutputPlan, weights::Weights};

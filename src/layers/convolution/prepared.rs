@@ -4,8 +4,9 @@ use super::weights::{OutputPlan, Weights};
 use super::{ConvLayer, Engine};
 use crate::error::Error;
 use crate::kernels::epilogue::Epilogue;
-use crate::runtime::{Context, Floats};
+use crate::runtime::{Bytes, Context};
 use crate::simd::{Dst, Src};
+use bytemuck::cast_slice;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
@@ -19,7 +20,7 @@ const OTHER_PLANS: usize = 7;
 pub struct PreparedConv {
     layer: ConvLayer,
     weights: Weights,
-    bias: Option<Floats>,
+    bias: Option<Bytes>,
     plans: [OnceLock<(usize, OutputPlan)>; 1 + OTHER_PLANS],
 }
 
@@ -30,14 +31,14 @@ impl PreparedConv {
         kernel: &[f32],
         bias: Option<&[f32]>,
     ) -> Result<Self, Error> {
-        let copy = || Floats::copy_of(kernel).map(Arc::new);
+        let copy = || Bytes::copy_of(cast_slice(kernel)).map(Arc::new);
         let (weights, plan) = Weights::new(context, &layer.engine, Src::new(kernel), copy)?;
         let mut plans: [OnceLock<_>; _] = Default::default();
         plans[0] = (context.threads, plan).into();
         Ok(Self {
             layer: layer.with_engine(layer.engine),
             weights,
-            bias: bias.map(Floats::copy_of).transpose()?,
+            bias: bias.map(cast_slice).map(Bytes::copy_of).transpose()?,
             plans,
         })
     }
@@ -107,7 +108,7 @@ impl PreparedConv {
         let (_, plan) = kept.or(fresh.as_ref()).expect("one of them is there");
         let schedule = plan.schedule(context, Some(&self.weights));
         note(&schedule);
-        let bias = self.bias.as_ref().map(Floats::src);
+        let bias = self.bias.as_ref().map(Bytes::src);
         let epilogue =
             Epilogue { scale: None, bias, residual: residual.map(Src::new), function: engine.function };
         plan.run(

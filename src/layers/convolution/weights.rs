@@ -2,6 +2,7 @@
 
 use super::engine::Engine;
 use super::form::{Form, candidate_bases};
+use super::geometry::KernelShape;
 use super::job::{Choice, Goal, Job};
 use super::methods::{ListedOutput, MatrixOutput, is_hand_made, pack_by_tap};
 use super::methods::{Tiling, transform_whole_kernel, transformed_kernel_floats};
@@ -9,7 +10,7 @@ use super::schedule::{Forms, Kept, Schedule};
 use crate::error::Error;
 use crate::kernels::epilogue::Epilogue;
 use crate::kernels::matmul::Word;
-use crate::runtime::{Context, Floats, Subnormals};
+use crate::runtime::{Bytes, Context, Floats, Subnormals};
 use crate::simd::{Dst, Src};
 use once_cell::race::OnceBox;
 use std::sync::Arc;
@@ -77,16 +78,17 @@ impl Prepared {
     }
 
     /// Undoes that. Packing the weights' numbers shows where each went.
-    fn unpack(&self, context: &Context) -> Result<Floats, Error> {
-        let mut raw = Floats::zeroed(self.job.geometry.lens()[1])?;
+    fn unpack(&self, context: &Context) -> Result<Bytes, Error> {
+        let mut bytes = Bytes::zeroed(self.job.geometry.lens()[1] * size_of::<f32>())?;
+        let raw: &mut [f32] = bytemuck::cast_slice_mut(&mut bytes);
         raw.iter_mut().zip(1..).for_each(|(slot, number)| *slot = f32::from_bits(number));
-        let numbers = Floats::new(self.floats.len(), |to| self.job.write_kernel(context, raw.src(), to))?;
+        let numbers = Floats::new(self.floats.len(), |to| self.job.write_kernel(context, Src::new(raw), to))?;
         for (number, &weight) in
             numbers.iter().zip(self.floats.iter()).filter(|(number, _)| number.to_bits() > 0)
         {
             raw[number.to_bits() as usize - 1] = weight;
         }
-        Ok(raw)
+        Ok(bytes)
     }
 }
 
@@ -94,7 +96,7 @@ impl Prepared {
 pub struct Weights {
     prepared: Vec<Prepared>,
     /// Empty until some plan reads it, if it can be had back from what is prepared.
-    raw: OnceBox<Arc<Floats>>,
+    raw: OnceBox<Arc<Bytes>>,
     is_hand_made: bool,
 }
 
@@ -128,13 +130,29 @@ impl OutputPlan {
     }
 }
 
+/// Tells apart the ways in which one kernel may be prepared.
+#[derive(Hash)]
+pub struct FormsKey(Vec<(Form, KernelShape)>);
+
 impl Weights {
+    /// What [`Self::new`] would make of a kernel, learned or hand-made.
+    pub fn forms(context: &Context, engine: &Engine) -> FormsKey {
+        let mut forms = Vec::new();
+        for choice in [engine.choice, Choice::PlainSums] {
+            let job = Engine { choice, ..*engine }.job(context, Goal::Output);
+            Schedule::new(context, &job, Forms::Any).for_each_job(context, |planned| {
+                forms.push((planned.job.form, planned.job.geometry.kernel_shape()))
+            });
+        }
+        FormsKey(forms)
+    }
+
     /// Calls `keep` for the raw kernel only if that is still needed afterwards.
     pub fn new(
         context: &Context,
         engine: &Engine,
         kernel: Src,
-        keep: impl FnOnce() -> Result<Arc<Floats>, Error>,
+        keep: impl FnOnce() -> Result<Arc<Bytes>, Error>,
     ) -> Result<(Self, OutputPlan), Error> {
         let is_hand_made = engine.choice == Choice::Any && is_hand_made(&engine.geometry, kernel);
         let mut weights = Self { prepared: Vec::new(), raw: OnceBox::new(), is_hand_made };
@@ -169,7 +187,7 @@ impl Weights {
     }
 
     /// The raw kernel, which it keeps from now on.
-    pub fn recover_raw(&self, context: &Context) -> Result<&Arc<Floats>, Error> {
+    pub fn recover_raw(&self, context: &Context) -> Result<&Arc<Bytes>, Error> {
         if let Some(raw) = self.raw.get() {
             return Ok(raw);
         }

@@ -1,16 +1,23 @@
-//! Products with few rows, for which packing a B that is stored by columns would cost too much.
+//! Products with few rows. They read B where it lies, because packing it would cost too much.
 
-use super::{Balanced, Matmul, Matrix, Operands, Storage, Word};
+use super::{Balanced, Matmul, Matrices, Matrix, Storage, Word};
 use crate::kernels::dot::{Dots, dots};
 use crate::kernels::loops::Loops;
+use crate::kernels::matmul::row::{Row, multiply_row};
 use crate::kernels::rearrange::{Mode, rearrange};
 use crate::layers::split::chunks;
+use crate::runtime::blocks::MAX_DEPTH;
 use crate::runtime::{Phase, Worker};
 use crate::simd::{Dst, LINE_FLOATS, Src, TILE_ROWS};
 use std::ops::Range;
 
 /// More rows fill enough of the kernel's lanes.
 const MAX_ROWS_FOR_DOTS: usize = 12;
+/// More rows make packing a B that is stored by rows worth its cost.
+const MAX_STREAMED_ROWS: usize = 3;
+/// Rows of B that are longer than this are read a few at a time, each as a stream of its own.
+const LONG_ROW: usize = 256;
+const STREAMS: usize = 8;
 const MAX_MIRRORED_ROWS: usize = 256;
 const MAX_MIRRORED_FLOATS: usize = 1 << 20;
 /// The columns of C that are transposed together.
@@ -27,6 +34,47 @@ impl Matmul {
 
     pub(super) fn uses_dots(&self) -> bool {
         self.column_stride().is_some() && self.a_strides[1] == 1 && self.rows <= MAX_ROWS_FOR_DOTS
+    }
+
+    pub(super) fn streams_b(&self) -> bool {
+        let most_rows = match self.b {
+            Storage::Packed => 1,
+            Storage::Strided([_, 1]) if !self.uses_dots() => MAX_STREAMED_ROWS,
+            Storage::Strided(_) => 0,
+        };
+        self.rows <= most_rows && self.word == Word::Float && self.a_strides[1] == 1
+    }
+
+    pub(super) fn by_streaming(&self, [rows, columns]: [Range<usize>; 2], matrices: &Matrices) {
+        let isa = self.isa();
+        let tile = isa.tile_columns();
+        let stream = |columns: Range<usize>, b: Src, panel_stride: usize, step_stride: usize| {
+            for depth in chunks(0..self.depth, if step_stride > LONG_ROW { STREAMS } else { MAX_DEPTH }) {
+                for row in rows.clone() {
+                    let row = Row {
+                        a: matrices.a.part(row * self.a_strides[0] + depth.start, depth.len()),
+                        b: b.skip(depth.start * step_stride),
+                        panel_stride,
+                        step_stride,
+                        c: matrices.c.part(row * matrices.c_row + columns.start, columns.len()),
+                        accumulate: matrices.accumulate || depth.start > 0,
+                    };
+                    multiply_row(isa, &row);
+                }
+            }
+        };
+        if let Storage::Strided([row_stride, _]) = self.b {
+            stream(columns.clone(), matrices.b.skip(columns.start), tile, row_stride);
+        } else {
+            // The last panel is only as wide as its whole vectors.
+            let edge = columns.end - columns.len() % tile;
+            let whole_panels = chunks(columns.start..edge, STREAMS * tile).map(|block| (block, tile));
+            let last_panel = (edge..columns.end, (columns.end - edge).next_multiple_of(isa.lanes()));
+            for (block, width) in whole_panels.chain([last_panel]).filter(|(block, _)| !block.is_empty()) {
+                stream(block.clone(), matrices.b.skip(block.start * self.depth), self.depth * tile, width);
+            }
+        }
+        self.finish([rows, columns], matrices);
     }
 
     /// `Cᵀ = Bᵀ · Aᵀ` for some columns, if packing A and transposing C moves clearly less than packing B.
@@ -56,25 +104,25 @@ impl Matmul {
         worker: &Worker,
         mut slot: Dst,
         columns: Range<usize>,
-        operands: &Operands,
+        matrices: &Matrices,
     ) {
         let [packed, sums] = mirror.mirror_buffers().map(|len| slot.take(len));
         let (isa, [row, step]) = (self.machine.isa, self.a_strides);
         let a =
-            Balanced { matrix: Matrix { data: operands.a, strides: [step, row] }, balance: Src::new(&[]) };
+            Balanced { matrix: Matrix { data: matrices.a, strides: [step, row] }, balance: Src::new(&[]) };
         worker.timed(Phase::Input, || mirror.pack_columns(&a, 0..self.rows, packed, slot));
         // Whole vectors, so that no tile is at an edge. What the spare lanes hold goes nowhere.
         let mirror @ Matmul { columns: pitch, .. } = mirror.widened();
         for columns in chunks(columns, MIRRORED_COLUMNS) {
-            let own = Operands::new(
-                operands.b.skip(columns.start * mirror.a_strides[0]),
+            let own = Matrices::new(
+                matrices.b.skip(columns.start * mirror.a_strides[0]),
                 packed.src(),
                 sums,
                 pitch,
             );
             mirror.run_part(worker, slot, [0..columns.len(), 0..pitch], &own);
             worker.timed(Phase::Output, || {
-                let to = Matrix { data: operands.c.skip(columns.start), strides: [operands.c_row, 1] };
+                let to = Matrix { data: matrices.c.skip(columns.start), strides: [matrices.c_row, 1] };
                 rearrange(
                     isa,
                     [self.rows, columns.len()],
@@ -82,7 +130,7 @@ impl Matmul {
                     &to,
                     Mode::Overwrite,
                 );
-                self.finish([0..self.rows, columns], operands);
+                self.finish([0..self.rows, columns], matrices);
             });
         }
     }
@@ -91,33 +139,33 @@ impl Matmul {
         &self,
         weight_stride: usize,
         [rows, columns]: [Range<usize>; 2],
-        operands: &Operands,
+        matrices: &Matrices,
     ) {
         let job = Dots {
             len: self.depth,
             rows: columns.len(),
             vectors: rows.len(),
-            weights: operands.b.skip(columns.start * weight_stride),
+            weights: matrices.b.skip(columns.start * weight_stride),
             weight_stride,
-            inputs: operands.a.skip(rows.start * self.a_strides[0]),
+            inputs: matrices.a.skip(rows.start * self.a_strides[0]),
             input_stride: self.a_strides[0],
-            output: operands.c.skip(rows.start * operands.c_row + columns.start),
-            output_stride: operands.c_row,
+            output: matrices.c.skip(rows.start * matrices.c_row + columns.start),
+            output_stride: matrices.c_row,
         };
         dots(self.machine.isa, &job);
-        self.finish([rows, columns], operands);
+        self.finish([rows, columns], matrices);
     }
 
-    fn finish(&self, [rows, columns]: [Range<usize>; 2], operands: &Operands) {
-        assert!(!operands.accumulate);
-        if !operands.epilogue.is_nothing() {
-            let corner = rows.start * operands.c_row + columns.start;
+    fn finish(&self, [rows, columns]: [Range<usize>; 2], matrices: &Matrices) {
+        assert!(!matrices.accumulate || self.streams_b());
+        if !matrices.epilogue.is_nothing() {
+            let corner = rows.start * matrices.c_row + columns.start;
             let loops =
-                Loops::new([rows.len(), columns.len()], [[0, 1], [operands.c_row, 1]], |each| each.to);
-            operands.epilogue.skip(columns.start, corner).apply(
+                Loops::new([rows.len(), columns.len()], [[0, 1], [matrices.c_row, 1]], |each| each.to);
+            matrices.epilogue.skip(columns.start, corner).apply(
                 self.machine.isa,
                 loops,
-                operands.c.skip(corner),
+                matrices.c.skip(corner),
             );
         }
     }

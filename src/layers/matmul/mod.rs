@@ -31,7 +31,7 @@ const STAGED_FLOATS: usize = 1 << 17;
 pub type Matrix<Data> = View<Data, 2>;
 
 #[derive(Clone, Copy)]
-pub struct Operands<'a> {
+pub struct Matrices<'a> {
     pub a: Src<'a>,
     pub b: Src<'a>,
     /// Its columns lie side by side.
@@ -45,7 +45,7 @@ pub struct Operands<'a> {
     pub balance: Option<Src<'a>>,
 }
 
-impl<'a> Operands<'a> {
+impl<'a> Matrices<'a> {
     pub fn new(a: Src<'a>, b: Src<'a>, c: Dst<'a>, c_row: usize) -> Self {
         Self { a, b, c, c_row, accumulate: false, epilogue: Epilogue::default(), balance: None }
     }
@@ -135,7 +135,7 @@ impl Matmul {
     fn buffers(&self) -> [usize; 3] {
         let steps = self.word.stored_steps(self.isa(), self.chunks().longest());
         let columns = self.block_columns().min(self.columns.next_multiple_of(self.isa().lanes()));
-        let packs = self.b != Storage::Packed && !self.uses_dots();
+        let packs = self.b != Storage::Packed && !self.uses_dots() && !self.streams_b();
         [
             if self.stages_a() { self.block_rows() * self.all_steps() } else { 0 },
             if packs { steps * columns } else { 0 },
@@ -152,7 +152,7 @@ impl Matmul {
         self.buffers().iter().sum()
     }
 
-    /// Converting A and multiplying, with all operands in cache.
+    /// Converting A and multiplying, with all matrices in cache.
     pub fn arithmetic_cycles(&self, costs: &Costs) -> f64 {
         let (isa, chunks) = (self.isa(), self.chunks());
         let (mut steps, mut conversion) = (chunks.longest() as f64, 0.0);
@@ -171,7 +171,7 @@ impl Matmul {
     pub fn cycles(&self, costs: &Costs) -> f64 {
         let [rows, depth, columns] = [self.rows, self.depth, self.columns].map(|side| side as f64);
         let vectors = depth * columns / self.isa().lanes() as f64;
-        if self.uses_dots() {
+        if self.uses_dots() || self.streams_b() {
             // A thread pays sooner than the time alone suggests, because its weights stay in its own cache.
             return vectors * (4.0 + rows);
         }
@@ -219,7 +219,7 @@ impl Matmul {
         context: &Context,
         workspace: Dst,
         products: usize,
-        operands: &(dyn Fn(usize) -> Operands<'a> + Sync),
+        matrices: &(dyn Fn(usize) -> Matrices<'a> + Sync),
     ) -> Result<(), Error> {
         let need = self.need(context, products);
         let scratch = Scratch::within(need, workspace)?;
@@ -232,14 +232,14 @@ impl Matmul {
         if let (Storage::Strided(strides), Word::Pair) = (self.b, self.word) {
             crew.run(products * self.chunks().count, &|_, task| {
                 let [product, chunk] = unravel(task, [products, self.chunks().count]);
-                let b = Matrix { data: operands(product).b, strides };
+                let b = Matrix { data: matrices(product).b, strides };
                 balance(product).inspect(|&balance| self.balance_chunk(&b, chunk, balance));
             });
         }
         crew.run(grid.iter().product(), &|worker, task| {
             let [product, row, column] = unravel(task, grid);
-            let operands = Operands { balance: balance(product).map(Dst::src), ..operands(product) };
-            self.run_part(worker, worker.slot, [rows.get(row), columns.get(column)], &operands);
+            let matrices = Matrices { balance: balance(product).map(Dst::src), ..matrices(product) };
+            self.run_part(worker, worker.slot, [rows.get(row), columns.get(column)], &matrices);
         });
         Ok(())
     }
@@ -250,37 +250,40 @@ impl Matmul {
         worker: &Worker,
         mut slot: Dst,
         [rows, columns]: [Range<usize>; 2],
-        operands: &Operands,
+        matrices: &Matrices,
     ) {
         if let (Storage::Strided([_, stride]), true) = (self.b, self.uses_dots()) {
-            return worker.timed(Phase::Multiply, || self.by_dots(stride, [rows, columns], operands));
+            return worker.timed(Phase::Multiply, || self.by_dots(stride, [rows, columns], matrices));
+        }
+        if self.streams_b() {
+            return worker.timed(Phase::Multiply, || self.by_streaming([rows, columns], matrices));
         }
         if let Some(mirror) = self.mirror() {
-            return self.by_mirror(&mirror, worker, slot, columns, operands);
+            return self.by_mirror(&mirror, worker, slot, columns, matrices);
         }
         let (isa, depths, all_steps, block_columns) =
             (self.isa(), self.chunks(), self.all_steps(), self.block_columns());
         let [staged, packed, temporary] = self.buffers().map(|len| slot.take(len));
-        let balance = match (operands.balance, self.word) {
-            (None, Word::Pair) => operands.b.skip(self.tile_floats()),
+        let balance = match (matrices.balance, self.word) {
+            (None, Word::Pair) => matrices.b.skip(self.tile_floats()),
             (given, _) => given.unwrap_or(Src::new(&[])),
         };
         for rows in chunks(rows, self.block_rows()) {
             let mut a =
-                Matrix { data: operands.a.skip(rows.start * self.a_strides[0]), strides: self.a_strides };
+                Matrix { data: matrices.a.skip(rows.start * self.a_strides[0]), strides: self.a_strides };
             if self.stages_a() {
                 worker.timed(Phase::Input, || self.stage(&a, rows.len(), balance, staged, temporary));
                 a = Matrix { data: staged.src(), strides: [all_steps, 1] };
             }
             for block in chunks(columns.clone(), block_columns) {
-                let corner = rows.start * operands.c_row + block.start;
+                let corner = rows.start * matrices.c_row + block.start;
                 for (number, chunk) in depths.iter().enumerate() {
                     let (before, is_last) = (self.steps_before(number), number + 1 == depths.count);
                     let (b, b_steps, first_step) = match self.b {
-                        Storage::Packed => (operands.b.skip(block.start * all_steps), all_steps, before),
+                        Storage::Packed => (matrices.b.skip(block.start * all_steps), all_steps, before),
                         Storage::Strided(strides) => {
                             let (b, steps) = (
-                                Balanced { matrix: Matrix { data: operands.b, strides }, balance },
+                                Balanced { matrix: Matrix { data: matrices.b, strides }, balance },
                                 self.word.stored_steps(isa, chunk.len()),
                             );
                             worker.timed(Phase::Kernel, || {
@@ -303,15 +306,15 @@ impl Matmul {
                         b,
                         b_steps,
                         first_step,
-                        c: operands.c.skip(corner),
-                        c_row: operands.c_row,
-                        accumulate: operands.accumulate || number > 0,
+                        c: matrices.c.skip(corner),
+                        c_row: matrices.c_row,
+                        accumulate: matrices.accumulate || number > 0,
                         epilogue: if is_last {
-                            operands.epilogue.skip(block.start, corner)
+                            matrices.epilogue.skip(block.start, corner)
                         } else {
                             Epilogue::default()
                         },
-                        upcoming: self.place_of(operands.b, next.0, next.1).unwrap_or(Upcoming::nothing(b)),
+                        upcoming: self.place_of(matrices.b, next.0, next.1).unwrap_or(Upcoming::nothing(b)),
                     };
                     worker.timed(Phase::Multiply, || multiply(isa, self.word, &block));
                 }

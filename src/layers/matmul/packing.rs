@@ -107,6 +107,15 @@ impl Matmul {
         });
     }
 
+    /// Undoes [`Self::pack`], for floats.
+    pub fn unpack(&self, packed: Src, to: &Matrix<Dst>) {
+        for (columns, width) in column_tiles(self.isa(), self.columns) {
+            let from = Matrix { data: packed.skip(columns.start * self.depth), strides: [width, 1] };
+            let to = Matrix { data: to.data.skip(columns.start * to.strides[1]), ..*to };
+            rearrange(self.isa(), [self.depth, columns.len()], &from, &to, Mode::Overwrite);
+        }
+    }
+
     /// Each chunk is rounded on its own, so it is balanced on its own.
     pub(super) fn balance_chunk(&self, b: &Matrix<Src>, chunk: usize, balance: Dst) {
         let chunk = self.chunks().get(chunk);

@@ -9,7 +9,7 @@ use crate::runtime::{Context, Need, Subnormals};
 use crate::simd::{Dst, Src};
 
 /// The windows along one axis.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Hash)]
 #[allow(missing_docs, reason = "the names say it")]
 pub struct PoolWindow {
     pub taps: usize,

@@ -1,13 +1,14 @@
 //! Elementwise operators, and `Gemm`.
 
 use crate::Function;
-use crate::graph::{ElementType, Graph, Result, Value, ensure};
+use crate::graph::operators::{self as ops, apply, apply_to_scalar};
+use crate::graph::{ElementType, Graph, Result, Side, Value, ensure};
 use crate::layers::elementwise::Operation::{self, *};
-use crate::onnx::translate::Call;
+use crate::onnx::call::Call;
 use crate::onnx::weights::element_type;
 
 pub fn unary(call: &mut Call, operation: Operation) -> Result<Value> {
-    call.graph.apply(operation, &[call.input(0)?])
+    apply(call.graph, operation, &[call.input(0)?])
 }
 
 /// Joins all inputs from left to right.
@@ -19,7 +20,7 @@ pub fn fold(call: &mut Call, operation: Operation) -> Result<Value> {
         "it has {} inputs",
         inputs.len()
     );
-    inputs[1..].iter().try_fold(inputs[0], |total, &next| call.graph.apply(operation, &[total, next]))
+    inputs[1..].iter().try_fold(inputs[0], |total, &next| apply(call.graph, operation, &[total, next]))
 }
 
 pub fn logical(call: &mut Call, operation: Operation) -> Result<Value> {
@@ -27,25 +28,21 @@ pub fn logical(call: &mut Call, operation: Operation) -> Result<Value> {
     fold(call, operation)
 }
 
-pub fn negated(graph: &mut Graph, x: Value) -> Result<Value> {
-    let minus_one = graph.filled(graph.element(x), &[], -1)?;
-    graph.apply(Mul, &[x, minus_one])
-}
-
 pub fn ceil(call: &mut Call) -> Result<Value> {
-    let negative = negated(call.graph, call.input(0)?)?;
-    let floor = call.graph.apply(Floor, &[negative])?;
-    negated(call.graph, floor)
+    let negative = ops::negate(call.graph, call.input(0)?)?;
+    let floor = apply(call.graph, Floor, &[negative])?;
+    ops::negate(call.graph, floor)
 }
 
 pub fn reciprocal(call: &mut Call) -> Result<Value> {
-    let one = call.graph.scalar(1.0)?;
-    call.graph.apply(Div, &[one, call.input(0)?])
+    let x = call.input(0)?;
+    let one = ops::number(call.graph, call.graph.element(x), Side::ONE)?;
+    apply(call.graph, Div, &[one, x])
 }
 
 pub fn is_nan(call: &mut Call) -> Result<Value> {
-    let is_number = call.graph.apply(Equal, &[call.input(0)?; 2])?;
-    call.graph.not(is_number)
+    let is_number = apply(call.graph, Equal, &[call.input(0)?; 2])?;
+    ops::not(call.graph, is_number)
 }
 
 pub fn gelu(call: &mut Call) -> Result<Value> {
@@ -55,95 +52,91 @@ pub fn gelu(call: &mut Call) -> Result<Value> {
 /// `saturate` and `round_mode` only concern floats of 8 bits.
 pub fn cast(call: &mut Call) -> Result<Value> {
     call.require("to")?;
-    call.graph.cast(call.input(0)?, element_type(call.integer("to", 0)?)?)
+    call.as_type(call.input(0)?, element_type(call.integer("to", 0)?)?)
 }
 
 pub fn clip(call: &mut Call) -> Result<Value> {
-    let (mut x, mut bounds) = (call.input(0)?, [call.optional(1), call.optional(2)]);
-    for (bound, name) in bounds.iter_mut().zip(["min", "max"]) {
-        if call.has(name) {
-            *bound = Some(call.graph.scalar(call.float(name, 0.0)?)?);
+    let mut x = call.input(0)?;
+    let mut bound = |name: &str, index: usize| match call.optional(index) {
+        Some(value) => ops::reshape(call.graph, value, &[]).map(Some),
+        None if call.has(name) => {
+            let value = ops::scalar(call.graph, call.float(name, 0.0)?)?;
+            ops::cast(call.graph, value, call.graph.element(x)).map(Some)
         }
-    }
-    let mut limits = [Some(f32::NEG_INFINITY), Some(f32::INFINITY)];
-    for (limit, bound) in limits.iter_mut().zip(&mut bounds) {
-        if let Some(bound) = bound {
-            *bound = call.graph.reshape(*bound, &[])?;
-            *limit = call
-                .graph
-                .is_known(*bound)
-                .then(|| call.graph.known_floats(*bound))
-                .transpose()?
-                .map(|list| list[0]);
-        }
-    }
-    if let [Some(low), Some(high)] = limits
+        None => Ok(None),
+    };
+    let bounds = [bound("min", 1)?, bound("max", 2)?];
+    let known =
+        |bound: Option<Value>, open: f32| bound.map_or(Some(open), |bound| ops::as_scalar(call.graph, bound));
+    if let Some((low, high)) = known(bounds[0], f32::NEG_INFINITY).zip(known(bounds[1], f32::INFINITY))
         && low <= high
         && call.graph.element(x) == ElementType::F32
     {
-        return call.graph.function(Function::Clamp(low, high), x);
+        return ops::function(call.graph, Function::Clamp(low, high), x);
     }
     for (bound, operation) in bounds.into_iter().zip([Max, Min]) {
-        x = bound.map_or(Ok(x), |bound| call.graph.apply(operation, &[x, bound]))?;
+        x = bound.map_or(Ok(x), |bound| apply(call.graph, operation, &[x, bound]))?;
     }
     Ok(x)
 }
 
+/// The result has the base's type.
 pub fn power(call: &mut Call) -> Result<Value> {
-    let (base, exponent) = (call.input(0)?, call.input(1)?);
+    let [base, exponent] = [call.input(0)?, call.input(1)?];
     let element = call.graph.element(base);
-    ensure!(
-        element == ElementType::F32 || call.graph.element(exponent).is_integer(),
-        Unsupported,
-        "an integer's exponent must be an integer"
-    );
-    let exponent = call.graph.cast(exponent, element)?;
-    call.graph.power(base, exponent)
+    let common = if element.is_integer() && call.graph.element(exponent).is_float() {
+        ElementType::F64
+    } else {
+        element
+    };
+    let base = ops::cast(call.graph, base, common)?;
+    let exponent = ops::cast(call.graph, exponent, common)?;
+    let power = ops::power(call.graph, base, exponent)?;
+    ops::cast(call.graph, power, element)
 }
 
-/// Unless `fmod` is set, the result has the divisor's sign.
 pub fn modulo(call: &mut Call) -> Result<Value> {
-    let (rest, divisor) = (fold(call, Remainder)?, call.input(1)?);
-    if call.flag("fmod")? {
-        return Ok(rest);
-    }
-    let graph = &mut *call.graph;
-    let zero = graph.filled(graph.element(rest), &[], 0)?;
-    let [is_positive, is_above, is_below] =
-        [[divisor, zero], [rest, zero], [zero, rest]].map(|pair| graph.apply(Greater, &pair));
-    let (is_opposite, moved) =
-        (graph.apply(Where, &[is_positive?, is_below?, is_above?])?, graph.apply(Add, &[rest, divisor])?);
-    graph.apply(Where, &[is_opposite, moved, rest])
+    fold(call, if call.flag("fmod")? { Remainder } else { Modulo })
 }
 
 pub fn dropout(call: &mut Call) -> Result<Value> {
+    const FIRST_SET_WITH_BOOL_MASK: i64 = 10;
     let (x, shape) = call.first()?;
-    let is_training = call.optional(2).map(|mode| call.graph.known_floats(mode)).transpose()?;
-    ensure!(is_training.is_none_or(|mode| mode == [0.0]), Unsupported, "training_mode is not supported");
-    let mask =
-        call.graph.filled(if call.version < 10 { ElementType::F32 } else { ElementType::Bool }, &shape, 1)?;
-    call.more_outputs.push(mask);
+    if let Some(mode) = call.optional(2) {
+        let is_training = call.word(mode)?;
+        ensure!(
+            call.graph.sides.may_be_equal(is_training, Side::ZERO),
+            Unsupported,
+            "training_mode is not supported"
+        );
+    }
+    let element =
+        if call.node.version < FIRST_SET_WITH_BOOL_MASK { ElementType::F32 } else { ElementType::Bool };
+    call.more_outputs.push(ops::filled(call.graph, element, &shape, 1)?);
     Ok(x)
 }
 
-pub fn gemm(call: &mut Call) -> Result<Value> {
-    let mut operands = [call.input(0)?, call.input(1)?];
-    ensure!(call.graph.rank(operands[1]) == 2, Invalid, "its second input is not a matrix");
-    for (operand, name) in operands.iter_mut().zip(["transA", "transB"]) {
-        *operand = if call.flag(name)? && call.graph.rank(*operand) > 1 {
-            call.graph.transpose(*operand)?
-        } else {
-            *operand
-        };
-    }
-    let (alpha, beta, term) = (call.float("alpha", 1.0)?, call.float("beta", 1.0)?, call.optional(2));
-    let scaled = |graph: &mut Graph, x: Value, factor: f32| {
-        if factor == 1.0 { Ok(x) } else { graph.apply_to_scalar(Mul, x, factor) }
+pub fn scaled(graph: &mut Graph, x: Value, factor: f32) -> Result<Value> {
+    if factor == 1.0 { Ok(x) } else { apply_to_scalar(graph, Mul, x, factor) }
+}
+
+/// `alpha` times the product of its first two inputs, either of which may be transposed.
+pub fn scaled_product(call: &mut Call) -> Result<Value> {
+    let mut operand = |index: usize, name: &str| {
+        let x = call.input(index)?;
+        if call.flag(name)? && call.graph.rank(x) > 1 { ops::transpose(call.graph, x) } else { Ok(x) }
     };
-    let graph = &mut *call.graph;
-    let product = graph.matmul(operands[0], operands[1]).and_then(|product| scaled(graph, product, alpha))?;
-    let Some(term) = term.filter(|_| beta != 0.0) else { return Ok(product) };
-    let sum = scaled(graph, term, beta).and_then(|term| graph.apply(Add, &[product, term]))?;
-    ensure!(graph.shape(sum) == graph.shape(product), Invalid, "its third input is larger than the product");
-    Ok(sum)
+    let [a, b] = [operand(0, "transA")?, operand(1, "transB")?];
+    let product = ops::matmul(call.graph, a, b)?;
+    scaled(call.graph, product, call.float("alpha", 1.0)?)
+}
+
+pub fn gemm(call: &mut Call) -> Result<Value> {
+    ensure!(call.graph.rank(call.input(1)?) == 2, Invalid, "its second input is not a matrix");
+    let product = scaled_product(call)?;
+    let beta = call.float("beta", 1.0)?;
+    let Some(term) = call.optional(2).filter(|_| beta != 0.0) else { return Ok(product) };
+    let term = scaled(call.graph, term, beta)?;
+    let term = ops::expand(call.graph, term, &call.graph.shape(product))?;
+    apply(call.graph, Add, &[product, term])
 }

@@ -7,11 +7,14 @@ mod resize;
 mod shapes;
 mod windows;
 
-use super::translate::Call;
+use super::call::Call;
 use crate::Function::{Hardswish, Relu, Sigmoid};
-use crate::graph::{Graph, Result, Value};
+use crate::graph::operators::{self as ops, Negative, Selection};
+use crate::graph::{Result, Value};
 use crate::layers::elementwise::Operation::*;
+use crate::layers::reduce::Reduction;
 use arithmetic::{fold, logical, unary};
+use reductions::{global, reduce_by};
 
 type Translate = fn(&mut Call) -> Result<Value>;
 
@@ -39,6 +42,10 @@ pub fn find(name: &str) -> Option<&'static Definition> {
     DEFINITIONS.iter().find(|definition| definition.name == name)
 }
 
+fn control_flow(_call: &mut Call) -> Result<Value> {
+    unreachable!("the translator handles it")
+}
+
 static DEFINITIONS: &[Definition] = &[
     define("Abs", 1, "", |call| unary(call, Abs)),
     define("Add", 2, "", |call| fold(call, Add)),
@@ -50,7 +57,7 @@ static DEFINITIONS: &[Definition] = &[
         "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides",
         windows::average_pool,
     ),
-    define("BatchNormalization", 5, "epsilon momentum training_mode", reductions::batch_norm),
+    define("BatchNormalization", 5, "epsilon momentum spatial training_mode", reductions::batch_norm),
     define("Cast", 1, "round_mode saturate to", arithmetic::cast),
     define("Ceil", 1, "", arithmetic::ceil),
     define("Clip", 3, "max min", arithmetic::clip),
@@ -68,7 +75,7 @@ static DEFINITIONS: &[Definition] = &[
     define("DepthToSpace", 1, "blocksize mode", movement::depth_to_space),
     define("Div", 2, "", |call| fold(call, Div)),
     define("Dropout", 3, "ratio seed", arithmetic::dropout),
-    define("Elu", 1, "alpha", |call| call.graph.elu(call.input(0)?, call.float("alpha", 1.0)?)),
+    define("Elu", 1, "alpha", |call| ops::elu(call.graph, call.input(0)?, call.float("alpha", 1.0)?)),
     define("Equal", 2, "", |call| fold(call, Equal)),
     define("Erf", 1, "", |call| unary(call, Erf)),
     define("Exp", 1, "", |call| unary(call, Exp)),
@@ -76,33 +83,44 @@ static DEFINITIONS: &[Definition] = &[
     define("Flatten", 1, "axis", shapes::flatten),
     define("Floor", 1, "", |call| unary(call, Floor)),
     define("Gather", 2, "axis", |call| {
-        call.graph.gather(call.input(0)?, call.axis(0)?, call.input(1)?, true)
+        ops::gather(call.graph, call.input(0)?, call.axis(0)?, call.input(1)?, Negative::CountsBack)
     }),
     define("GatherElements", 2, "axis", |call| {
-        call.graph.gather_elements(call.input(0)?, call.axis(0)?, call.input(1)?, true)
+        Selection::by_elements(
+            call.graph,
+            call.input(0)?,
+            call.axis(0)?,
+            call.input(1)?,
+            Negative::CountsBack,
+        )?
+        .pick(call.graph, call.input(0)?)
     }),
     define("GatherND", 2, "batch_dims", movement::gather_nd),
     define("Gelu", 1, "approximate", arithmetic::gelu),
     define("Gemm", 3, "alpha beta transA transB", arithmetic::gemm),
-    define("GlobalAveragePool", 1, "", |call| reductions::global(call, Graph::mean)),
-    define("GlobalMaxPool", 1, "", |call| reductions::global(call, Graph::largest)),
+    define("GlobalAveragePool", 1, "", |call| global(call, Reduction::Mean)),
+    define("GlobalMaxPool", 1, "", |call| global(call, Reduction::Max)),
     define("Greater", 2, "", |call| fold(call, Greater)),
     define("GreaterOrEqual", 2, "", |call| fold(call, GreaterOrEqual)),
     define("GroupNormalization", 3, "epsilon num_groups stash_type", reductions::group_norm),
     define("HardSigmoid", 1, "alpha beta", |call| {
-        call.graph.hard_sigmoid(call.input(0)?, call.float("alpha", 0.2)?, call.float("beta", 0.5)?)
+        ops::hard_sigmoid(call.graph, call.input(0)?, call.float("alpha", 0.2)?, call.float("beta", 0.5)?)
     }),
     define("HardSwish", 1, "", |call| unary(call, Function(Hardswish))),
     define("Identity", 1, "", |call| call.input(0)),
+    define("If", 1, "else_branch then_branch", control_flow),
     define("InstanceNormalization", 3, "epsilon", reductions::instance_norm),
     define("IsNaN", 1, "", arithmetic::is_nan),
     define("LayerNormalization", 3, "axis epsilon stash_type", reductions::layer_norm),
     define("LeakyRelu", 1, "alpha", |call| unary(call, Function(Relu(call.float("alpha", 0.01)?)))),
-    define("Less", 2, "", |call| call.graph.apply(Greater, &[call.input(1)?, call.input(0)?])),
-    define("LessOrEqual", 2, "", |call| call.graph.apply(GreaterOrEqual, &[call.input(1)?, call.input(0)?])),
+    define("Less", 2, "", |call| ops::apply(call.graph, Greater, &[call.input(1)?, call.input(0)?])),
+    define("LessOrEqual", 2, "", |call| {
+        ops::apply(call.graph, GreaterOrEqual, &[call.input(1)?, call.input(0)?])
+    }),
     define("Log", 1, "", |call| unary(call, Log)),
-    define("LogSoftmax", 1, "axis", |call| reductions::softmax(call, Graph::log_softmax)),
-    define("MatMul", 2, "", |call| call.graph.matmul(call.input(0)?, call.input(1)?)),
+    define("LogSoftmax", 1, "axis", |call| reductions::softmax(call, ops::log_softmax)),
+    define("Loop", ANY, "body", control_flow),
+    define("MatMul", 2, "", |call| ops::matmul(call.graph, call.input(0)?, call.input(1)?)),
     define("Max", ANY, "", |call| fold(call, Max)),
     define(
         "MaxPool",
@@ -113,8 +131,8 @@ static DEFINITIONS: &[Definition] = &[
     define("Min", ANY, "", |call| fold(call, Min)),
     define("Mod", 2, "fmod", arithmetic::modulo),
     define("Mul", 2, "", |call| fold(call, Mul)),
-    define("Neg", 1, "", |call| arithmetic::negated(call.graph, call.input(0)?)),
-    define("Not", 1, "", |call| call.graph.not(call.input(0)?)),
+    define("Neg", 1, "", |call| ops::negate(call.graph, call.input(0)?)),
+    define("Not", 1, "", |call| ops::not(call.graph, call.input(0)?)),
     define("Or", 2, "", |call| logical(call, Max)),
     define("PRelu", 2, "", |call| fold(call, Prelu)),
     define("Pad", 4, "mode pads value", movement::pad),
@@ -124,13 +142,9 @@ static DEFINITIONS: &[Definition] = &[
     define("ReduceL2", 2, "axes keepdims noop_with_empty_axes", |call| {
         reductions::reduce(call, reductions::euclidean_norm)
     }),
-    define("ReduceMax", 2, "axes keepdims noop_with_empty_axes", |call| {
-        reductions::reduce(call, Graph::largest)
-    }),
-    define("ReduceMean", 2, "axes keepdims noop_with_empty_axes", |call| {
-        reductions::reduce(call, Graph::mean)
-    }),
-    define("ReduceSum", 2, "axes keepdims noop_with_empty_axes", |call| reductions::reduce(call, Graph::sum)),
+    define("ReduceMax", 2, "axes keepdims noop_with_empty_axes", |call| reduce_by(call, Reduction::Max)),
+    define("ReduceMean", 2, "axes keepdims noop_with_empty_axes", |call| reduce_by(call, Reduction::Mean)),
+    define("ReduceSum", 2, "axes keepdims noop_with_empty_axes", |call| reduce_by(call, Reduction::Sum)),
     define("Relu", 1, "", |call| unary(call, Function(Relu(0.0)))),
     define("Reshape", 2, "allowzero", shapes::reshape),
     define(
@@ -144,7 +158,7 @@ static DEFINITIONS: &[Definition] = &[
     define("Sigmoid", 1, "", |call| unary(call, Function(Sigmoid))),
     define("Sin", 1, "", |call| unary(call, Sin)),
     define("Slice", 5, "axes ends starts", movement::slice),
-    define("Softmax", 1, "axis", |call| reductions::softmax(call, Graph::softmax)),
+    define("Softmax", 1, "axis", |call| reductions::softmax(call, ops::softmax)),
     define("Softplus", 1, "", |call| unary(call, Softplus)),
     define("SpaceToDepth", 1, "blocksize mode", movement::space_to_depth),
     define("Split", 2, "axis num_outputs split", movement::split),
@@ -156,5 +170,5 @@ static DEFINITIONS: &[Definition] = &[
     define("Tile", 2, "", movement::tile),
     define("Transpose", 1, "perm", shapes::transpose),
     define("Unsqueeze", 2, "axes", shapes::unsqueeze),
-    define("Where", 3, "", |call| call.graph.apply(Where, &call.all_inputs()?)),
+    define("Where", 3, "", |call| ops::apply(call.graph, Where, &call.all_inputs()?)),
 ];

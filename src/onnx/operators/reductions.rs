@@ -1,55 +1,86 @@
 //! Reductions, softmax and norms.
 
-use super::shapes::without_axes;
-use crate::graph::{Graph, Result, Value, ensure};
-use crate::layers::elementwise::Operation::{Add, Div, Mul, Sqrt, Sub};
-use crate::onnx::translate::{Call, axes_of, size_of};
-
-type Reduce = fn(&mut Graph, Value, &[usize]) -> Result<Value>;
+use crate::graph::operators::{self as ops, Affine, Norm, Real, apply};
+use crate::graph::{ElementType, Graph, Result, Side, Value, ensure};
+use crate::layers::elementwise::Operation::{Add, Div, Mul, Sqrt};
+use crate::layers::reduce::{Extreme, Reduction};
+use crate::onnx::call::{Call, axes_of};
 
 /// The number of `float32` among ONNX's types.
 const STASHES_FLOATS: i64 = 1;
 const EPSILON: f32 = 1e-5;
 
-pub fn reduce(call: &mut Call, reduce: Reduce) -> Result<Value> {
+fn keep_or_drop(call: &mut Call, result: Value, axes: &[usize]) -> Result<Value> {
+    if call.integer("keepdims", 1)? != 0 { Ok(result) } else { ops::squeeze(call.graph, result, axes) }
+}
+
+pub fn reduce(
+    call: &mut Call,
+    reduce: impl FnOnce(&mut Graph, Value, &[usize]) -> Result<Value>,
+) -> Result<Value> {
     let (x, shape) = call.first()?;
-    let given = call.setting("axes", 1)?.filter(|axes| !axes.is_empty());
+    let given = call.pinned_setting("axes", 1)?.filter(|axes| !axes.is_empty());
     let axes = if given.is_none() && call.flag("noop_with_empty_axes")? {
         Vec::new()
     } else {
         axes_of(given.as_deref(), shape.len())?
     };
     let result = reduce(call.graph, x, &axes)?;
-    if call.integer("keepdims", 1)? != 0 { Ok(result) } else { without_axes(call.graph, result, &axes) }
+    keep_or_drop(call, result, &axes)
+}
+
+pub fn reduce_by(call: &mut Call, reduction: Reduction) -> Result<Value> {
+    reduce(call, |graph, x, axes| {
+        if reduction != Reduction::Mean || graph.element(x) == ElementType::F32 {
+            return ops::reduce(graph, reduction, x, axes);
+        }
+        let shape = graph.shape(x);
+        let count = graph.sides.product(&axes.iter().map(|&axis| shape[axis]).collect::<Vec<_>>());
+        let total = ops::reduce(graph, Reduction::Sum, x, axes)?;
+        ops::apply_to_side(graph, Div, total, count)
+    })
+}
+
+pub fn sum_of_squares(graph: &mut Graph, x: Value, axes: &[usize]) -> Result<Value> {
+    let squares = apply(graph, Mul, &[x, x])?;
+    ops::reduce(graph, Reduction::Sum, squares, axes)
 }
 
 pub fn euclidean_norm(graph: &mut Graph, x: Value, axes: &[usize]) -> Result<Value> {
-    let squares = graph.apply(Mul, &[x, x])?;
-    let total = graph.sum(squares, axes)?;
-    graph.apply(Sqrt, &[total])
+    let total = sum_of_squares(graph, x, axes)?;
+    apply(graph, Sqrt, &[total])
 }
 
-pub fn global(call: &mut Call, reduce: Reduce) -> Result<Value> {
+pub fn global(call: &mut Call, reduction: Reduction) -> Result<Value> {
     let (x, shape) = call.first()?;
-    reduce(call.graph, x, &(2..shape.len()).collect::<Vec<_>>())
+    ops::reduce(call.graph, reduction, x, &(2..shape.len()).collect::<Vec<_>>())
 }
 
+/// `ArgMax` and `ArgMin`.
 pub fn arg_max(call: &mut Call) -> Result<Value> {
     let axis = call.axis(0)?;
-    let result = call.graph.arg_max(call.input(0)?, axis, call.flag("select_last_index")?)?;
-    if call.integer("keepdims", 1)? != 0 { Ok(result) } else { without_axes(call.graph, result, &[axis]) }
+    let extreme = Extreme {
+        is_smallest: call.node.definition.name == "ArgMin",
+        is_last: call.flag("select_last_index")?,
+    };
+    let result = ops::locate(call.graph, extreme, call.input(0)?, axis)?;
+    keep_or_drop(call, result, &[axis])
 }
 
 pub fn softmax(call: &mut Call, softmax: fn(&mut Graph, Value, usize) -> Result<Value>) -> Result<Value> {
     const FIRST_SET_WITHOUT_FLATTENING: i64 = 13;
     let (x, shape) = call.first()?;
-    if call.version >= FIRST_SET_WITHOUT_FLATTENING {
+    if call.node.version >= FIRST_SET_WITHOUT_FLATTENING {
         return softmax(call.graph, x, call.axis(-1)?);
     }
     let axis = call.axis(1)?;
-    let rows = call.graph.reshape(x, &[&shape[..axis], &[shape[axis..].iter().product()]].concat())?;
+    let rows = ops::flatten_from(call.graph, x, axis)?;
     let result = softmax(call.graph, rows, axis)?;
-    call.graph.reshape(result, &shape)
+    ops::reshape(call.graph, result, &shape)
+}
+
+fn affine(call: &Call) -> Result<Affine> {
+    Ok(Affine { scale: Some(call.input(1)?), shift: Some(call.input(2)?) })
 }
 
 /// `momentum` only concerns training.
@@ -60,62 +91,84 @@ pub fn batch_norm(call: &mut Call) -> Result<Value> {
         Unsupported,
         "its outputs for training are not supported"
     );
-    let (affine, statistics) =
-        ([Some(call.input(1)?), Some(call.input(2)?)], [call.input(3)?, call.input(4)?]);
-    // A list is a batch of one channel.
-    let (x, shape) = call.first()?;
-    let x = if let [batch] = shape[..] { call.graph.reshape(x, &[batch, 1])? } else { x };
-    let result = call.graph.batch_norm(x, affine, statistics, call.float("epsilon", EPSILON)?)?;
-    call.graph.reshape(result, &shape)
+    let (mut x, shape) = call.first()?;
+    let mut lists = [call.input(1)?, call.input(2)?, call.input(3)?, call.input(4)?];
+    // A list is a batch of one channel. Without `spatial`, each element of an image is a channel.
+    if shape.len() == 1
+        || (shape.len() > 2 && call.integer("spatial", 1)? == 0 && call.graph.rank(lists[0]) > 1)
+    {
+        x = ops::flatten_from(call.graph, x, 1)?;
+        for list in &mut lists {
+            *list = ops::flatten(call.graph, *list)?;
+        }
+    }
+    let [scale, shift, mean, variance] = lists;
+    let affine = Affine { scale: Some(scale), shift: Some(shift) };
+    let result = ops::batch_norm(call.graph, x, affine, mean, variance, call.float("epsilon", EPSILON)?)?;
+    ops::reshape(call.graph, result, &shape)
 }
 
 pub fn group_norm(call: &mut Call) -> Result<Value> {
     call.require_default("stash_type", STASHES_FLOATS)?;
-    let (affine, groups) =
-        ([Some(call.input(1)?), Some(call.input(2)?)], size_of(call.integer("num_groups", 0)?)?);
-    call.graph.group_norm(call.input(0)?, groups, affine, call.float("epsilon", EPSILON)?)
+    let groups = Side::Fixed(call.integer("num_groups", 0)?);
+    ops::group_norm(call.graph, call.input(0)?, groups, affine(call)?, call.float("epsilon", EPSILON)?)
 }
 
 pub fn instance_norm(call: &mut Call) -> Result<Value> {
-    let ((x, shape), affine) = (call.first()?, [call.input(1)?, call.input(2)?]);
-    ensure!(
-        shape.len() > 1 && affine.iter().all(|&list| call.graph.shape(list) == [shape[1]]),
-        Invalid,
-        "its lists do not suit {shape:?}"
-    );
+    let (x, shape) = call.first()?;
+    call.graph.require_axis(x, 1)?;
+    for list in [call.input(1)?, call.input(2)?] {
+        let own = call.graph.shape(list);
+        ensure!(
+            call.graph.sides.may_match(&own, &shape[1..2]),
+            Invalid,
+            "its lists do not suit {}",
+            call.graph.show(x)
+        );
+    }
     // Exporters spell a group norm as this one between reshapes, which would force an image to be planar.
-    let image = call.graph.before_reshape(x);
-    let is_grouped = matches!(call.graph.shape(image), &[batch, channels, ..] if batch == shape[0] && channels.is_multiple_of(shape[1]));
-    let result = call.graph.group_norm(
+    let image = ops::before_reshape(call.graph, x);
+    let groups = call.graph.shape(call.input(1)?)[0];
+    let is_grouped = match (&call.graph.shape(image)[..], groups.as_size()) {
+        (&[batch, channels, ..], Some(groups)) => {
+            batch == shape[0] && channels.as_size().is_some_and(|count| count.is_multiple_of(groups))
+        }
+        _ => false,
+    };
+    let result = ops::group_norm(
+        call.graph,
         if is_grouped { image } else { x },
-        shape[1],
-        affine.map(Some),
+        groups,
+        affine(call)?,
         call.float("epsilon", EPSILON)?,
     )?;
-    call.graph.reshape(result, &shape)
+    ops::reshape(call.graph, result, &shape)
+}
+
+/// Over the axes from `axis` on. The scale and the shift may have more axes than those.
+pub fn normalise(graph: &mut Graph, norm: Norm, x: Value, axis: usize, affine: Affine) -> Result<Value> {
+    let terms = [(affine.scale, Mul), (affine.shift, Add)]
+        .into_iter()
+        .filter_map(|(term, operation)| Some((term?, operation)));
+    if terms.clone().all(|(term, _)| graph.rank(term) <= graph.rank(x) - axis) {
+        return ops::normalise(graph, norm, x, axis, affine);
+    }
+    let plain = ops::normalise(graph, norm, x, axis, Affine::default())?;
+    terms.into_iter().try_fold(plain, |x, (term, operation)| apply(graph, operation, &[x, term]))
 }
 
 pub fn layer_norm(call: &mut Call) -> Result<Value> {
     call.require_default("stash_type", STASHES_FLOATS)?;
-    let ((x, shape), axis, epsilon) = (call.first()?, call.axis(-1)?, call.float("epsilon", EPSILON)?);
-    let (affine, graph) = ([Some(call.input(1)?), call.optional(2)], &mut *call.graph);
+    let (x, shape) = call.first()?;
+    let axis = call.axis(-1)?;
+    let epsilon = call.float("epsilon", EPSILON)?;
     if call.node.outputs.len() > 1 {
         let axes: Vec<usize> = (axis..shape.len()).collect();
-        let mean = graph.mean(x, &axes)?;
-        let centred = graph.apply(Sub, &[x, mean])?;
-        let variance = graph.apply(Mul, &[centred; 2]).and_then(|squares| graph.mean(squares, &axes))?;
-        let deviation =
-            graph.apply_to_scalar(Add, variance, epsilon).and_then(|padded| graph.apply(Sqrt, &[padded]))?;
-        let one = graph.scalar(1.0)?;
-        call.more_outputs.extend([mean, graph.apply(Div, &[one, deviation])?]);
+        let mean = ops::reduce(call.graph, Reduction::Mean, x, &axes)?;
+        let variance = ops::variance(call.graph, x, mean, &axes)?;
+        let one = ops::scalar(call.graph, 1.0)?;
+        call.more_outputs.extend([mean, ops::norm_factor(call.graph, one, variance, epsilon)?]);
     }
-    if affine.iter().flatten().all(|&term| graph.rank(term) <= shape.len() - axis) {
-        return graph.layer_norm(x, axis, affine, epsilon);
-    }
-    let plain = graph.layer_norm(x, axis, [None; 2], epsilon)?;
-    affine
-        .into_iter()
-        .flatten()
-        .zip([Mul, Add])
-        .try_fold(plain, |x, (term, operation)| graph.apply(operation, &[x, term]))
+    let affine = Affine { scale: Some(call.input(1)?), shift: call.optional(2) };
+    normalise(call.graph, Norm { epsilon: Real(epsilon), is_centred: true }, x, axis, affine)
 }

@@ -1,194 +1,148 @@
-//! `Resize`: where each output lies among the inputs, and what those around it weigh.
+//! `Resize`, and its ways to say the new sides.
 
-use crate::graph::{Result, Value, checked_volume, ensure, refusal};
-use crate::onnx::translate::{Call, axes_of, sizes_of};
+use crate::graph::operators::{
+    self as ops, Coordinates, Interpolation, Kernel, Real, Resize, Rounding, Scale,
+};
+use crate::graph::{ElementType, Result, Side, Sides, Value, ensure};
+use crate::layers::elementwise::{Formula, Operation};
+use crate::onnx::call::{Call, axes_of};
 
 /// Before it there were no attributes for coordinates and rounding, and no region.
 const FIRST_SET_WITH_MODES: i64 = 11;
 
-/// A scale as the quotient of two numbers that are exact.
-#[derive(Clone, Copy)]
-struct Ratio {
-    above: f64,
-    below: f64,
-}
-
-impl Ratio {
-    fn of_sides(outputs: usize, inputs: usize) -> Self {
-        Self { above: outputs as f64, below: inputs as f64 }
-    }
-
-    fn value(self) -> f64 {
-        self.above / self.below
-    }
-}
-
-#[derive(Clone, Copy)]
-struct Axis {
-    inputs: usize,
-    outputs: usize,
-    scale: Ratio,
-}
-
-impl Axis {
-    fn scaled(inputs: usize, scale: f32) -> Self {
-        let outputs = (inputs as f32 * scale) as usize;
-        let of_sides = Ratio::of_sides(outputs, inputs);
-        let is_rounded_ratio = of_sides.value() as f32 == scale;
-        Self {
-            inputs,
-            outputs,
-            scale: if is_rounded_ratio { of_sides } else { Ratio { above: scale.into(), below: 1.0 } },
-        }
-    }
-
-    fn is_resized(&self) -> bool {
-        self.inputs != self.outputs || self.scale.above != self.scale.below
-    }
-
-    /// A length among the outputs as one among the inputs. It takes one division, so a tie is exact.
-    fn unscaled(self, length: f64) -> f64 {
-        let exact = length * self.scale.below / self.scale.above;
-        // A scale such as a third is only known to a float's precision.
-        if self.scale.below == 1.0 { f64::from(exact as f32) } else { exact }
-    }
-}
-
-type Coordinate = fn(Axis, f64) -> f64;
-
-fn half_pixel(axis: Axis, output: f64) -> f64 {
-    axis.unscaled(output + 0.5) - 0.5
-}
-
-const COORDINATES: [(&str, Coordinate); 6] = [
-    ("half_pixel", half_pixel),
-    ("asymmetric", Axis::unscaled),
-    ("pytorch_half_pixel", |axis, output| if axis.outputs > 1 { half_pixel(axis, output) } else { 0.0 }),
-    ("tf_half_pixel_for_nn", |axis, output| axis.unscaled(output + 0.5)),
-    ("align_corners", |axis, output| output * (axis.inputs as f64 - 1.0) / (axis.outputs.max(2) - 1) as f64),
-    ("half_pixel_symmetric", |axis, output| {
-        axis.inputs as f64 / 2.0 + half_pixel(axis, output - axis.outputs as f64 / 2.0)
-    }),
+const COORDINATES: [(&str, Coordinates); 6] = [
+    ("half_pixel", Coordinates::HalfPixel),
+    ("asymmetric", Coordinates::Asymmetric),
+    ("pytorch_half_pixel", Coordinates::HalfPixelUnlessSingle),
+    ("tf_half_pixel_for_nn", Coordinates::EdgeToCentre),
+    ("align_corners", Coordinates::Corners),
+    ("half_pixel_symmetric", Coordinates::HalfPixelSymmetric),
 ];
-
-type Rounding = fn(f64) -> f64;
 
 const ROUNDINGS: [(&str, Rounding); 4] = [
-    ("round_prefer_floor", |x| (x - 0.5).ceil()),
-    ("round_prefer_ceil", |x| (x + 0.5).floor()),
-    ("floor", f64::floor),
-    ("ceil", f64::ceil),
+    ("round_prefer_floor", Rounding::HalfDown),
+    ("round_prefer_ceil", Rounding::HalfUp),
+    ("floor", Rounding::Down),
+    ("ceil", Rounding::Up),
 ];
 
-#[derive(Clone, Copy, PartialEq)]
-enum Mode {
-    Nearest,
-    Linear,
-    Cubic,
+/// An axis's new side, and its scale.
+type Resized = (Side, Scale);
+
+/// `scale` is the word of a float.
+fn by_scale(sides: &mut Sides, side: Side, scale: Side) -> Result<Resized> {
+    use ElementType::{F32, I64};
+    // Positive floats are ordered as their words are.
+    let is_positive = sides.may_be_at_most(Side::ONE, scale)
+        && sides.may_be_at_most(scale, Side::Fixed(f32::MAX.to_bits().into()));
+    ensure!(is_positive, Invalid, "a scale is not positive");
+    let factor = scale.fixed().map(|word| f32::from_bits(word as u32));
+    if let Some(whole) = factor.filter(|&factor| factor == f32::from(factor as u16)) {
+        return Ok((sides.mul(side, Side::Fixed(whole as i64)), Scale::Given(scale)));
+    }
+    let float = sides.formula(Formula::Cast { from: I64, to: F32 }, [side; 3]);
+    let product = sides.formula(Formula::Apply(Operation::Mul, F32), [float, scale, scale]);
+    Ok((sides.formula(Formula::Cast { from: F32, to: I64 }, [product; 3]), Scale::Given(scale)))
 }
 
-fn read_axes(call: &mut Call, shape: &[usize]) -> Result<Vec<Axis>> {
-    let chosen = axes_of(call.integers("axes")?, shape.len())?;
-    let scales = call.optional(if call.version < FIRST_SET_WITH_MODES { 1 } else { 2 });
-    let scales = scales.map(|scales| call.graph.known_floats(scales)).transpose()?.unwrap_or_default();
-    let sizes = sizes_of(&call.setting("sizes", 3)?.unwrap_or_default())?;
-    let mut lens = [scales.len(), sizes.len()];
-    lens.sort_unstable();
-    ensure!(
-        lens == [0, chosen.len()] && scales.iter().all(|&scale| scale > 0.0),
-        Invalid,
-        "it needs either a scale or a size for each axis"
-    );
-    type Pick = fn(Ratio, Ratio) -> Ratio;
-    let pick: [(_, Option<Pick>); 3] = [
-        ("stretch", None),
-        ("not_larger", Some(|a, b| if a.value() < b.value() { a } else { b })),
-        ("not_smaller", Some(|a, b| if a.value() > b.value() { a } else { b })),
-    ];
-    let ratios = || chosen.iter().zip(&sizes).map(|(&axis, &size)| Ratio::of_sides(size, shape[axis]));
-    let common = call.choice("keep_aspect_ratio_policy", &pick)?.and_then(|pick| ratios().reduce(pick));
-    let mut axes: Vec<Axis> = shape.iter().map(|&side| Axis::scaled(side, 1.0)).collect();
-    for (index, &axis) in chosen.iter().enumerate() {
-        let inputs = shape[axis];
-        axes[axis] = match (scales.get(index), common) {
-            (Some(&scale), _) => Axis::scaled(inputs, scale),
-            (_, Some(scale)) => {
-                Axis { inputs, outputs: (inputs as f64 * scale.above / scale.below).round() as usize, scale }
-            }
-            _ => Axis { inputs, outputs: sizes[index], scale: Ratio::of_sides(sizes[index], inputs) },
-        };
+/// With a policy, all axes take the smallest or the largest of their ratios.
+fn by_sizes(call: &mut Call, old: &[Side], sizes: &[Side]) -> Result<Vec<Resized>> {
+    let policy = call.choice(
+        "keep_aspect_ratio_policy",
+        &[("stretch", None), ("not_larger", Some(true)), ("not_smaller", Some(false))],
+    )?;
+    let ratios = sizes.iter().copied().zip(old.iter().copied());
+    let Some(takes_smallest) = policy else {
+        return Ok(ratios.map(|(outputs, inputs)| (outputs, Scale::Ratio { outputs, inputs })).collect());
+    };
+    let sides = &mut call.graph.sides;
+    let common = ratios.reduce(|one, other| {
+        let [left, right] = [sides.mul(one.0, other.1), sides.mul(other.0, one.1)];
+        let keeps_one = sides.is_at_most(left, right).map(|is_smaller| is_smaller == takes_smallest);
+        (sides.choose(keeps_one, one.0, other.0), sides.choose(keeps_one, one.1, other.1))
+    });
+    let (outputs, inputs) = common.unwrap_or((Side::ONE, Side::ONE));
+    let rounded = |&side: &Side| {
+        let doubled = sides.product(&[Side::Fixed(2), side, outputs]);
+        let raised = sides.add(doubled, inputs);
+        let divisor = sides.add(inputs, inputs);
+        (sides.div(raised, divisor), Scale::Ratio { outputs, inputs })
+    };
+    Ok(old.iter().map(rounded).collect())
+}
+
+fn scales(call: &mut Call) -> Result<Vec<Side>> {
+    if let Some(scales) = call.floats("scales")? {
+        return Ok(scales.iter().map(|scale| Side::Fixed(scale.to_bits().into())).collect());
     }
-    Ok(axes)
+    let Some(scales) = call.optional(if call.node.version < FIRST_SET_WITH_MODES { 1 } else { 2 }) else {
+        return Ok(Vec::new());
+    };
+    call.graph.require_floats(&[scales])?;
+    call.words(scales)
+}
+
+fn interpolation(call: &Call) -> Result<Interpolation> {
+    let rounding = if call.node.version < FIRST_SET_WITH_MODES {
+        Rounding::ByDirection
+    } else {
+        call.choice("nearest_mode", &ROUNDINGS)?
+    };
+    let linear = Kernel {
+        cubic: None,
+        excludes_outside: call.flag("exclude_outside")?,
+        antialiases: call.flag("antialias")?,
+    };
+    let cubic = Kernel { cubic: Some(Real(call.float("cubic_coeff_a", -0.75)?)), ..linear };
+    let modes = [
+        ("nearest", Interpolation::Nearest(rounding)),
+        ("linear", Interpolation::Weighted(linear)),
+        ("bilinear", Interpolation::Weighted(linear)),
+        ("cubic", Interpolation::Weighted(cubic)),
+    ];
+    call.choice("mode", &modes)
 }
 
 /// The region and `extrapolation_value` only concern `tf_crop_and_resize`, which is refused.
 pub fn resize(call: &mut Call) -> Result<Value> {
-    let (mut x, shape) = call.first()?;
-    let mode =
-        call.choice("mode", &[("nearest", Mode::Nearest), ("linear", Mode::Linear), ("cubic", Mode::Cubic)])?;
-    let is_old = call.version < FIRST_SET_WITH_MODES;
-    let coordinate = call.choice("coordinate_transformation_mode", &COORDINATES[usize::from(is_old)..])?;
-    let (rounding, axes) = (call.choice("nearest_mode", &ROUNDINGS)?, read_axes(call, &shape)?);
-    let sizes: Vec<usize> = axes.iter().map(|axis| axis.outputs).collect();
-    if checked_volume(&sizes)? == 0 {
-        return call.graph.filled(call.graph.element(x), &sizes, 0);
-    }
-    // Readers disagree on where the corners are, if a scale gives no whole size.
-    let is_whole = |axis: &Axis| (axis.inputs as f64 * axis.scale.value() - axis.outputs as f64).abs() < 1e-3;
-    let aligns = call.node.attributes.iter().any(|attribute| attribute.text == b"align_corners");
-    if aligns && !axes.iter().all(is_whole) {
-        return Err(refusal!(
-            Unsupported,
-            "align_corners is not supported with scales that give no whole size"
-        ));
-    }
-    if mode == Mode::Nearest {
-        let rounding = |axis: Axis| {
-            if !is_old {
-                rounding
-            } else if axis.scale.value() < 1.0 {
-                f64::ceil
-            } else {
-                f64::floor
-            }
-        };
-        return call.graph.resize_nearest(x, &sizes, |axis, output| {
-            let axis = axes[axis];
-            if axis.is_resized() {
-                rounding(axis)(coordinate(axis, output as f64)) as i64
-            } else {
-                output as i64
-            }
-        });
-    }
-    let (slope, excludes, smooths) =
-        (call.float("cubic_coeff_a", -0.75)?, call.flag("exclude_outside")?, call.flag("antialias")?);
-    let weight_at = |distance: f32| match (mode, distance.abs()) {
-        (Mode::Linear, distance) => (1.0 - distance).max(0.0),
-        (_, near) if near <= 1.0 => ((slope + 2.0) * near - (slope + 3.0)) * near * near + 1.0,
-        (_, far) if far < 2.0 => slope * (((far - 5.0) * far + 8.0) * far - 4.0),
-        _ => 0.0,
+    let (x, mut shape) = call.first()?;
+    let interpolation = interpolation(call)?;
+    let is_old = call.node.version < FIRST_SET_WITH_MODES;
+    let coordinates = if is_old {
+        Coordinates::Asymmetric
+    } else {
+        call.choice("coordinate_transformation_mode", &COORDINATES)?
     };
-    for (number, &axis) in axes.iter().enumerate().rev().filter(|(_, axis)| axis.is_resized()) {
-        const MAX_RADIUS: usize = 128;
-        let density = if smooths { axis.scale.value().min(1.0) as f32 } else { 1.0 };
-        let radius = (if mode == Mode::Linear { 1.0 } else { 2.0 } / density).ceil() as usize;
-        ensure!(
-            radius <= MAX_RADIUS,
-            Unsupported,
-            "antialias is not supported for a scale of {}",
-            axis.scale.value()
-        );
-        let tap = |output: usize, tap: usize| {
-            let centre = coordinate(axis, output as f64);
-            let input = (centre.floor() as i64).saturating_add(tap as i64 + 1 - radius as i64);
-            let is_excluded = excludes && !(0..axis.inputs as i64).contains(&input);
-            (input, if is_excluded { 0.0 } else { weight_at((input as f64 - centre) as f32 * density) })
-        };
-        x = call.graph.resize_weighted(x, number, [axis.outputs, 2 * radius], |output, own| {
-            let (input, weight) = tap(output, own);
-            (input, weight / (0..2 * radius).map(|other| tap(output, other).1).sum::<f32>())
-        })?;
+    let axes = axes_of(call.integers("axes")?, shape.len())?;
+    let old: Vec<Side> = axes.iter().map(|&axis| shape[axis]).collect();
+    let given_scales = scales(call)?;
+    let sizes = call.setting("sizes", 3)?.unwrap_or_default();
+    let has_one_list = [[0, axes.len()], [axes.len(), 0]].contains(&[given_scales.len(), sizes.len()]);
+    ensure!(has_one_list, Invalid, "it needs either a scale or a size for each axis");
+    let resized = if sizes.is_empty() {
+        old.iter()
+            .zip(given_scales)
+            .map(|(&side, scale)| by_scale(&mut call.graph.sides, side, scale))
+            .collect()
+    } else {
+        by_sizes(call, &old, &sizes)
+    }?;
+    let mut scales = vec![Scale::Ratio { outputs: Side::ONE, inputs: Side::ONE }; shape.len()];
+    for (axis, (side, scale)) in axes.into_iter().zip(resized) {
+        shape[axis] = side;
+        scales[axis] = scale;
     }
-    Ok(x)
+    let resize = Resize { scales, coordinates, interpolation };
+    let element = call.graph.element(x);
+    if element.is_float() || matches!(interpolation, Interpolation::Nearest(_)) {
+        return ops::resize(call.graph, x, shape, resize);
+    }
+    // Integers are mixed as floats, and rounded.
+    let floats = ops::cast(call.graph, x, ElementType::F32)?;
+    let mut result = ops::resize(call.graph, floats, shape, resize)?;
+    if let Some((low, high)) = ops::range_of_bytes(element) {
+        result = ops::function(call.graph, crate::Function::Clamp(low, high), result)?;
+    }
+    let rounded = ops::apply(call.graph, Operation::Round, &[result])?;
+    ops::cast(call.graph, rounded, element)
 }

@@ -1,8 +1,9 @@
 //! Convolutions and pooling, and their ways to say a padding.
 
-use crate::graph::{Filter, Result, Value, ensure};
+use crate::graph::operators::{self as ops, Filter, Margins, PoolKind, Pooling};
+use crate::graph::{ElementType, Result, Shape, Side, Sides, Value, checked_side, ensure};
 use crate::layers::pooling::PoolWindow;
-use crate::onnx::translate::{Call, size_of, sizes_of};
+use crate::onnx::call::{Call, sizes_of};
 
 #[derive(Clone, Copy, PartialEq)]
 enum AutoPad {
@@ -13,14 +14,23 @@ enum AutoPad {
     SameLower,
 }
 
+const AUTO_PADS: [(&str, AutoPad); 5] = [
+    ("NOTSET", AutoPad::Given),
+    ("", AutoPad::Given),
+    ("VALID", AutoPad::None),
+    ("SAME_UPPER", AutoPad::SameUpper),
+    ("SAME_LOWER", AutoPad::SameLower),
+];
+
 /// What the operators share. Each list has a number for each spatial axis.
 struct Windows {
-    input: Vec<usize>,
-    taps: Vec<usize>,
+    input: Shape,
+    taps: Shape,
     auto_pad: AutoPad,
     filter: Filter,
 }
 
+/// No number is below the default.
 fn list(call: &Call, name: &str, len: usize, default: usize) -> Result<Vec<usize>> {
     let list = call.integers(name)?.map_or_else(|| Ok(vec![default; len]), sizes_of)?;
     ensure!(
@@ -32,39 +42,32 @@ fn list(call: &Call, name: &str, len: usize, default: usize) -> Result<Vec<usize
 }
 
 impl Windows {
-    fn read(call: &Call, kernel: Option<Value>) -> Result<Self> {
-        let (_, shape) = call.first()?;
-        ensure!(
-            shape.len() > 2 && kernel.is_none_or(|kernel| call.graph.rank(kernel) == shape.len()),
-            Invalid,
-            "its input has the shape {shape:?}"
-        );
+    fn read(call: &mut Call, x: Value, kernel: Option<Value>) -> Result<Self> {
+        let shape = call.graph.shape(x);
+        let has_rank = shape.len() > 2 && kernel.is_none_or(|kernel| call.graph.rank(kernel) == shape.len());
+        ensure!(has_rank, Invalid, "its input has the shape {}", call.graph.show(x));
         let rank = shape.len() - 2;
-        let (given, pads) = (list(call, "kernel_shape", rank, 1)?, list(call, "pads", 2 * rank, 0)?);
-        let taps = kernel.map_or(given.clone(), |kernel| call.graph.shape(kernel)[2..].to_vec());
-        ensure!(
-            if call.has("kernel_shape") { taps == given } else { kernel.is_some() },
-            Invalid,
-            "its kernel_shape is wrong or missing"
-        );
-        let modes = [
-            ("NOTSET", AutoPad::Given),
-            ("", AutoPad::Given),
-            ("VALID", AutoPad::None),
-            ("SAME_UPPER", AutoPad::SameUpper),
-            ("SAME_LOWER", AutoPad::SameLower),
-        ];
-        let auto_pad = call.choice("auto_pad", &modes)?;
+        let given = Side::of_sizes(&list(call, "kernel_shape", rank, 1)?);
+        let taps = kernel.map_or(given.clone(), |kernel| call.graph.shape(kernel).split_off(2));
+        let has_taps = if call.has("kernel_shape") {
+            call.graph.sides.may_match(&taps, &given)
+        } else {
+            kernel.is_some()
+        };
+        ensure!(has_taps, Invalid, "its kernel_shape is wrong or missing");
+        let pads = list(call, "pads", 2 * rank, 0)?;
+        let auto_pad = call.choice("auto_pad", &AUTO_PADS)?;
         ensure!(
             auto_pad == AutoPad::Given || pads.iter().all(|&pad| pad == 0),
             Invalid,
             "it has both auto_pad and pads"
         );
         let filter = Filter {
-            groups: size_of(call.integer("group", 1)?)?,
+            groups: checked_side(call.integer("group", 1)?)?,
             stride: list(call, "strides", rank, 1)?,
             dilation: list(call, "dilations", rank, 1)?,
-            padding: [pads[..rank].to_vec(), pads[rank..].to_vec()],
+            padding_before: Side::of_sizes(&pads[..rank]),
+            padding_after: Side::of_sizes(&pads[rank..]),
             output_padding: None,
         };
         Ok(Self { input: shape[2..].to_vec(), taps, auto_pad, filter })
@@ -74,86 +77,111 @@ impl Windows {
         matches!(self.auto_pad, AutoPad::SameUpper | AutoPad::SameLower)
     }
 
-    /// The inputs under this many windows.
-    fn span(&self, axis: usize, windows: usize) -> usize {
-        let reach =
-            self.taps[axis].saturating_sub(1).saturating_mul(self.filter.dilation[axis]).saturating_add(1);
-        windows.saturating_sub(1).saturating_mul(self.filter.stride[axis]).saturating_add(reach)
-    }
-
-    fn share_padding(&mut self, axis: usize, total: usize) {
-        let before = if self.auto_pad == AutoPad::SameUpper { total / 2 } else { total.div_ceil(2) };
-        (self.filter.padding[0][axis], self.filter.padding[1][axis]) = (before, total - before);
+    /// Shares out how much `whole` exceeds `side` by, if it does.
+    fn share_excess(&mut self, sides: &mut Sides, axis: usize, whole: Side, side: Side) {
+        let excess = sides.sub(whole, side);
+        let total = sides.max(excess, Side::ZERO);
+        let half = if self.auto_pad == AutoPad::SameUpper { Sides::div } else { Sides::div_ceil };
+        let before = half(sides, total, Side::Fixed(2));
+        self.filter.padding_before[axis] = before;
+        self.filter.padding_after[axis] = sides.sub(total, before);
     }
 
     /// For an operator that is not transposed.
-    fn padded(mut self) -> Self {
+    fn padded(mut self, sides: &mut Sides) -> Self {
         for axis in 0..if self.is_same() { self.input.len() } else { 0 } {
-            let side = self.input[axis];
-            self.share_padding(
-                axis,
-                self.span(axis, side.div_ceil(self.filter.stride[axis])).saturating_sub(side),
-            );
+            let windows = sides.div_ceil(self.input[axis], self.filter.stride[axis].into());
+            let span = self.filter.span(sides, axis, self.taps[axis], windows);
+            self.share_excess(sides, axis, span, self.input[axis]);
         }
         self
     }
 }
 
+pub fn filter_of(call: &mut Call, x: Value, kernel: Value) -> Result<Filter> {
+    Ok(Windows::read(call, x, Some(kernel))?.padded(&mut call.graph.sides).filter)
+}
+
 pub fn convolution(call: &mut Call) -> Result<Value> {
-    let windows = Windows::read(call, Some(call.input(1)?))?.padded();
-    call.graph.convolve(call.input(0)?, call.input(1)?, call.optional(2), &windows.filter)
+    let [x, kernel] = [call.input(0)?, call.input(1)?];
+    let filter = filter_of(call, x, kernel)?;
+    ops::convolve(call.graph, x, kernel, call.optional(2), filter)
 }
 
 pub fn transposed_convolution(call: &mut Call) -> Result<Value> {
-    let mut windows = Windows::read(call, Some(call.input(1)?))?;
+    let [x, kernel] = [call.input(0)?, call.input(1)?];
+    let mut windows = Windows::read(call, x, Some(kernel))?;
     let rank = windows.input.len();
-    let mut extra = list(call, "output_padding", rank, 0)?;
-    let same =
-        || (0..rank).map(|axis| windows.input[axis].saturating_mul(windows.filter.stride[axis])).collect();
-    let wanted = call.integers("output_shape")?.map(sizes_of).transpose()?.or(windows.is_same().then(same));
+    let mut extra = Side::of_sizes(&list(call, "output_padding", rank, 0)?);
+    let given = call.integers("output_shape")?.map(sizes_of).transpose()?;
     ensure!(
-        wanted.as_ref().is_none_or(|wanted| [rank, rank + 2].contains(&wanted.len())),
+        given.as_ref().is_none_or(|given| [rank, rank + 2].contains(&given.len())),
         Invalid,
         "its output_shape does not suit its input"
     );
-    for (axis, &side) in wanted.iter().flat_map(|wanted| &wanted[wanted.len() - rank..]).enumerate() {
-        let whole = windows.span(axis, windows.input[axis]).saturating_add(extra[axis]);
-        windows.share_padding(axis, whole.saturating_sub(side));
-        extra[axis] += side.saturating_sub(whole);
+    let sides = &mut call.graph.sides;
+    for axis in 0..rank {
+        let wanted = match &given {
+            Some(given) => given[given.len() - rank + axis].into(),
+            None if windows.is_same() => sides.mul(windows.input[axis], windows.filter.stride[axis].into()),
+            None => continue,
+        };
+        let span = windows.filter.span(sides, axis, windows.taps[axis], windows.input[axis]);
+        let whole = sides.add(span, extra[axis]);
+        windows.share_excess(sides, axis, whole, wanted);
+        let beyond_span = sides.sub(wanted, span);
+        extra[axis] = sides.max(extra[axis], beyond_span);
     }
-    let filter = Filter { output_padding: Some(extra), ..windows.filter };
-    call.graph.convolve(call.input(0)?, call.input(1)?, call.optional(2), &filter)
+    ops::convolve(
+        call.graph,
+        x,
+        kernel,
+        call.optional(2),
+        Filter { output_padding: Some(extra), ..windows.filter },
+    )
 }
 
-fn pool_windows(call: &Call) -> Result<Vec<PoolWindow>> {
-    let Windows { taps, filter, auto_pad, .. } = Windows::read(call, None)?.padded();
-    let (rounds_up, counts_padding) =
-        (call.flag("ceil_mode")? && auto_pad == AutoPad::Given, call.flag("count_include_pad")?);
-    let window = |axis: usize| PoolWindow {
-        taps: taps[axis],
-        stride: filter.stride[axis],
-        dilation: filter.dilation[axis],
-        padding: filter.padding.each_ref().map(|padding| padding[axis]),
-        rounds_up,
-        counts_padding,
-    };
-    Ok((0..taps.len()).map(window).collect())
-}
-
-/// `storage_order` only concerns the indices, which are refused where they are used.
-pub fn max_pool(call: &mut Call) -> Result<Value> {
-    call.graph.max_pool(call.input(0)?, &pool_windows(call)?)
-}
-
-pub fn average_pool(call: &mut Call) -> Result<Value> {
-    let windows = pool_windows(call)?;
+pub fn pool(call: &mut Call, kind: PoolKind, x: Value) -> Result<Value> {
+    let Windows { taps, filter, auto_pad, .. } = Windows::read(call, x, None)?.padded(&mut call.graph.sides);
+    let rounds_up = call.flag("ceil_mode")? && auto_pad == AutoPad::Given;
+    let counts_padding = call.flag("count_include_pad")?;
     // Readers disagree on whether such a window counts what hangs over the end.
-    let is_disputed =
-        windows.iter().any(|window| window.rounds_up && window.counts_padding && window.dilation > 1);
+    let is_disputed = rounds_up && counts_padding && filter.dilation.iter().any(|&dilation| dilation > 1);
     ensure!(
         !is_disputed,
         Unsupported,
         "dilations are not supported with both ceil_mode and count_include_pad"
     );
-    call.graph.average_pool(call.input(0)?, &windows)
+    let window = |axis: usize| PoolWindow {
+        taps: taps[axis].as_size().unwrap_or(0),
+        stride: filter.stride[axis],
+        dilation: filter.dilation[axis],
+        padding: [0; 2],
+        rounds_up,
+        counts_padding,
+    };
+    let padding = filter
+        .padding_before
+        .iter()
+        .zip(&filter.padding_after)
+        .map(|(&before, &after)| Margins { before, after });
+    ops::pool(
+        call.graph,
+        x,
+        Pooling { kind, windows: (0..taps.len()).map(window).collect(), padding: padding.collect() },
+    )
+}
+
+/// `storage_order` only concerns the indices, which are refused where they are used.
+pub fn max_pool(call: &mut Call) -> Result<Value> {
+    let x = call.input(0)?;
+    let element = call.graph.element(x);
+    // Floats hold bytes exactly.
+    let floats = if element.size() == 1 { ops::cast(call.graph, x, ElementType::F32)? } else { x };
+    let largest = pool(call, PoolKind::Max, floats)?;
+    ops::cast(call.graph, largest, element)
+}
+
+pub fn average_pool(call: &mut Call) -> Result<Value> {
+    pool(call, PoolKind::Average, call.input(0)?)
 }

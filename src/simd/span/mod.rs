@@ -154,7 +154,22 @@ impl<'a, T: Copy, const W: bool> Span<'a, T, W> {
     }
 }
 
+impl<T: Pod> Dst<'_, T> {
+    #[inline(always)]
+    pub fn set_array<const N: usize>(self, index: usize, values: [T; N]) {
+        // SAFETY: `part` checks the elements.
+        unsafe { self.part(index, N).start.cast::<[T; N]>().write(values) }
+    }
+}
+
 impl<'a, T: Pod, const W: bool> Span<'a, T, W> {
+    /// A copy of `N` elements. The compiler vectorises a loop over that, even if its result goes to the same place.
+    #[inline(always)]
+    pub fn array<const N: usize>(self, index: usize) -> [T; N] {
+        // SAFETY: `part` checks the elements.
+        unsafe { self.part(index, N).start.cast::<[T; N]>().read_unaligned() }
+    }
+
     /// The same bytes as elements of another type. Only a span that is written need be aligned for them.
     #[inline(always)]
     pub fn cast<U: Pod>(self) -> Span<'a, U, W> {

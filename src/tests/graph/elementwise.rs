@@ -59,7 +59,7 @@ fn each_function_is_accurate_for_any_float() {
     for (context, inputs) in contexts().flat_map(|context| [(context, &moderate), (context, &extreme)]) {
         for (operation, reference, floor) in references {
             let mut results = vec![0.0; inputs.len()];
-            operation.apply(context.isa, [Src::new(inputs); 3], Dst::new(&mut results));
+            operation.apply_to_floats(context.isa, [Src::new(inputs); 2], Dst::new(&mut results));
             for (&x, &got) in inputs.iter().zip(&results) {
                 let exact = reference(x.into());
                 let is_right = got == exact as f32
@@ -90,7 +90,7 @@ fn operations_on_two_operands_broadcast() {
     ];
     let others: [&[usize]; 4] = [&[2, 19, 7, 11], &[19, 1, 1], &[2, 1, 7, 1], &[]];
     for ((operation, reference), other) in references.into_iter().zip(others.into_iter().cycle()) {
-        Case::new(&[others[0], other], &|graph, x| graph.apply(operation, x))
+        Case::new(&[others[0], other], &|graph, x| ops::apply(graph, operation, x))
             .check(|x, at| reference(x[0].at(at), x[1].at(at)));
     }
 }
@@ -98,12 +98,12 @@ fn operations_on_two_operands_broadcast() {
 #[test]
 fn a_chain_is_right_across_many_blocks() {
     let build: Build = &|graph, x| {
-        let (sum, size) = (graph.apply(Add, &x[..2])?, graph.apply(Abs, &x[..1])?);
-        let (is_above, power) = (graph.apply(Greater, &[x[0], x[2]])?, graph.power(size, x[2])?);
-        let (gated, curve) = (graph.function(Function::Silu, sum)?, graph.elu(x[0], 0.5)?);
-        let picked = graph.apply(Where, &[is_above, gated, curve])?;
-        let power = graph.function(Function::Clamp(0.0, 2.0), power)?;
-        graph.apply(Sub, &[picked, power])
+        let (sum, size) = (ops::apply(graph, Add, &x[..2])?, ops::apply(graph, Abs, &x[..1])?);
+        let (is_above, power) = (ops::apply(graph, Greater, &[x[0], x[2]])?, ops::power(graph, size, x[2])?);
+        let (gated, curve) = (ops::function(graph, Function::Silu, sum)?, ops::elu(graph, x[0], 0.5)?);
+        let picked = ops::apply(graph, Where, &[is_above, gated, curve])?;
+        let power = ops::function(graph, Function::Clamp(0.0, 2.0), power)?;
+        ops::apply(graph, Sub, &[picked, power])
     };
     Case::new(&[&[2, 5, 3, 900], &[5, 1, 1], &[900]], build).check(|x, at| {
         let [a, b, c] = [0, 1, 2].map(|index| x[index].at(at));
@@ -116,7 +116,36 @@ fn a_chain_is_right_across_many_blocks() {
 fn maxima_and_minima_keep_nan() {
     for (context, operation) in contexts().flat_map(|context| [(context, Max), (context, Min)]) {
         let (a, b, mut results) = ([f32::NAN, 1.0], [1.0, f32::NAN], [0.0; 2]);
-        operation.apply(context.isa, [&a, &b, &b].map(|line| Src::new(line)), Dst::new(&mut results));
+        operation.apply_to_floats(context.isa, [&a, &b].map(|line| Src::new(line)), Dst::new(&mut results));
         assert!(results.iter().all(|result| result.is_nan()), "{:?}: {operation:?}", context.isa);
+    }
+}
+
+/// The operands are whole numbers of each type, and the reference wraps as that type does.
+#[test]
+fn integers_of_each_type_wrap_and_compare() {
+    type Reference = (Operation, fn(i64, i64) -> i64);
+    let references: [Reference; 7] = [
+        (Add, |a, b| a + b),
+        (Sub, |a, b| a - b),
+        (Mul, |a, b| a * b),
+        (Max, i64::max),
+        (Div, |a, b| a / b),
+        (Modulo, i64::rem_euclid),
+        (Greater, |a, b| i64::from(a > b)),
+    ];
+    for element in [ElementType::I64, ElementType::I32, ElementType::I8, ElementType::U8] {
+        let wrap = |number: i64| element.word_of(&number.to_le_bytes()[..element.size()]);
+        for (operation, reference) in references {
+            let build: Build = &|graph, x| {
+                let operands = [ops::cast(graph, x[0], element)?, ops::cast(graph, x[1], element)?];
+                ops::apply(graph, operation, &operands)
+            };
+            let mut case = Case { limit: 0.0, ..Case::new(&[&[3, 5, 67], &[5, 1]], build) };
+            let lowest = if element == ElementType::U8 { 0.0 } else { -127.0 };
+            case.inputs[0].values.iter_mut().for_each(|value| *value = (*value * 127.0).trunc().max(lowest));
+            case.inputs[1].values = vec![1.0, 2.0, 7.0, 100.0, 127.0];
+            case.check(|x, at| wrap(reference(x[0].at(at) as i64, x[1].at(at) as i64)) as f64);
+        }
     }
 }

@@ -5,7 +5,9 @@ mod operators;
 mod passes;
 
 use super::*;
-use crate::graph::{ElementType, Graph, Input, Precision, Program, Result, Store, Value};
+use crate::graph::operators::{self as ops, Affine, Negative, Norm, Real};
+use crate::graph::{ElementType, Graph, Input, Origin, Precision, Program, Result, Side, Store, Value};
+use crate::layers::reduce::Reduction;
 
 /// A dense tensor in f64.
 struct Exact {
@@ -107,14 +109,14 @@ impl<'a> Case<'a> {
             indices(shape).zip(elements).for_each(|(index, &element)| floats[offset(index)] = element as f32);
             memory.push(floats);
             let is_steady = number > 0 && arrangement == Arrangement::LastAndSteady;
-            values.push(graph.input(ElementType::F32, shape, Some(strides), is_steady).unwrap());
+            let origin = if is_steady { Origin::SteadyInputs } else { Origin::Data };
+            values.push(ops::strided_input(&mut graph, ElementType::F32, shape, strides, origin).unwrap());
         }
-        let result = (self.build)(&mut graph, &values)
-            .and_then(|result| graph.cast(result, ElementType::F32))
-            .unwrap();
-        graph.output(result, None);
-        let (shape, inputs) = (graph.shape(result).to_vec(), as_inputs(&memory));
-        (graph.compile(context, store, &inputs).unwrap(), memory, shape)
+        let result = (self.build)(&mut graph, &values).unwrap();
+        let result = ops::cast(&mut graph, result, ElementType::F32).unwrap();
+        let shape = graph.fixed_shape(result).unwrap();
+        let outputs = [(result, Arrangement::Dense.strides(&shape, 0))];
+        (graph.compile(&outputs, context, store, &as_inputs(&memory)).unwrap(), memory, shape)
     }
 
     /// `exact` gives each element of the output from the inputs and its index.
@@ -132,13 +134,13 @@ impl<'a> Case<'a> {
             let run = |context: &Context| {
                 let (program, ..) = self.compile(context, arrangement, &Store::default());
                 let mut output = vec![f32::NAN; wanted.len()];
-                program.run(context, &as_inputs(&memory), &mut [(&mut output[..]).into()], &mut []).unwrap();
+                program.run(context, &as_inputs(&memory), &mut [(&mut output[..]).into()]).unwrap();
                 output
             };
             let is_first = arrangement == Arrangement::LastAndSteady
                 && context.isa.lanes() == Context::default().isa.lanes();
             let error = error(&if is_first { on_any_threads(&context, run) } else { run(&context) }, wanted);
-            let steps: Vec<&str> = program.step_names().collect();
+            let steps: Vec<String> = program.step_names().collect();
             assert!(error <= self.limit, "{:?}, {arrangement:?}: error {error:e} by {steps:?}", context.isa);
         }
     }
@@ -146,12 +148,17 @@ impl<'a> Case<'a> {
     /// The first word of each step.
     fn steps(&self, arrangement: Arrangement) -> String {
         let (program, ..) = self.compile(&Context::default(), arrangement, &Store::default());
-        program.step_names().filter_map(|name| name.split(' ').next()).collect::<Vec<_>>().join(" ")
+        let first_word = |name: String| name.split(' ').take(1).collect::<String>();
+        program.step_names().map(first_word).collect::<Vec<_>>().join(" ")
     }
 }
 
 fn as_inputs(memory: &[Vec<f32>]) -> Vec<Input<'_>> {
     memory.iter().map(|floats| floats[..].into()).collect()
+}
+
+fn layer_norm(graph: &mut Graph, x: Value, axis: usize, affine: Affine, epsilon: f32) -> Result<Value> {
+    ops::normalise(graph, Norm { epsilon: Real(epsilon), is_centred: true }, x, axis, affine)
 }
 
 fn mean(values: &[f64]) -> f64 {

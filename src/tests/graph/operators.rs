@@ -1,10 +1,15 @@
 //! Each operator that is not elementwise.
 
 use super::*;
-use crate::graph::{AttentionOptions, ModelErrorKind, PadMode};
+use crate::graph::ModelErrorKind;
+use crate::graph::operators::{
+    Attention, Coordinates, Interpolation, Kernel, Margins, PadMode, PoolKind, Pooling, Resize, Rounding,
+    Scale, Selection,
+};
 use crate::layers::attention::ZeroRows;
 use crate::layers::matmul::Word;
 use crate::layers::pooling::{Pool, PoolWindow};
+use crate::layers::reduce::Extreme;
 
 const IMAGES: &[usize] = &[2, 36, 7, 11];
 
@@ -13,7 +18,7 @@ fn products_broadcast_their_batches() {
     for shapes in
         [[&[2, 3, 13, 40][..], &[40, 21]], [&[2, 1, 13, 40], &[3, 40, 21]], [&[1, 1, 1, 40], &[40, 1]]]
     {
-        Case::new(&shapes, &|graph, x| graph.matmul(x[0], x[1])).check(|x, at| {
+        Case::new(&shapes, &|graph, x| ops::matmul(graph, x[0], x[1])).check(|x, at| {
             (0..40).map(|k| x[0].at(&[at[0], at[1], at[2], k]) * x[1].at(&[at[0], at[1], k, at[3]])).sum()
         });
     }
@@ -29,9 +34,9 @@ fn attention_is_right_with_a_mask_and_causal() {
                 .map(|mode| (sizes, mode))
         })
     {
-        let options = AttentionOptions { scale: 1.5, is_causal, zero_rows: ZeroRows::Never };
+        let options = Attention { scale: Real(1.5), is_causal, zero_rows: ZeroRows::Never };
         let build: Build =
-            &|graph, x| graph.attention([x[0], x[1], x[2]], (!is_causal).then_some(x[3]), options);
+            &|graph, x| ops::attention(graph, [x[0], x[1], x[2]], (!is_causal).then_some(x[3]), options);
         let shapes: [&[usize]; 4] = [
             &[2, heads, queries, width],
             &[2, heads, keys, width],
@@ -59,8 +64,8 @@ fn attention_in_pairs_is_not_disturbed_by_what_its_mask_hides() {
     const KEYS: usize = 192;
     const WIDTH: usize = 64;
     const HIDDEN: usize = 7;
-    let options = AttentionOptions { scale: 0.125, is_causal: false, zero_rows: ZeroRows::Never };
-    let build: Build = &|graph, x| graph.attention([x[0], x[1], x[2]], Some(x[3]), options);
+    let options = Attention { scale: Real(0.125), is_causal: false, zero_rows: ZeroRows::Never };
+    let build: Build = &|graph, x| ops::attention(graph, [x[0], x[1], x[2]], Some(x[3]), options);
     let shape: &[usize] = &[1, 1, KEYS, WIDTH];
     for (size, columns) in [(1.0, 1), (1e8, WIDTH), (1e8, 1), (1e36, WIDTH)] {
         let mut case = Case {
@@ -85,11 +90,12 @@ fn a_row_without_keys_is_zero_only_where_asked() {
         [(ZeroRows::Masked, 0.0), (ZeroRows::Undefined, 0.0), (ZeroRows::Never, f64::NAN)]
     {
         let build: Build = &|graph, x| {
-            let mask = graph.floats(&[3], |_| f32::NEG_INFINITY)?;
-            graph.attention(
+            let mask = ops::floats(graph, &[3], &[f32::NEG_INFINITY; 3])?;
+            ops::attention(
+                graph,
                 [x[0]; 3],
                 Some(mask),
-                AttentionOptions { scale: 1.0, is_causal: false, zero_rows },
+                Attention { scale: Real(1.0), is_causal: false, zero_rows },
             )
         };
         Case::new(&[&[1, 1, 3, 4]], build).check(|_, _| wanted);
@@ -99,17 +105,10 @@ fn a_row_without_keys_is_zero_only_where_asked() {
 #[test]
 fn attention_takes_memory_in_proportion_to_its_length() {
     let floats = |len: usize| {
-        let mut graph = Graph::default();
-        let x = graph.input(ElementType::F32, &[4, len, 64], None, false).unwrap();
-        let result = graph
-            .attention(
-                [x; 3],
-                None,
-                AttentionOptions { scale: 1.0, is_causal: false, zero_rows: ZeroRows::Never },
-            )
-            .unwrap();
-        graph.output(result, None);
-        graph.compile(&Context::default(), &Store::default(), &[]).unwrap().arena_len()
+        let options = Attention { scale: Real(1.0), is_causal: false, zero_rows: ZeroRows::Never };
+        let build: Build = &|graph, x| ops::attention(graph, [x[0]; 3], None, options);
+        let case = Case::new(&[&[4, len, 64]], build);
+        case.compile(&Context::default(), Arrangement::Dense, &Store::default()).0.arena_len
     };
     assert!(floats(10_000) <= 10 * floats(1000));
 }
@@ -123,13 +122,21 @@ fn norms_are_right_far_from_zero() {
     };
     check(
         &[IMAGES, &[7, 11], &[11]],
-        &|graph, x| graph.layer_norm(x[0], 2, [Some(x[1]), Some(x[2])], 1e-3),
+        &|graph, x| layer_norm(graph, x[0], 2, Affine { scale: Some(x[1]), shift: Some(x[2]) }, 1e-3),
         &|x, at| normalised(x[0].at(at), &x[0].along(at, &[2, 3]), 1e-3) * x[1].at(at) + x[2].at(at),
     );
     for (groups, members) in [(4, 9), (36, 1)] {
         check(
             &[&[2, 36, 3, 5], &[36], &[36]],
-            &|graph, x| graph.group_norm(x[0], groups, [Some(x[1]), Some(x[2])], 1e-3),
+            &|graph, x| {
+                ops::group_norm(
+                    graph,
+                    x[0],
+                    Side::Fixed(groups as i64),
+                    Affine { scale: Some(x[1]), shift: Some(x[2]) },
+                    1e-3,
+                )
+            },
             &|x, at| {
                 let first = at[1] / members * members;
                 let all: Vec<f64> = (first..first + members)
@@ -141,7 +148,7 @@ fn norms_are_right_far_from_zero() {
     }
     check(
         &[IMAGES, &[36], &[36], &[36]],
-        &|graph, x| graph.batch_norm(x[0], [Some(x[1]), None], [x[2], x[3]], 2.0),
+        &|graph, x| ops::batch_norm(graph, x[0], Affine { scale: Some(x[1]), shift: None }, x[2], x[3], 2.0),
         &|x, at| {
             let [scale, centre, variance] = [1, 2, 3].map(|index| x[index].at(&at[1..2]));
             (x[0].at(at) - centre) / (variance + 2.0).sqrt() * scale
@@ -151,9 +158,10 @@ fn norms_are_right_far_from_zero() {
 
 #[test]
 fn a_norm_of_equal_values_is_zero() {
-    let norms: [Build; 2] = [&|graph, x| graph.layer_norm(x[0], 2, [None; 2], 1e-12), &|graph, x| {
-        graph.group_norm(x[0], 2, [None; 2], 1e-12)
-    }];
+    let norms: [Build; 2] =
+        [&|graph, x| layer_norm(graph, x[0], 2, Affine::default(), 1e-12), &|graph, x| {
+            ops::group_norm(graph, x[0], Side::Fixed(2), Affine::default(), 1e-12)
+        }];
     for (build, value) in norms.into_iter().flat_map(|build| [3.3f32, -1e4 / 3.0].map(|value| (build, value)))
     {
         let mut case = Case { limit: 0.0, ..Case::new(&[&[2, 6, 768]], build) };
@@ -165,8 +173,10 @@ fn a_norm_of_equal_values_is_zero() {
 #[test]
 fn a_variance_does_not_overflow_on_its_way() {
     for axis in 0..2 {
-        let build: Build =
-            &|graph, x| graph.mean(x[0], &[axis]).and_then(|mean| graph.variance(x[0], mean, &[axis]));
+        let build: Build = &|graph, x| {
+            ops::reduce(graph, Reduction::Mean, x[0], &[axis])
+                .and_then(|mean| ops::variance(graph, x[0], mean, &[axis]))
+        };
         let mut case = Case::new(&[&[70, 60]], build);
         case.inputs[0].values.iter_mut().for_each(|value| *value *= 2f64.powi(63));
         case.check(|x, at| {
@@ -180,17 +190,26 @@ fn a_variance_does_not_overflow_on_its_way() {
 fn softmax_and_reductions_are_right_along_any_axes() {
     for axis in 0..IMAGES.len() {
         let share = |x: &[Exact], at: &[usize]| softmax(&x[0].along(at, &[axis]))[at[axis]];
-        Case::new(&[IMAGES], &|graph, x| graph.softmax(x[0], axis)).check(share);
-        Case::new(&[IMAGES], &|graph, x| graph.log_softmax(x[0], axis)).check(|x, at| share(x, at).ln());
-        Case::new(&[IMAGES], &|graph, x| graph.arg_max(x[0], axis, false)).check(|x, at| {
+        Case::new(&[IMAGES], &|graph, x| ops::softmax(graph, x[0], axis)).check(share);
+        Case::new(&[IMAGES], &|graph, x| ops::log_softmax(graph, x[0], axis))
+            .check(|x, at| share(x, at).ln());
+        Case::new(&[IMAGES], &|graph, x| {
+            ops::locate(graph, Extreme { is_smallest: false, is_last: false }, x[0], axis)
+        })
+        .check(|x, at| {
             x[0].along(at, &[axis]).iter().zip(0..).max_by(|a, b| a.0.total_cmp(b.0)).unwrap().1.into()
         });
     }
     for axes in [&[1][..], &[2, 3], &[0, 2], &[0, 1, 2, 3], &[]] {
-        Case::new(&[IMAGES], &|graph, x| graph.mean(x[0], axes)).check(|x, at| mean(&x[0].along(at, axes)));
-        Case::new(&[IMAGES], &|graph, x| graph.largest(x[0], axes))
+        Case::new(&[IMAGES], &|graph, x| ops::reduce(graph, Reduction::Mean, x[0], axes))
+            .check(|x, at| mean(&x[0].along(at, axes)));
+        Case::new(&[IMAGES], &|graph, x| ops::reduce(graph, Reduction::Max, x[0], axes))
             .check(|x, at| x[0].along(at, axes).into_iter().fold(f64::MIN, f64::max));
     }
+}
+
+fn margins([before, after]: [i64; 2]) -> Margins {
+    Margins { before: Side::Fixed(before), after: Side::Fixed(after) }
 }
 
 /// The inputs under a window, in order, with their places in their plane.
@@ -223,12 +242,14 @@ fn pooling_is_right_at_any_rank_and_with_indices() {
             counts_padding: false,
         };
         let windows = vec![window; shape.len() - 2];
+        let pooling =
+            |kind| Pooling { kind, windows: windows.clone(), padding: vec![margins([1, 1]); windows.len()] };
         let best = |x: &Exact, at: &[usize]| {
             under(x, at, &window).into_iter().max_by(|a, b| a.0.total_cmp(&b.0)).unwrap()
         };
-        Case::new(&[shape], &|graph, x| graph.average_pool(x[0], &windows))
+        Case::new(&[shape], &|graph, x| ops::pool(graph, x[0], pooling(PoolKind::Average)))
             .check(|x, at| mean(&under(&x[0], at, &window).iter().map(|input| input.0).collect::<Vec<_>>()));
-        let build: Build = &|graph, x| graph.max_pool(x[0], &windows);
+        let build: Build = &|graph, x| ops::pool(graph, x[0], pooling(PoolKind::Max));
         let case = Case::new(&[shape], build);
         case.check(|x, at| best(&x[0], at).0);
         let pool = Pool::max(&windows, &shape[2..]).unwrap();
@@ -250,17 +271,18 @@ fn pooling_is_right_at_any_rank_and_with_indices() {
 #[test]
 fn views_and_concatenations_move_each_element() {
     let shuffle: Build = &|graph, x| {
-        let joined = graph.concat(x, 1)?;
-        let grouped = graph.reshape(joined, &[2, 2, 20, 7, 11])?;
-        let moved = graph.permute(grouped, &[0, 2, 1, 3, 4])?;
-        let shuffled = graph.reshape(moved, &[2, 40, 7, 11])?;
-        graph.slice(shuffled, 3, 1, 4, 3)
+        let joined = ops::concat(graph, x, 1)?;
+        let grouped = ops::reshape(graph, joined, &Side::of_sizes(&[2, 2, 20, 7, 11]))?;
+        let moved = ops::permute(graph, grouped, &[0, 2, 1, 3, 4])?;
+        let shuffled = ops::reshape(graph, moved, &Side::of_sizes(&[2, 40, 7, 11]))?;
+        ops::strided_slice(graph, shuffled, 3, Side::ONE, Side::Fixed(4), 3)
     };
     Case::new(&[IMAGES, &[2, 4, 7, 11]], shuffle).check(|x, at| {
         let channel = at[1] % 2 * 20 + at[1] / 2;
         x[channel / 36].at(&[at[0], channel % 36, at[2], 1 + 3 * at[3]])
     });
-    Case::new(&[&[150, 131]], &|graph, x| graph.transpose(x[0])).check(|x, at| x[0].at(&[at[1], at[0]]));
+    Case::new(&[&[150, 131]], &|graph, x| ops::transpose(graph, x[0]))
+        .check(|x, at| x[0].at(&[at[1], at[0]]));
 }
 
 #[test]
@@ -273,49 +295,59 @@ fn pads_and_resizing_pick_the_right_inputs() {
     ];
     let amounts = [[0, 0], [0, 0], [2, 1], [1, 3]];
     for (mode, source) in modes {
-        Case::new(&[IMAGES], &|graph, x| graph.pad(x[0], &amounts, mode)).check(|x, at| {
-            x[0].at(&[0, 1, 2, 3]
-                .map(|axis| source(at[axis] as i64 - amounts[axis][0], IMAGES[axis] as i64) as usize))
-        });
-    }
-    Case::new(&[&[5, 6], &[1]], &|graph, x| graph.pad(x[0], &[[1, 0], [-2, 1]], PadMode::Constant(x[1])))
-        .check(
-            |x, at| if at[0] == 0 || at[1] == 4 { x[1].values[0] } else { x[0].at(&[at[0] - 1, at[1] + 2]) },
+        Case::new(&[IMAGES], &|graph, x| ops::pad(graph, x[0], &amounts.map(margins), mode)).check(
+            |x, at| {
+                x[0].at(&[0, 1, 2, 3]
+                    .map(|axis| source(at[axis] as i64 - amounts[axis][0], IMAGES[axis] as i64) as usize))
+            },
         );
+    }
+    Case::new(&[&[5, 6], &[1]], &|graph, x| {
+        ops::pad(graph, x[0], &[[1, 0], [-2, 1]].map(margins), PadMode::Constant(x[1]))
+    })
+    .check(|x, at| if at[0] == 0 || at[1] == 4 { x[1].values[0] } else { x[0].at(&[at[0] - 1, at[1] + 2]) });
+    let resize = |graph: &mut Graph, x: Value, shape: [usize; 4], interpolation| {
+        let scales = shape
+            .iter()
+            .zip(IMAGES)
+            .map(|(&new, &old)| Scale::Ratio { outputs: new.into(), inputs: old.into() });
+        let resize = Resize { scales: scales.collect(), coordinates: Coordinates::Asymmetric, interpolation };
+        ops::resize(graph, x, Side::of_sizes(&shape), resize)
+    };
     for shape in [[2, 36, 14, 33], [2, 36, 5, 22]] {
         let source = |axis: usize, at: usize| at * IMAGES[axis] / shape[axis];
-        Case::new(&[IMAGES], &|graph, x| {
-            graph.resize_nearest(x[0], &shape, |axis, at| source(axis, at) as i64)
-        })
-        .check(|x, at| x[0].at(&[0, 1, 2, 3].map(|axis| source(axis, at[axis]))));
+        Case::new(&[IMAGES], &|graph, x| resize(graph, x[0], shape, Interpolation::Nearest(Rounding::Down)))
+            .check(|x, at| x[0].at(&[0, 1, 2, 3].map(|axis| source(axis, at[axis]))));
     }
-    Case::new(&[IMAGES], &|graph, x| {
-        graph.resize_weighted(x[0], 3, [11, 2], |at, tap| ((at + tap) as i64, [0.25, 0.75][tap]))
-    })
-    .check(|x, at| 0.25 * x[0].at(at) + 0.75 * x[0].at(&[at[0], at[1], at[2], (at[3] + 1).min(10)]));
+    let linear = Interpolation::Weighted(Kernel { cubic: None, excludes_outside: false, antialiases: false });
+    Case::new(&[IMAGES], &|graph, x| resize(graph, x[0], [2, 36, 7, 44], linear)).check(|x, at| {
+        let [left, right] = [0, 1].map(|tap| x[0].at(&[at[0], at[1], at[2], (at[3] / 4 + tap).min(10)]));
+        left + (right - left) * (at[3] % 4) as f64 / 4.0
+    });
 }
 
 #[test]
 fn gathers_follow_their_indices_and_refuse_others() {
     let as_indices = |graph: &mut Graph, x: Value| {
-        graph
-            .apply_to_scalar(crate::layers::elementwise::Operation::Mul, x, 7.0)
-            .and_then(|x| graph.cast(x, ElementType::I64))
+        ops::apply_to_scalar(graph, crate::layers::elementwise::Operation::Mul, x, 7.0)
+            .and_then(|x| ops::cast(graph, x, ElementType::I64))
     };
     let place = |value: f64| ((value * 7.0) as i64).rem_euclid(7) as usize;
     Case::new(&[IMAGES, &[5]], &|graph, x| {
-        as_indices(graph, x[1]).and_then(|indices| graph.gather(x[0], 2, indices, true))
+        as_indices(graph, x[1]).and_then(|indices| ops::gather(graph, x[0], 2, indices, Negative::CountsBack))
     })
     .check(|x, at| x[0].at(&[at[0], at[1], place(x[1].values[at[2]]), at[3]]));
     Case::new(&[&[4, 7], &[3, 9]], &|graph, x| {
-        as_indices(graph, x[1]).and_then(|indices| graph.gather_elements(x[0], 1, indices, true))
+        as_indices(graph, x[1]).and_then(|indices| {
+            Selection::by_elements(graph, x[0], 1, indices, Negative::CountsBack)?.pick(graph, x[0])
+        })
     })
     .check(|x, at| x[0].at(&[at[0], place(x[1].at(at))]));
-    let build: Build =
-        &|graph, x| as_indices(graph, x[1]).and_then(|indices| graph.gather(x[0], 0, indices, false));
+    let build: Build = &|graph, x| {
+        as_indices(graph, x[1]).and_then(|indices| ops::gather(graph, x[0], 0, indices, Negative::IsRefused))
+    };
     let (program, memory, _) =
         Case::new(&[&[7], &[9]], build).compile(&Context::default(), Arrangement::Dense, &Store::default());
-    let refusal =
-        program.run(&Context::default(), &as_inputs(&memory), &mut [(&mut [0.0; 9][..]).into()], &mut []);
+    let refusal = program.run(&Context::default(), &as_inputs(&memory), &mut [(&mut [0.0; 9][..]).into()]);
     assert_eq!(refusal.unwrap_err().kind(), ModelErrorKind::Argument);
 }

@@ -3,7 +3,7 @@
 use super::Arrangement::{Dense, LastAndSteady};
 use super::*;
 use crate::Function;
-use crate::graph::Filter;
+use crate::graph::operators::Filter;
 use crate::layers::elementwise::Operation::{self, Add, Div, Equal, Erf, Mul, Sqrt, Sub};
 use std::sync::atomic::AtomicUsize;
 
@@ -16,13 +16,14 @@ fn filter(groups: usize, padding: usize) -> Filter {
         groups,
         stride: vec![1],
         dilation: vec![1],
-        padding: [vec![padding], vec![padding]],
+        padding_before: vec![padding.into()],
+        padding_after: vec![padding.into()],
         output_padding: None,
     }
 }
 
 fn convolve(graph: &mut Graph, x: Value, kernel: Value) -> Result<Value> {
-    graph.convolve(x, kernel, None, &filter(1, 1))
+    ops::convolve(graph, x, kernel, None, filter(1, 1))
 }
 
 /// Of the first input with the second.
@@ -43,10 +44,10 @@ fn assert_steps(case: &Case, arrangement: Arrangement, wanted: &str) {
 fn epilogues_take_scales_shifts_residuals_and_functions() {
     let build: Build = &|graph, x| {
         let y = convolve(graph, x[0], x[1])?;
-        let y = graph.apply(Sub, &[y, x[2]])?;
-        let y = graph.apply(Mul, &[x[3], y])?;
-        let y = graph.apply(Add, &[x[0], y])?;
-        graph.function(RELU, y)
+        let y = ops::apply(graph, Sub, &[y, x[2]])?;
+        let y = ops::apply(graph, Mul, &[x[3], y])?;
+        let y = ops::apply(graph, Add, &[x[0], y])?;
+        ops::function(graph, RELU, y)
     };
     let case = Case::new(&[SIGNALS, KERNEL, &[8, 1], &[8, 1]], build);
     case.check(|x, at| ((convolution(x, at) - x[2].at(at)) * x[3].at(at) + x[0].at(at)).max(0.0));
@@ -54,11 +55,11 @@ fn epilogues_take_scales_shifts_residuals_and_functions() {
 
     // Through views, as after a linear layer.
     let build: Build = &|graph, x| {
-        let y = graph.matmul(x[0], x[1])?;
-        let y = graph.transpose(y)?;
-        let y = graph.apply(Mul, &[y, x[2]])?;
-        let y = graph.apply(Add, &[y, x[3]])?;
-        graph.transpose(y)
+        let y = ops::matmul(graph, x[0], x[1])?;
+        let y = ops::transpose(graph, y)?;
+        let y = ops::apply(graph, Mul, &[y, x[2]])?;
+        let y = ops::apply(graph, Add, &[y, x[3]])?;
+        ops::transpose(graph, y)
     };
     let case = Case::new(&[SIGNALS, &[10, 6], &[6, 1], &[2, 6, 8]], build);
     case.check(|x, at| {
@@ -75,15 +76,15 @@ fn epilogues_take_scales_shifts_residuals_and_functions() {
 fn epilogues_leave_what_is_shared_or_out_of_order() {
     let shared: Build = &|graph, x| {
         let y = convolve(graph, x[0], x[1])?;
-        let positive = graph.function(RELU, y)?;
-        graph.apply(Add, &[y, positive])
+        let positive = ops::function(graph, RELU, y)?;
+        ops::apply(graph, Add, &[y, positive])
     };
     let late: Build = &|graph, x| {
-        let y = convolve(graph, x[0], x[1]).and_then(|y| graph.function(RELU, y))?;
-        graph.apply_to_scalar(Mul, y, -1.0)
+        let y = convolve(graph, x[0], x[1]).and_then(|y| ops::function(graph, RELU, y))?;
+        ops::apply_to_scalar(graph, Mul, y, -1.0)
     };
     let along_positions: Build =
-        &|graph, x| convolve(graph, x[0], x[1]).and_then(|y| graph.apply(Mul, &[y, x[2]]));
+        &|graph, x| convolve(graph, x[0], x[1]).and_then(|y| ops::apply(graph, Mul, &[y, x[2]]));
     type Exactly = fn(f64, f64) -> f64;
     let cases: [(Build, Exactly); 3] = [
         (shared, |y, _| y + y.max(0.0)),
@@ -128,13 +129,13 @@ fn epilogues_give_what_the_separate_operators_give() {
         };
         let build: Build = &|graph, x| {
             let y = match *weights {
-                [_, channels, _] => graph.convolve(x[0], x[1], None, &filter(input[1] / channels, 0))?,
-                _ => graph.matmul(x[0], x[1])?,
+                [_, channels, _] => ops::convolve(graph, x[0], x[1], None, filter(input[1] / channels, 0))?,
+                _ => ops::matmul(graph, x[0], x[1])?,
             };
             let y = terms
                 .iter()
-                .try_fold(y, |y, &(operation, term)| graph.apply_to_scalar(operation, y, term))?;
-            graph.apply_to_scalar(Equal, y, terms.iter().fold(41.0, apply))
+                .try_fold(y, |y, &(operation, term)| ops::apply_to_scalar(graph, operation, y, term))?;
+            ops::apply_to_scalar(graph, Equal, y, terms.iter().fold(41.0, apply))
         };
         let mut case = Case::new(&[input, weights], build);
         case.inputs.iter_mut().for_each(|input| input.values.fill(1.0));
@@ -146,8 +147,9 @@ fn epilogues_give_what_the_separate_operators_give() {
 fn a_wild_factor_stays_out_of_a_learned_kernel() {
     for (operation, term) in [(Mul, 3e38), (Mul, f32::INFINITY), (Div, 0.0)] {
         let build: Build = &|graph, x| {
-            let y = convolve(graph, x[0], x[1]).and_then(|y| graph.apply(Add, &[y, x[2]]))?;
-            graph.apply_to_scalar(operation, y, term).and_then(|y| graph.function(Function::Sigmoid, y))
+            let y = convolve(graph, x[0], x[1]).and_then(|y| ops::apply(graph, Add, &[y, x[2]]))?;
+            ops::apply_to_scalar(graph, operation, y, term)
+                .and_then(|y| ops::function(graph, Function::Sigmoid, y))
         };
         Case::new(&[SIGNALS, KERNEL, &[8, 1]], build)
             .check(|x, at| f64::from(convolution(x, at) + x[2].at(at) > 0.0));
@@ -157,8 +159,8 @@ fn a_wild_factor_stays_out_of_a_learned_kernel() {
 #[test]
 fn steady_values_are_folded_and_their_weights_shared() {
     let build: Build = &|graph, x| {
-        let kernel =
-            graph.apply(Add, &[x[1], x[1]]).and_then(|doubled| graph.apply_to_scalar(Mul, doubled, 0.5))?;
+        let kernel = ops::apply(graph, Add, &[x[1], x[1]])
+            .and_then(|doubled| ops::apply_to_scalar(graph, Mul, doubled, 0.5))?;
         convolve(graph, x[0], kernel)
     };
     let case = Case::new(&[SIGNALS, KERNEL], build);
@@ -174,19 +176,22 @@ fn steady_values_are_folded_and_their_weights_shared() {
     longer.inputs[1].values.fill(f64::NAN);
     let ((program, memory, _), mut output) =
         (longer.compile(&context, LastAndSteady, &store), vec![0.0; wanted.len()]);
-    program.run(&context, &as_inputs(&memory), &mut [(&mut output[..]).into()], &mut []).unwrap();
+    program.run(&context, &as_inputs(&memory), &mut [(&mut output[..]).into()]).unwrap();
     assert!(error(&output, &wanted) <= 3e-5);
 }
 
 #[test]
 fn patterns_become_norms_and_functions() {
     let norm: Build = &|graph, x| {
-        let centred = graph.mean(x[0], &[2]).and_then(|mean| graph.apply(Sub, &[x[0], mean]))?;
-        let variance = graph.apply(Mul, &[centred; 2]).and_then(|squares| graph.mean(squares, &[2]))?;
-        let deviation =
-            graph.apply_to_scalar(Add, variance, 0.125).and_then(|sum| graph.apply(Sqrt, &[sum]))?;
-        let y = graph.apply(Div, &[centred, deviation]).and_then(|y| graph.apply(Mul, &[y, x[1]]))?;
-        graph.apply(Add, &[y, x[2]])
+        let centred = ops::reduce(graph, Reduction::Mean, x[0], &[2])
+            .and_then(|mean| ops::apply(graph, Sub, &[x[0], mean]))?;
+        let variance = ops::apply(graph, Mul, &[centred; 2])
+            .and_then(|squares| ops::reduce(graph, Reduction::Mean, squares, &[2]))?;
+        let deviation = ops::apply_to_scalar(graph, Add, variance, 0.125)
+            .and_then(|sum| ops::apply(graph, Sqrt, &[sum]))?;
+        let y =
+            ops::apply(graph, Div, &[centred, deviation]).and_then(|y| ops::apply(graph, Mul, &[y, x[1]]))?;
+        ops::apply(graph, Add, &[y, x[2]])
     };
     let case = Case::new(&[SIGNALS, &[10], &[10]], norm);
     case.check(|x, at| normalised(x[0].at(at), &x[0].along(at, &[2]), 0.125) * x[1].at(at) + x[2].at(at));
@@ -195,11 +200,11 @@ fn patterns_become_norms_and_functions() {
     for (divisor, wanted) in [(std::f32::consts::SQRT_2, "convolution"), (1.5, "convolution elementwise")] {
         let gelu: Build = &|graph, x| {
             let y = convolve(graph, x[0], x[1])?;
-            let erf =
-                graph.apply_to_scalar(Div, y, divisor).and_then(|scaled| graph.apply(Erf, &[scaled]))?;
-            let doubled =
-                graph.apply_to_scalar(Add, erf, 1.0).and_then(|gate| graph.apply(Mul, &[y, gate]))?;
-            graph.apply_to_scalar(Mul, doubled, 0.5)
+            let erf = ops::apply_to_scalar(graph, Div, y, divisor)
+                .and_then(|scaled| ops::apply(graph, Erf, &[scaled]))?;
+            let doubled = ops::apply_to_scalar(graph, Add, erf, 1.0)
+                .and_then(|gate| ops::apply(graph, Mul, &[y, gate]))?;
+            ops::apply_to_scalar(graph, Mul, doubled, 0.5)
         };
         let (case, stretch) = (Case::new(&[SIGNALS, KERNEL], gelu), f64::from(divisor) / 2f64.sqrt());
         case.check(|x, at| {
@@ -213,11 +218,10 @@ fn patterns_become_norms_and_functions() {
 fn attention_is_found_between_its_products() {
     for (scale, wanted) in [(0.5, "attention"), (-0.5, "matmul softmax matmul")] {
         let build: Build = &|graph, x| {
-            let scores = graph.transpose(x[1]).and_then(|keys| graph.matmul(x[0], keys))?;
-            let scores = graph
-                .apply_to_scalar(Mul, scores, scale)
-                .and_then(|scaled| graph.apply(Add, &[scaled, x[3]]))?;
-            graph.softmax(scores, 3).and_then(|weights| graph.matmul(weights, x[2]))
+            let scores = ops::transpose(graph, x[1]).and_then(|keys| ops::matmul(graph, x[0], keys))?;
+            let scores = ops::apply_to_scalar(graph, Mul, scores, scale)
+                .and_then(|scaled| ops::apply(graph, Add, &[scaled, x[3]]))?;
+            ops::softmax(graph, scores, 3).and_then(|weights| ops::matmul(graph, weights, x[2]))
         };
         let case = Case::new(&[&[2, 3, 5, 8], &[2, 3, 7, 8], &[2, 3, 7, 4], &[7]], build);
         case.check(attention(scale.into(), |x, _, key| x[3].values[key]));
@@ -228,7 +232,7 @@ fn attention_is_found_between_its_products() {
 #[test]
 fn chains_join_up_to_their_limit() {
     for (len, steps) in [(10, 1), (40, 3)] {
-        let build: Build = &|graph, x| (0..len).try_fold(x[0], |sum, _| graph.apply(Add, &[sum, x[1]]));
+        let build: Build = &|graph, x| (0..len).try_fold(x[0], |sum, _| ops::apply(graph, Add, &[sum, x[1]]));
         let case = Case::new(&[SIGNALS, &[10]], build);
         case.check(|x, at| x[0].at(at) + f64::from(len) * x[1].at(at));
         assert_steps(&case, Dense, &vec!["elementwise"; steps].join(" "));
@@ -238,9 +242,9 @@ fn chains_join_up_to_their_limit() {
 #[test]
 fn parts_are_computed_inside_their_concatenation() {
     let build: Build = &|graph, x| {
-        let parts = [convolve(graph, x[0], x[1])?, graph.function(RELU, x[0])?];
-        let joined = graph.concat(&parts, 1)?;
-        graph.softmax(joined, 1)
+        let parts = [convolve(graph, x[0], x[1])?, ops::function(graph, RELU, x[0])?];
+        let joined = ops::concat(graph, &parts, 1)?;
+        ops::softmax(graph, joined, 1)
     };
     let case = Case::new(&[SIGNALS, KERNEL], build);
     case.check(|x, at| {
@@ -270,10 +274,11 @@ fn a_run_split_over_threads_takes_one_dispatch() {
         }
     }
     let build: Build = &|graph, x| {
-        let parts = [convolve(graph, x[0], x[1])?, graph.function(RELU, x[0])?];
-        let joined = graph.concat(&parts, 1)?;
-        let normed = graph.layer_norm(joined, 2, [None; 2], 1e-3)?;
-        graph.take(normed, 1, 16, |channel| 15 - channel)
+        let parts = [convolve(graph, x[0], x[1])?, ops::function(graph, RELU, x[0])?];
+        let joined = ops::concat(graph, &parts, 1)?;
+        let normed = layer_norm(graph, joined, 2, Affine::default(), 1e-3)?;
+        let backwards = ops::range(graph, Side::Fixed(15), Side::Fixed(-1), Side::Fixed(16))?;
+        ops::gather(graph, normed, 1, backwards, Negative::IsRefused)
     };
     let pool = Counted(AtomicUsize::new(0));
     let mut context = Context::with_pool(&pool);
@@ -282,7 +287,7 @@ fn a_run_split_over_threads_takes_one_dispatch() {
     let run = |context: &Context| {
         let (program, memory, shape) = case.compile(context, Dense, &Store::default());
         let mut output = vec![f32::NAN; shape.iter().product()];
-        program.run(context, &as_inputs(&memory), &mut [(&mut output[..]).into()], &mut []).unwrap();
+        program.run(context, &as_inputs(&memory), &mut [(&mut output[..]).into()]).unwrap();
         output
     };
     assert!(same_bits(&run(&context), &run(&Context::default())));
@@ -293,12 +298,12 @@ fn a_run_split_over_threads_takes_one_dispatch() {
 fn values_share_their_memory() {
     let floats = |len: usize| {
         let build: Build = &|graph, x| {
-            (0..len).try_fold(x[0], |y, _| convolve(graph, y, x[1]).and_then(|y| graph.softmax(y, 1)))
+            (0..len).try_fold(x[0], |y, _| convolve(graph, y, x[1]).and_then(|y| ops::softmax(graph, y, 1)))
         };
         Case::new(&[SIGNALS, KERNEL], build)
             .compile(&Context::default(), LastAndSteady, &Store::default())
             .0
-            .arena_len()
+            .arena_len
     };
     assert_eq!(floats(20), floats(3));
 }

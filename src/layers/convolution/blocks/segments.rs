@@ -1,6 +1,6 @@
 //! Splits a kernel gradient's long sum.
 
-use crate::kernels::sum::sum_rows;
+use crate::kernels::reduce::sum_rows;
 use crate::layers::convolution::geometry::Geometry;
 use crate::layers::split::Parts;
 use crate::runtime::{Crew, Phase};

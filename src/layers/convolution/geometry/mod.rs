@@ -51,6 +51,14 @@ pub struct Geometry {
     pub gaps: Gaps,
 }
 
+/// What a prepared kernel depends on, besides its form and its channels.
+#[derive(PartialEq, Hash)]
+pub struct KernelShape {
+    axes: [[usize; 6]; 3],
+    transposed: bool,
+    layout: Layout,
+}
+
 impl Geometry {
     /// The correlations that together write the input gradient, without multiplying inserted zeros.
     /// They leave out the inputs that no tap reaches.
@@ -149,10 +157,14 @@ impl Geometry {
 
     /// Whether a kernel that was transformed for one serves the other.
     pub fn has_kernel_of(&self, other: &Geometry) -> bool {
-        let taps =
-            |axis: &Axis| (axis.kernel, axis.taps, axis.first_tap, axis.tap_step, axis.stride, axis.dilation);
-        self.all_axes().map(taps) == other.all_axes().map(taps)
-            && (self.transposed, self.layout) == (other.transposed, other.layout)
+        self.kernel_shape() == other.kernel_shape()
+    }
+
+    pub fn kernel_shape(&self) -> KernelShape {
+        let taps = |axis: &Axis| {
+            [axis.kernel, axis.taps, axis.first_tap, axis.tap_step as usize, axis.stride, axis.dilation]
+        };
+        KernelShape { axes: self.all_axes().map(taps), transposed: self.transposed, layout: self.layout }
     }
 
     /// Neither axis of a plane has both a stride and a dilation.

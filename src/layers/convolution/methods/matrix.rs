@@ -7,7 +7,7 @@ use crate::layers::convolution::form::Form;
 use crate::layers::convolution::geometry::Geometry;
 use crate::layers::convolution::job::{Goal, Job, Tensors};
 use crate::layers::convolution::methods::method::{Kind, Label, Method, Outcome};
-use crate::layers::matmul::{Balanced, Matmul, Matrix, Operands, Storage, Word};
+use crate::layers::matmul::{Balanced, Matmul, Matrices, Matrix, Storage, Word};
 use crate::layers::split::{Parts, chunks, unravel};
 use crate::runtime::{Costs, Crew, Phase, Worker};
 use crate::simd::{Dst, LINE_FLOATS, MAX_TILE_COLUMNS, Src, TILE_ROWS};
@@ -141,9 +141,9 @@ impl MatrixOutput {
         let (input, kernel) =
             (tensors.input.skip(group * geometry.inputs), tensors.kernel.skip(group * self.kernel_stride));
         let (first, stride, mut slot) = (group * geometry.outputs, geometry.output_strides()[3], worker.slot);
-        let from_row = |a, row: usize| Operands {
+        let from_row = |a, row: usize| Matrices {
             epilogue: tensors.epilogue.skip(first, first + row * stride),
-            ..Operands::new(a, kernel, tensors.result.skip(first + row * stride), stride)
+            ..Matrices::new(a, kernel, tensors.result.skip(first + row * stride), stride)
         };
         if self.windows() == 0 {
             return product.run_part(worker, slot, [rows.get(row), columns.get(column)], &from_row(input, 0));

@@ -194,11 +194,9 @@ def resize(
     require(all(float(factor).is_integer() for factor in factors or ()), "its factor is not whole")
     size = size or [side * int(factor) for side, factor in zip(x.shape[2:], factors or (), strict=True)]
     if mode in ("nearest", "nearest-exact"):
-        return graph.resize_nearest(x, [*x.shape[:2], *size], 0 if mode == "nearest" else 0.5)
+        return graph.resize_nearest(x, [*x.shape[:2], *size], mode == "nearest-exact")
     require(mode.endswith("linear") and 0 not in x.shape, f"its mode is {mode}")
-    for axis in reversed(range(2, len(x.shape))):
-        x = x if x.shape[axis] == size[axis - 2] else graph.resize_linear(x, axis, size[axis - 2], bool(aligns))
-    return x
+    return graph.resize_linear(x, [*x.shape[:2], *size], bool(aligns))
 
 
 OPERATORS[interpolate] = resize

@@ -4,7 +4,7 @@ use super::{SubKernel, Tiling};
 use crate::kernels::lanes::{Finish, Pixels, lanes_to_planes, planes_to_lanes};
 use crate::kernels::loops::View;
 use crate::kernels::rearrange::{Mode, rearrange};
-use crate::kernels::sum::sum_runs;
+use crate::kernels::reduce::sum_runs;
 use crate::kernels::transform::{Basis, Lines, Step, Strided, Values, transform};
 use crate::kernels::window::Planes;
 use crate::layers::convolution::geometry::{Geometry, Layout};

@@ -1,0 +1,246 @@
+//! Moves the scales, shifts, residuals and functions that follow a convolution or a matrix product into its epilogue.
+//!
+//! An epilogue does what the separate operators do, in their order. Only learned weights allow more: there nobody
+//! counts on an exact sum, so a moderate factor may move into the kernel and across the bias.
+
+use super::Uses;
+use super::matching::as_operation;
+use crate::Function;
+use crate::graph::operators::{self as ops, Convolution, Filter, Fused, Product, View, is_moderate};
+use crate::graph::plan::fold::fold;
+use crate::graph::plan::tensor::inverse;
+use crate::graph::{ElementType, Graph, Request, Result, Side, Store, Value};
+use crate::layers::convolution::is_hand_made_weight;
+use crate::layers::elementwise::Operation::{self, Add, Div, Mul, Sub};
+use crate::runtime::Context;
+use crate::simd::Src;
+
+const MAX_VIEWS: usize = 4;
+/// The place of the weights among a product's operands.
+const WEIGHTS: usize = 1;
+
+/// A product that nothing sees but one operator, through some views. It is changed here, and then added anew.
+struct Candidate {
+    product: Value,
+    /// Only a convolution has it.
+    filter: Option<Filter>,
+    fused: Fused,
+    operands: Vec<Value>,
+    /// From the operator back to the product.
+    views: Vec<Value>,
+    /// That of the product's channels, as the operator sees it.
+    axis: usize,
+}
+
+pub fn fuse(graph: &mut Graph, value: Value, uses: &Uses) -> Result<Option<Value>> {
+    let Some((operation, operands)) = as_operation(graph, value) else { return Ok(None) };
+    let orders = match *operands {
+        [a, b] if matches!(operation, Add | Mul) => vec![[a, b], [b, a]],
+        [first, .., last] | [first @ last] => vec![[first, last]],
+        [] => Vec::new(),
+    };
+    for [operand, other] in orders {
+        let is_alike = graph.shape(operand) == graph.shape(value)
+            && graph.origin(operand).is_steady() == graph.origin(value).is_steady();
+        if let Some(mut candidate) = Candidate::behind(graph, operand, uses).filter(|_| is_alike)
+            && candidate.absorb(graph, operation, other, value, uses)?
+        {
+            return candidate.add(graph).map(Some);
+        }
+    }
+    Ok(None)
+}
+
+impl Candidate {
+    fn behind(graph: &mut Graph, mut value: Value, uses: &Uses) -> Option<Self> {
+        let mut views = Vec::new();
+        while let Some(View::Reshape | View::Permute(_)) = graph.operator(value) {
+            (uses.is_private(value) && views.len() < MAX_VIEWS).then_some(())?;
+            views.push(value);
+            value = graph.node(value).inputs[0];
+        }
+        let (filter, fused) = match graph.operator(value) {
+            Some(Convolution { filter, fused }) => (Some(filter.clone()), *fused),
+            None => (None, graph.operator::<Product>(value)?.fused),
+        };
+        (uses.is_private(value) && fused.function == Function::Identity).then_some(())?;
+        let channels = if filter.is_some() { 1 } else { graph.rank(value) - 1 };
+        let axis = views.iter().try_rfold(channels, |axis, &view| axis_in_view(graph, view, axis))?;
+        Some(Self { product: value, filter, fused, operands: graph.node(value).inputs.clone(), views, axis })
+    }
+
+    /// Adds the changed product, and the views of it.
+    fn add(self, graph: &mut Graph) -> Result<Value> {
+        let shape = graph.shape(self.product);
+        let product = match self.filter {
+            Some(filter) => {
+                graph.add(Convolution { filter, fused: self.fused }, &self.operands, ElementType::F32, shape)
+            }
+            None => graph.add(Product { fused: self.fused }, &self.operands, ElementType::F32, shape),
+        }?;
+        self.views.into_iter().try_rfold(product, |value, view| graph.with_inputs(view, vec![value]))
+    }
+
+    /// Whether the epilogue now also does the operation of `user`.
+    fn absorb(
+        &mut self,
+        graph: &mut Graph,
+        operation: Operation,
+        other: Value,
+        user: Value,
+        uses: &Uses,
+    ) -> Result<bool> {
+        let shape = graph.shape(user);
+        let own = graph.shape(other);
+        let is_for_channels = own
+            .iter()
+            .rev()
+            .zip((0..shape.len()).rev())
+            .all(|(&side, axis)| side == Side::ONE || axis == self.axis);
+        match operation {
+            Operation::Function(function) => self.fused.function = function,
+            _ if self.fused.residual.is_some() => return Ok(false),
+            Add | Sub | Mul | Div if is_for_channels => {
+                let list = ops::flatten(graph, other)?;
+                let list = ops::expand(graph, list, &[shape[self.axis]])?;
+                return match operation {
+                    Add => self.shift(graph, list, uses),
+                    Sub => ops::negate(graph, list).and_then(|negated| self.shift(graph, negated, uses)),
+                    _ => self.scale(graph, operation, list, uses),
+                };
+            }
+            Add if own == shape => {
+                let residual =
+                    self.views.iter().try_fold(other, |residual, &view| undo_view(graph, view, residual))?;
+                self.fused.residual = Some(self.push(residual));
+            }
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    /// Gives the new operand's place.
+    fn push(&mut self, operand: Value) -> usize {
+        self.operands.push(operand);
+        self.operands.len() - 1
+    }
+
+    /// Combines a term of the epilogue with a list. Gives its place, which for a new term is that of the list.
+    fn combine(
+        &mut self,
+        graph: &mut Graph,
+        term: Option<usize>,
+        operation: Operation,
+        list: Value,
+    ) -> Result<Option<usize>> {
+        let Some(place) = term else { return Ok(Some(self.push(list))) };
+        self.operands[place] = ops::apply(graph, operation, &[self.operands[place], list])?;
+        Ok(term)
+    }
+
+    fn shift(&mut self, graph: &mut Graph, terms: Value, uses: &Uses) -> Result<bool> {
+        if self.fused.bias.is_some() && !has_learned_weights(graph, self.operands[WEIGHTS], uses)? {
+            return Ok(false);
+        }
+        self.fused.bias = self.combine(graph, self.fused.bias, Add, terms)?;
+        Ok(true)
+    }
+
+    fn scale(&mut self, graph: &mut Graph, operation: Operation, list: Value, uses: &Uses) -> Result<bool> {
+        let weights = self.operands[WEIGHTS];
+        let are_moderate = |graph: &Graph| {
+            check_steady(graph, list, uses, |factors| {
+                (0..factors.len()).all(|at| is_moderate(factors.get(at)))
+            })
+        };
+        if has_learned_weights(graph, weights, uses)? && are_moderate(graph)? {
+            let one = ops::scalar(graph, 1.0)?;
+            let factors = if operation == Mul { list } else { ops::apply(graph, Div, &[one, list])? };
+            match self.filter.as_ref().filter(|_| self.fused.scale.is_none()) {
+                Some(filter) => self.operands[WEIGHTS] = scaled_kernel(graph, filter, weights, factors)?,
+                None => self.fused.scale = self.combine(graph, self.fused.scale, Mul, factors)?,
+            }
+            if self.fused.bias.is_some() {
+                self.combine(graph, self.fused.bias, Mul, factors)?;
+            }
+            return Ok(true);
+        }
+        let takes_offset = self.filter.is_some() && !graph.origin(weights).is_steady();
+        let keeps_order =
+            operation == Mul && self.fused.scale.is_none() && (self.fused.bias.is_none() || takes_offset);
+        if keeps_order {
+            self.fused.offset = self.fused.bias.take();
+            self.fused.scale = Some(self.push(list));
+        }
+        Ok(keeps_order)
+    }
+}
+
+/// Where an axis of a view's input lies in the view, if it stays whole.
+fn axis_in_view(graph: &mut Graph, view: Value, axis: usize) -> Option<usize> {
+    if let Some(View::Permute(order)) = graph.operator(view) {
+        return Some(inverse(order)[axis]);
+    }
+    let old = graph.shape(graph.node(view).inputs[0]);
+    let new = graph.shape(view);
+    let inner = graph.sides.product(&old[axis + 1..]);
+    (0..new.len()).find(|&own| new[own] == old[axis] && graph.sides.product(&new[own + 1..]) == inner)
+}
+
+/// Takes a value with the view's shape to that of the view's input.
+fn undo_view(graph: &mut Graph, view: Value, value: Value) -> Result<Value> {
+    match graph.operator(view) {
+        Some(View::Permute(order)) => {
+            let back = inverse(order);
+            ops::permute(graph, value, &back)
+        }
+        _ => ops::reshape(graph, value, &graph.shape(graph.node(view).inputs[0])),
+    }
+}
+
+/// Whether a value is steady, and its elements pass a test.
+fn check_steady(graph: &Graph, value: Value, uses: &Uses, test: impl Fn(Src) -> bool) -> Result<bool> {
+    if !graph.origin(value).is_steady() {
+        return Ok(false);
+    }
+    if let Some(bytes) = graph.operator::<ops::Constant>(value).and_then(ops::Constant::plain_bytes) {
+        return Ok(test(bytes.src()));
+    }
+    let store = &Store::default();
+    let request = Request {
+        context: &Context::default(),
+        store,
+        sizes: &[],
+        steady_inputs: uses.steady_inputs,
+        names_steps: false,
+    };
+    Ok(test(fold(graph, value, &request)?.src()))
+}
+
+/// Whether they are steady, and some of their first slice are not hand-made.
+fn has_learned_weights(graph: &mut Graph, weights: Value, uses: &Uses) -> Result<bool> {
+    let are_learned = |weights: Src| !(0..weights.len()).all(|at| is_hand_made_weight(weights.get(at)));
+    if let Some(packed) = ops::packed_matrix(graph, weights) {
+        return Ok(are_learned(packed.floats()));
+    }
+    if !graph.origin(weights).is_steady() || graph.shape(weights).contains(&Side::ZERO) {
+        return Ok(false);
+    }
+    let is_stored = graph.operator::<ops::Constant>(weights).is_some();
+    let sample = if is_stored { weights } else { ops::slice(graph, weights, 0, Side::ZERO, Side::ONE)? };
+    check_steady(graph, sample, uses, are_learned)
+}
+
+/// Multiplies each filter by its channel's factor.
+fn scaled_kernel(graph: &mut Graph, filter: &Filter, kernel: Value, factors: Value) -> Result<Value> {
+    let shape = graph.shape(kernel);
+    let groups = Side::from(filter.groups);
+    let grouped = [&[groups, graph.sides.div(shape[0], groups)], &shape[1..]].concat();
+    let output_axis = if filter.is_transposed() { 2 } else { 1 };
+    let along: Vec<Side> = (0..grouped.len())
+        .map(|axis| if axis == 0 || axis == output_axis { grouped[axis] } else { Side::ONE })
+        .collect();
+    let operands = [ops::reshape(graph, kernel, &grouped)?, ops::reshape(graph, factors, &along)?];
+    let scaled = ops::apply(graph, Mul, &operands)?;
+    ops::reshape(graph, scaled, &shape)
+}

@@ -1,0 +1,121 @@
+//! Reductions of any type, and the places of extremes. `reduce.rs` has the sums of floats, which need more care.
+
+use super::element::Number;
+use super::typed::{GROUP, zip};
+use crate::simd::{Dst, Isa, Src, dispatch};
+
+/// The most lines that lie side by side in one call.
+pub const MAX_COLUMNS: usize = 256;
+
+/// Lines of `len` elements. They follow one another if `stride` is 1. Otherwise they lie side by side, and the elements
+/// of each lie `stride` apart.
+#[derive(Clone, Copy)]
+pub struct Lines<'a, T> {
+    pub data: Src<'a, T>,
+    pub len: usize,
+    pub stride: usize,
+}
+
+/// `join` must not care for the order, and must leave alone what is joined with `neutral`.
+#[inline(always)]
+pub fn fold<T: Number>(lines: Lines<T>, results: Dst<T>, neutral: T, join: impl Fn(T, T) -> T) {
+    if lines.stride == 1 {
+        for row in 0..results.len() {
+            results.set(row, fold_line(lines.data.part(row * lines.len, lines.len), neutral, &join));
+        }
+        return;
+    }
+    results.fill(neutral);
+    for index in 0..lines.len {
+        zip(results.src(), lines.data.skip(index * lines.stride), results, &join);
+    }
+}
+
+#[inline(always)]
+fn fold_line<T: Number>(line: Src<T>, neutral: T, join: impl Fn(T, T) -> T) -> T {
+    let whole = line.len() - line.len() % GROUP;
+    let mut total = neutral;
+    if whole > 0 {
+        let mut lanes = [neutral; GROUP];
+        for first in (0..whole).step_by(GROUP) {
+            let group = line.array::<GROUP>(first);
+            for lane in 0..GROUP {
+                lanes[lane] = join(lanes[lane], group[lane]);
+            }
+        }
+        total = lanes.into_iter().fold(neutral, &join);
+    }
+    (whole..line.len()).fold(total, |total, index| join(total, line.get(index)))
+}
+
+/// Which element of a line is wanted. NaN beats every number.
+#[derive(Clone, Copy, Debug, Hash)]
+pub struct Extreme {
+    /// Otherwise it is the largest.
+    pub is_smallest: bool,
+    /// Of equal ones.
+    pub is_last: bool,
+}
+
+pub fn find_extremes<T: Number>(isa: Isa, extreme: Extreme, lines: Lines<T>, places: Dst<i64>) {
+    dispatch!(isa, simd => if extreme.is_smallest {
+        find(lines, extreme.is_last, places, T::HIGHEST, T::smaller);
+    } else {
+        find(lines, extreme.is_last, places, T::LOWEST, T::larger);
+    });
+}
+
+/// One pass finds the extremes, and a second their places.
+#[inline(always)]
+fn find<T: Number>(lines: Lines<T>, is_last: bool, places: Dst<i64>, neutral: T, join: impl Fn(T, T) -> T) {
+    if lines.stride == 1 {
+        for row in 0..places.len() {
+            let line = lines.data.part(row * lines.len, lines.len);
+            places.set(row, place_in_line(line, fold_line(line, neutral, &join), is_last) as i64);
+        }
+        return;
+    }
+    let mut extremes = [neutral; MAX_COLUMNS];
+    let extremes = Dst::new(&mut extremes[..places.len()]);
+    fold(lines, extremes, neutral, join);
+    places_in_columns(lines, extremes.src(), is_last, places);
+}
+
+#[inline(always)]
+fn is_same<T: Number>(value: T, extreme: T) -> bool {
+    (value == extreme) | value.is_nan()
+}
+
+fn place_in_line<T: Number>(line: Src<T>, extreme: T, is_last: bool) -> usize {
+    let has_it = |group: &usize| {
+        line.array::<GROUP>(group * GROUP)
+            .into_iter()
+            .fold(false, |found, value| found | is_same(value, extreme))
+    };
+    let is_it = |index: &usize| is_same(line.get(*index), extreme);
+    let groups = line.len() / GROUP;
+    let place = if is_last {
+        let tail = (groups * GROUP..line.len()).rfind(is_it);
+        tail.or_else(|| (0..groups).rfind(has_it).and_then(|group| (0..(group + 1) * GROUP).rfind(is_it)))
+    } else {
+        let group = (0..groups).find(has_it).unwrap_or(groups);
+        (group * GROUP..line.len()).find(is_it)
+    };
+    place.expect("an extreme is one of the elements")
+}
+
+#[inline(always)]
+fn places_in_columns<T: Number>(lines: Lines<T>, extremes: Src<T>, is_last: bool, places: Dst<i64>) {
+    let mut matches = [0u8; MAX_COLUMNS];
+    let matches = Dst::new(&mut matches[..places.len()]);
+    // The one that is wanted comes last, and overwrites the others.
+    for turn in 0..lines.len {
+        let index = if is_last { turn } else { lines.len - 1 - turn };
+        zip(lines.data.skip(index * lines.stride), extremes, matches, |value, extreme| {
+            u8::from(is_same(value, extreme))
+        });
+        zip(matches.src(), places.src(), places, |matches, place| {
+            place ^ ((place ^ index as i64) & -i64::from(matches))
+        });
+    }
+}

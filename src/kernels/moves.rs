@@ -1,0 +1,58 @@
+//! Moves a block of elements of any size between two tensors with any strides.
+
+use super::element::with_size;
+use super::loops::{Loop, Loops, View};
+use super::rearrange::{Mode, rearrange};
+use super::typed::GROUP;
+use crate::simd::{Dst, Isa, Src};
+use bytemuck::Pod;
+
+/// The strides count elements of `size` bytes. No side is zero.
+pub fn move_block<const AXES: usize>(
+    isa: Isa,
+    size: usize,
+    sides: [usize; AXES],
+    from: &View<Src<u8>, AXES>,
+    to: &View<Dst<u8>, AXES>,
+) {
+    let mut loops = Loops::new(sides, [from.strides, to.strides], |each| each.to);
+    let mut line = loops.take_innermost();
+    let is_simple =
+        line.to == 1 && line.from <= 1 && line.len >= GROUP && (line.from == 0 || loops.turns() == 1.0);
+    if size == size_of::<f32>() && !is_simple {
+        let from = View { data: from.data.cast(), strides: from.strides };
+        return rearrange(
+            isa,
+            sides,
+            &from,
+            &View { data: to.data.cast(), strides: to.strides },
+            Mode::Overwrite,
+        );
+    }
+    let mut across = loops.take_innermost();
+    if line.len < GROUP && across.len > line.len {
+        std::mem::swap(&mut line, &mut across);
+    }
+    with_size!(size, T => move_planes::<T>(&loops, [line, across], from.data.cast(), to.data.cast()));
+}
+
+fn move_planes<T: Pod>(planes: &Loops, [line, across]: [Loop; 2], from: Src<T>, to: Dst<T>) {
+    planes.for_each(|source, target| {
+        for index in 0..across.len {
+            move_line(line, from.skip(source + index * across.from), to.skip(target + index * across.to));
+        }
+    });
+}
+
+#[inline(always)]
+pub fn move_line<T: Pod>(line: Loop, from: Src<T>, to: Dst<T>) {
+    match (line.from, line.to) {
+        (1, 1) => to.copy_from(from.part(0, line.len)),
+        (0, 1) => to.part(0, line.len).fill(from.get(0)),
+        _ => {
+            let sources = from.rows([(line.len, line.from)], 1);
+            let targets = to.rows([(line.len, line.to)], 1);
+            (0..line.len).for_each(|index| targets.at([index]).set(0, sources.at([index]).get(0)));
+        }
+    }
+}
