@@ -62,7 +62,7 @@ fn exported(library: &str) -> BTreeSet<String> {
 fn exactly_the_names_in_the_header_are_exported() {
     let names = exported("libnnpack.so");
     assert_eq!(names, declared(&format!("{ROOT}/include/nnpack.h"), "nnp_"));
-    assert_eq!(names.len(), 13 + 23 + 9);
+    assert_eq!(names.len(), 13 + 23 + 17);
     let dynamic = succeed(Command::new("readelf").args(["-d", &built("libnnpack.so")])).0;
     assert!(dynamic.contains("soname: [libnnpack.so]") && !dynamic.contains("pthreadpool"), "{dynamic}");
 }

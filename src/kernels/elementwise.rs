@@ -11,6 +11,7 @@ use crate::simd::{Dst, Isa, Simd, Src, dispatch};
 pub enum Operation {
     Function(Function),
     Abs,
+    Atan,
     Cos,
     Erf,
     Exp,
@@ -83,6 +84,7 @@ impl Operation {
             }
             Self::Sin => by_floats(a, |a, _| a.sin()),
             Self::Cos => by_floats(a, |a, _| a.cos()),
+            Self::Atan => by_floats(a, |a, _| a.atan()),
             Self::Erf => zip!(|simd, a| special::erf(simd, a)),
             Self::Exp => zip!(|simd, a| special::exp(simd, a)),
             Self::ExpMinusOne => zip!(|simd, a| special::exp_minus_one(simd, a)),

@@ -13,6 +13,8 @@ use std::ops::Range;
 
 const BLOCK_QUERIES: usize = 8 * TILE_ROWS;
 const BLOCK_KEYS: usize = 512;
+/// For so few queries, packing the keys and the values would take longer than the products.
+const MAX_QUERIES_IN_PLACE: usize = 12;
 
 /// In pairs the keys are divided by this and the scores multiplied by it, so that no key is too large for the kernel.
 const KEY_DIVISOR: f32 = (1 << 20) as f32;
@@ -80,11 +82,20 @@ impl Attention {
         self.products(self.key_blocks().longest()).map(|product| whole(product).in_fastest_word().word)
     }
 
+    fn reads_in_place(&self) -> bool {
+        let [[_, query_step], [_, key_step], [value_row, value_step]] = self.strides;
+        let are_dense = [query_step, key_step, value_step] == [1; 3] && value_row > 1;
+        are_dense && self.queries <= MAX_QUERIES_IN_PLACE && self.words == [Word::Float; 2]
+    }
+
     /// Those with the keys and with the values, for a block of this many keys.
     fn products(&self, keys: usize) -> [Matmul; 2] {
         let rows = self.queries.min(BLOCK_QUERIES);
-        let scores = Matmul::new(self.isa, [rows, self.widths[0], keys], Storage::Packed);
-        let outputs = Matmul::new(self.isa, [rows, keys, self.widths[1]], Storage::Packed);
+        let [_, [key_row, key_step], value_strides] = self.strides;
+        let storage =
+            |strides| if self.reads_in_place() { Storage::Strided(strides) } else { Storage::Packed };
+        let scores = Matmul::new(self.isa, [rows, self.widths[0], keys], storage([key_step, key_row]));
+        let outputs = Matmul::new(self.isa, [rows, keys, self.widths[1]], storage(value_strides));
         [
             Matmul { a_strides: self.strides[0], word: self.words[0], ..scores },
             Matmul { a_strides: [self.score_pitch(), 1], word: self.words[1], ..outputs },
@@ -94,7 +105,8 @@ impl Attention {
     /// Floats for one block of packed keys, one of packed values, the scores, and the products' own use.
     fn buffers(&self) -> [usize; 4] {
         let products = self.products(self.key_blocks().longest().next_multiple_of(LINE_FLOATS));
-        let [keys, values] = products.map(|product| product.packed_floats());
+        let [keys, values] =
+            products.map(|product| if self.reads_in_place() { 0 } else { product.packed_floats() });
         let own = products[0].slot_floats().max(products[1].slot_floats());
         [keys, values, BLOCK_QUERIES * self.score_pitch(), own].map(|len| len.next_multiple_of(LINE_FLOATS))
     }
@@ -140,7 +152,7 @@ impl Attention {
             blocks.iter().enumerate().take_while(move |(_, block)| block.start < end)
         };
         let [[query_row, _], [key_row, key_step], value_strides] = self.strides;
-        for (number, block) in seen_by(&queries) {
+        for (number, block) in seen_by(&queries).filter(|_| !self.reads_in_place()) {
             let [with_keys, with_values] = self.products(block.len());
             let matrix = Matrix { data: head.keys.skip(block.start * key_row), strides: [key_step, key_row] };
             let to = keys.skip(number * key_floats);
@@ -162,14 +174,22 @@ impl Attention {
             let mut so_far = [Part { largest: f32::MIN, sum: 0.0 }; BLOCK_QUERIES];
             for (number, block) in seen_by(&queries) {
                 let [with_keys, with_values] = self.products(block.len());
-                // Whole vectors of scores, so that no tile is at an edge. The spare ones are not read.
-                let with_keys = with_keys.widened();
-                let operands = Matrices::new(
-                    head.queries.skip(queries.start * query_row),
-                    keys.src().skip(number * key_floats),
-                    scores,
-                    pitch,
-                );
+                let (with_keys, keys, values) = if self.reads_in_place() {
+                    (
+                        with_keys,
+                        head.keys.skip(block.start * key_row),
+                        head.values.skip(block.start * value_strides[0]),
+                    )
+                } else {
+                    // Whole vectors of scores, so that no tile is at an edge. The spare ones are not read.
+                    (
+                        with_keys.widened(),
+                        keys.src().skip(number * key_floats),
+                        values.src().skip(number * value_floats),
+                    )
+                };
+                let operands =
+                    Matrices::new(head.queries.skip(queries.start * query_row), keys, scores, pitch);
                 with_keys.run_part(worker, own, [0..rows, 0..with_keys.columns], &operands);
                 let factor = self.apply_mask(head, scores, [&queries, &block]);
                 let outputs = (output, self.output_row, width);
@@ -180,7 +200,7 @@ impl Attention {
                 );
                 let operands = Matrices {
                     a: scores.src(),
-                    b: values.src().skip(number * value_floats),
+                    b: values,
                     c: output,
                     c_row: self.output_row,
                     accumulate: number > 0,

@@ -1,4 +1,4 @@
-//! Picks elements out of a table by their indices, for any strides.
+//! Picks elements out of a table by their indices, or puts them into it, for any strides.
 //!
 //! Each element of a *list* belongs to one place in the table. Along some axes of the table, tensors of indices give that
 //! place. Along the others it follows the element's own.
@@ -92,6 +92,38 @@ impl Lookup {
         require(are_inside.into_inner(), OUT_OF_RANGE)
     }
 
+    /// Joins the list into the table. Places may repeat, so one thread does it, in one order.
+    pub fn scatter<T: Pod + Send + Sync>(
+        &self,
+        context: &Context,
+        list: Src<T>,
+        indices: &[Src<i64>],
+        table: Dst<T>,
+        join: impl Fn(T, T) -> T + Sync,
+    ) -> Result<(), Error> {
+        let are_inside = AtomicBool::new(true);
+        context.crew(1, Subnormals::Keep).run(1, &|_, _| {
+            let mut offsets = [0; MAX_COLUMNS];
+            for block in (0..self.nest.block_count()).map(|number| self.nest.block(number)) {
+                let len = block.sides[0];
+                let outcome =
+                    self.for_each_row(&block, indices, &mut offsets, |list_start, table_start, places| {
+                        let updates = list.skip(list_start).rows([(len, self.nest.strides[LIST][0])], 1);
+                        for column in 0..len {
+                            let place = table_start
+                                + match places {
+                                    Places::Spaced(stride) => column * stride,
+                                    Places::Listed(offsets) => offsets[column],
+                                };
+                            table.set(place, join(table.get(place), updates.at([column]).get(0)));
+                        }
+                    });
+                are_inside.fetch_and(outcome.is_ok(), Relaxed);
+            }
+        });
+        require(are_inside.into_inner(), OUT_OF_RANGE)
+    }
+
     fn gather_block<T: Pod>(
         &self,
         block: &Block,
@@ -178,5 +210,30 @@ impl Lookup {
             *offset += self.offset(axis, indices.at([column]).get(0))?;
         }
         Ok(())
+    }
+}
+
+/// Writes the indices of the elements that are not zero, as `[axis][element]`. `places` has room for just those.
+pub fn places_of_truths(shape: &[usize], truths: Src<u8>, places: Dst<i64>) {
+    let count = places.len() / shape.len();
+    let (&len, outer) = shape.split_last().expect("it has an axis");
+    let columns = places.skip(outer.len() * count);
+    let mut found = 0;
+    for row in 0..truths.len() / len {
+        let first = found;
+        let line = truths.part(row * len, len);
+        for column in 0..len {
+            if found == count {
+                break;
+            }
+            // Each is written and only a true one is kept, because truths may follow no pattern.
+            columns.set(found, column as i64);
+            found += usize::from(line.get(column) != 0);
+        }
+        let mut rest = row;
+        for (axis, &side) in outer.iter().enumerate().rev() {
+            places.part(axis * count + first, found - first).fill((rest % side) as i64);
+            rest /= side;
+        }
     }
 }

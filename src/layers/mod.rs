@@ -2,6 +2,8 @@
 #![forbid(unsafe_code)]
 
 pub mod attention;
+pub mod boxes;
+pub mod cache;
 pub mod convolution;
 pub mod copy;
 mod cuboid;
@@ -14,8 +16,12 @@ pub mod nest;
 pub mod norm;
 pub mod pooling;
 pub mod prelu;
+pub mod random;
+pub mod ranking;
+pub mod recurrent;
 pub mod reduce;
 pub mod relu;
+pub mod running_sum;
 pub mod sample;
 pub mod shape;
 pub mod softmax;

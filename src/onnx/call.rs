@@ -11,6 +11,7 @@ const INTEGER: i32 = 2;
 const TEXT: i32 = 3;
 const FLOATS: i32 = 6;
 const INTEGERS: i32 = 7;
+const TEXTS: i32 = 8;
 
 pub struct Call<'a> {
     pub graph: &'a mut Graph,
@@ -18,6 +19,7 @@ pub struct Call<'a> {
     pub node: &'a Node,
     /// Halves have been widened.
     pub inputs: Vec<Option<Value>>,
+    pub are_halves: Vec<bool>,
     /// Those after the first.
     pub more_outputs: Vec<Value>,
     /// Whether the floats that it gives stand for halves. At first that is as for its first input of floats.
@@ -95,6 +97,45 @@ impl<'a> Call<'a> {
 
     pub fn text(&self, name: &str) -> Result<Option<&'a [u8]>> {
         Ok(self.attribute(name, TEXT)?.map(|attribute| &attribute.text[..]))
+    }
+
+    pub fn texts(&self, name: &str) -> Result<Option<&'a [prost::bytes::Bytes]>> {
+        Ok(self.attribute(name, TEXTS)?.map(|attribute| &attribute.texts[..]))
+    }
+
+    /// An attribute that counts something, and is at least 1.
+    pub fn count(&self, name: &str) -> Result<Side> {
+        let count = self.integer(name, 0)?;
+        ensure!(count > 0, Invalid, "its {name} is missing or not positive");
+        Ok(Side::Fixed(count))
+    }
+
+    /// An input that has this many axes, and its shape.
+    pub fn of_rank<const RANK: usize>(&self, index: usize) -> Result<(Value, [Side; RANK])> {
+        let x = self.input(index)?;
+        let shape = self.graph.shape(x).try_into();
+        Ok((
+            x,
+            shape.map_err(|_| refusal!(Invalid, "its input {index} has the shape {}", self.graph.show(x)))?,
+        ))
+    }
+
+    /// Refuses the inputs from `first` on, which have these names.
+    pub fn refuse_inputs(&self, first: usize, names: &[&str]) -> Result<()> {
+        for (index, name) in (first..).zip(names) {
+            ensure!(self.optional(index).is_none(), Unsupported, "the input \"{name}\" is not supported");
+        }
+        Ok(())
+    }
+
+    pub fn wants_output(&self, index: usize) -> bool {
+        self.node.outputs.get(index).is_some_and(Option::is_some)
+    }
+
+    /// Gives the first of several outputs, and keeps the others.
+    pub fn outputs(&mut self, outputs: &[Value]) -> Result<Value> {
+        self.more_outputs.extend(&outputs[1..]);
+        Ok(outputs[0])
     }
 
     /// The meaning of a text attribute. The first is the default.

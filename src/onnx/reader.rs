@@ -48,6 +48,8 @@ struct Reader<'a, 's> {
     file: File,
     storage: &'a mut Storage<'s>,
     functions: &'a Functions<'a>,
+    /// For each sequence, the number of the node that splits a tensor into it.
+    sequences: HashMap<Slot, usize>,
 }
 
 /// Of two imports the higher counts. Without any, all standard operators are unknown.
@@ -84,7 +86,7 @@ pub fn read(mut storage: Storage) -> Result<File> {
         metadata: model.metadata.iter().map(|entry| (text(&entry.key), text(&entry.value))).collect(),
         skeleton,
     };
-    let mut reader = Reader { file, storage: &mut storage, functions: &functions };
+    let mut reader = Reader { file, storage: &mut storage, functions: &functions, sequences: HashMap::new() };
     let mut scope = Scope { names: HashMap::new(), outer: None, given: &[], version };
     let main = reader.graph(graph, &mut scope)?;
     let names = scope.names.iter().filter_map(|(name, &slot)| Some((text(name), slot?))).collect();
@@ -158,9 +160,9 @@ impl Reader<'_, '_> {
 
     fn node(&mut self, node: &proto::Node, scope: &Scope, list: &mut Vec<usize>) -> Result<()> {
         let first_inner_slot = self.file.constants.len();
-        let inputs = scope.find_all(&node.inputs)?;
+        let mut inputs = scope.find_all(&node.inputs)?;
         let outputs = scope.find_all(&node.outputs)?;
-        let attributes = self.attributes(&node.attributes, scope)?;
+        let mut attributes = self.attributes(&node.attributes, scope)?;
         if let Some(function) = self.functions.called_by(node) {
             return self.expand(function, &inputs, &outputs, attributes, scope.version, list);
         }
@@ -179,6 +181,21 @@ impl Reader<'_, '_> {
         {
             self.file.constants[*slot] = Some(*number);
             return Ok(());
+        }
+        // The graph has no sequences. A node that takes a part of one gets the operands of the node that split it.
+        match (definition.name, &inputs[..], &outputs[..]) {
+            ("SplitToSequence", _, &[Some(sequence)]) => {
+                _ = self.sequences.insert(sequence, self.file.nodes.len())
+            }
+            ("SequenceAt", &[Some(sequence), position], _) if self.sequences.contains_key(&sequence) => {
+                let split = &self.file.nodes[self.sequences[&sequence]];
+                inputs = [&[position], &split.inputs[..]].concat();
+                attributes = split.attributes.clone();
+            }
+            ("SequenceAt", ..) => {
+                return Err(refusal!(Unsupported, "its sequence is not from SplitToSequence"));
+            }
+            _ => {}
         }
         let bodies = attributes.iter().filter_map(|attribute| attribute.body.as_deref());
         let reads = bodies.flat_map(|body| {

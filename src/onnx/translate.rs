@@ -176,6 +176,7 @@ impl Translator {
             file: &self.file,
             node,
             inputs: inputs.iter().map(|input| input.map(|input| input.value)).collect(),
+            are_halves: inputs.iter().map(|input| input.is_some_and(|input| input.is_half)).collect(),
             more_outputs: Vec::new(),
             wanted: None,
             kept: &mut self.kept,

@@ -1,9 +1,9 @@
 //! Scaled dot-product attention.
 
-use super::{Operator, Real, broadcast, expand};
+use super::{Operator, Real, View, before_reshape, broadcast, expand, reshape};
 use crate::graph::plan::Planner;
 use crate::graph::plan::tensor::{Tensor, row_major, with_innermost};
-use crate::graph::{ElementType, Graph, Node, Precision, Result, Value, ensure};
+use crate::graph::{ElementType, Graph, Node, Precision, Result, Shape, Side, Value, ensure};
 use crate::layers::attention::{self as layer, Head, ZeroRows};
 use crate::layers::matmul::Word;
 
@@ -42,23 +42,76 @@ pub fn attention(
     for (input, matrix) in inputs.iter_mut().zip([queries, keys, values, scores]) {
         *input = expand(graph, *input, &[&batch[..], &matrix].concat())?;
     }
-    graph.add(options, &inputs, ElementType::F32, shape)
+    if let Some([keys, values]) =
+        repeated_heads(graph, operands[1]).zip(repeated_heads(graph, operands[2])).map(<[_; 2]>::from)
+        && let grouped = batch_of(graph, keys)
+        && grouped == batch_of(graph, values)
+        && batches.iter().all(|own| *own == batch)
+    {
+        inputs[1..3].copy_from_slice(&[keys, values]);
+        for input in &mut inputs {
+            *input = with_batch(graph, *input, &grouped)?;
+        }
+    }
+    let own = [&batch_of(graph, inputs[0]), &shape[batch.len()..]].concat();
+    let result = graph.add(options, &inputs, ElementType::F32, own)?;
+    reshape(graph, result, &shape)
+}
+
+fn batch_of(graph: &Graph, x: Value) -> Shape {
+    graph.shape(x)[..graph.rank(x) - 2].to_vec()
+}
+
+fn with_batch(graph: &mut Graph, x: Value, batch: &[Side]) -> Result<Value> {
+    let shape = [batch, &graph.shape(x)[graph.rank(x) - 2..]].concat();
+    reshape(graph, x, &shape)
+}
+
+/// The view that repeats its matrices for a group of heads. Joining the group's axis to another would take a copy.
+fn repeated_heads(graph: &Graph, mut x: Value) -> Option<Value> {
+    const MAX_VIEWS: usize = 8;
+    let mut is_transposed = false;
+    for _ in 0..MAX_VIEWS {
+        let rank = graph.rank(x);
+        match graph.operator(x)? {
+            View::Expand if !is_transposed && rank > 2 => return Some(x),
+            View::Reshape
+                if graph.shape(before_reshape(graph, x)).last_chunk::<2>()
+                    == graph.shape(x).last_chunk::<2>() => {}
+            View::Permute(order) if order[..rank - 2].iter().copied().eq(0..rank - 2) => {
+                is_transposed ^= true
+            }
+            _ => return None,
+        }
+        x = graph.node(x).inputs[0];
+    }
+    None
 }
 
 impl Operator for Attention {
     fn plan(&self, planner: &mut Planner, node: &Node) -> Result<()> {
-        let queries = planner.tensor(node.inputs[0])?;
-        let keys = planner.tensor(node.inputs[1])?;
-        let values = planner.tensor(node.inputs[2])?;
+        let mut queries = planner.tensor(node.inputs[0])?;
+        let mut keys = planner.tensor(node.inputs[1])?;
+        let mut values = planner.tensor(node.inputs[2])?;
         let rank = queries.rank();
-        let mask = node
-            .inputs
-            .get(3)
-            .map(|&mask| planner.suited(mask, &row_major(rank), Tensor::has_dense_rows))
-            .transpose()?;
+        let dense_mask = |&mask: &Value| planner.suited(mask, &row_major(rank), Tensor::has_dense_rows);
+        let mut mask = node.inputs.get(3).map(dense_mask).transpose()?;
         // Heads that were split off the queries' rows are joined again afterwards, which this order makes a view.
-        let result =
+        let mut result =
             planner.result(node.value, &with_innermost(queries.order(), rank - 1), Tensor::has_dense_rows)?;
+        // The single queries of heads that share their keys go together, so that a cache is read once.
+        if let Some(group) = rank.checked_sub(3)
+            && [keys, values].iter().all(|tensor| tensor.strides[group] == 0)
+            && queries.matrix_sides()[0] == 1
+            && !self.is_causal
+        {
+            for tensor in [&mut queries, &mut result].into_iter().chain(&mut mask) {
+                tensor.shape.swap(group, group + 1);
+                tensor.strides.swap(group, group + 1);
+            }
+            keys.shape[group] = 1;
+            values.shape[group] = 1;
+        }
         let mut layer = layer::Attention {
             isa: planner.context.isa,
             heads: result.shape[..rank - 2].iter().product(),

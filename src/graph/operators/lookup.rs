@@ -144,7 +144,7 @@ impl Lookup {
         Tensor { shape, strides, ..*table }
     }
 
-    pub fn layer(&self, list: &Tensor, table: &Tensor, indices: &[Tensor]) -> layer::Lookup {
+    pub(super) fn layer(&self, list: &Tensor, table: &Tensor, indices: &[Tensor]) -> layer::Lookup {
         let followed = self.followed(table, list.shape);
         let indices: Vec<Tensor> = indices.iter().map(|own| own.expanded(list.shape)).collect();
         let strides = [list, &followed].into_iter().chain(&indices).map(|tensor| &tensor.strides);

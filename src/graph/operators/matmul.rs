@@ -11,6 +11,7 @@ use crate::graph::plan::tensor::{Tensor, row_major};
 use crate::graph::run::Frame;
 use crate::graph::{ElementType, Graph, Node, Precision, Result, Side, Value, ensure};
 use crate::layers::matmul::{Matmul, Matrices, Storage};
+use crate::simd::Src;
 use std::sync::Arc;
 
 /// Its operands are A, B, and the fused terms. Both are matrices, or both have the result's batch.
@@ -78,17 +79,44 @@ pub fn matmul(graph: &mut Graph, a: Value, b: Value) -> Result<Value> {
     reshape(graph, product, &shape)
 }
 
-/// How a step gets at B.
-enum Right {
+/// How a step gets at a product's B.
+pub enum RightOperand {
     Packed(Arc<PackedMatrix>),
-    /// As its second operand.
-    InPlace(Tensor),
+    /// With its place among the step's operands.
+    InPlace(Tensor, usize),
+}
+
+impl RightOperand {
+    /// Tells `product` how B is stored. One that is not packed joins `reads`.
+    pub fn plan(
+        planner: &mut Planner,
+        b: Value,
+        product: &mut Matmul,
+        reads: &mut Vec<Tensor>,
+    ) -> Result<Self> {
+        if let Some(packed) = weights::prepared(planner, b)? {
+            product.word = packed.word();
+            return Ok(Self::Packed(packed));
+        }
+        let tensor = planner.tensor(b)?;
+        product.b = Storage::Strided(tensor.matrix_strides());
+        reads.push(tensor);
+        Ok(Self::InPlace(tensor, reads.len() - 1))
+    }
+
+    /// One of its batch.
+    pub fn matrix<'a, 'run: 'a>(&'a self, frame: &Frame<'_, 'run>, number: usize) -> Src<'a> {
+        match self {
+            Self::Packed(packed) => packed.floats(),
+            Self::InPlace(tensor, index) => frame.input(*index).skip(tensor.matrix_offset(number)),
+        }
+    }
 }
 
 struct ProductStep {
     product: Matmul,
     a: Tensor,
-    b: Right,
+    b: RightOperand,
     c: Tensor,
     fused: Fused,
 }
@@ -104,18 +132,10 @@ impl Operator for Product {
             ..Matmul::new(planner.context.isa, sides, Storage::Packed)
         };
         let mut reads = vec![a];
-        let b = if let Some(packed) = weights::prepared(planner, node)? {
-            product.word = packed.word();
-            Right::Packed(packed)
-        } else {
-            let b = planner.tensor(node.inputs[1])?;
-            reads.push(b);
-            product.b = Storage::Strided(b.matrix_strides());
-            if planner.graph.precision == Precision::Reduced {
-                product = product.in_fastest_word();
-            }
-            Right::InPlace(b)
-        };
+        let b = RightOperand::plan(planner, node.inputs[1], &mut product, &mut reads)?;
+        if planner.graph.precision == Precision::Reduced && product.b != Storage::Packed {
+            product = product.in_fastest_word();
+        }
         let (fused, late_residual) = self.fused.plan(planner, node, &c, &mut reads)?;
         let step = ProductStep { product, a, b, c, fused };
         let need = product.need(planner.context, step.count());
@@ -136,10 +156,7 @@ impl ProductStep {
         let epilogue = self.fused.epilogue(frame);
         self.product.run(frame.context, frame.workspace, self.count(), &|number| {
             let a = frame.input(0).skip(self.a.matrix_offset(number));
-            let b = match &self.b {
-                Right::Packed(packed) => packed.floats(),
-                Right::InPlace(tensor) => frame.input(1).skip(tensor.matrix_offset(number)),
-            };
+            let b = self.b.matrix(frame, number);
             let start = self.c.matrix_offset(number);
             let matrices = Matrices::new(a, b, frame.output(0).skip(start), self.c.matrix_strides()[0]);
             Matrices { epilogue: epilogue.skip(0, start), ..matrices }

@@ -2,6 +2,7 @@
 //! its [`Operator`], which plans its steps. Functions that only combine others lie beside their kin.
 
 mod attention;
+mod boxes;
 mod concat;
 mod constant;
 mod convolution;
@@ -14,15 +15,20 @@ mod matmul;
 mod norm;
 mod pad;
 mod pool;
+mod random;
 mod range;
+mod ranking;
+mod recurrent;
 mod reduce;
 mod resize;
+mod scatter;
 mod softmax;
 mod view;
 
 pub use {
-    attention::*, concat::*, constant::*, convolution::*, elementwise::*, epilogue::*, input::*, list::*,
-    lookup::*, matmul::*, norm::*, pad::*, pool::*, range::*, reduce::*, resize::*, softmax::*, view::*,
+    attention::*, boxes::*, concat::*, constant::*, convolution::*, elementwise::*, epilogue::*, input::*,
+    list::*, lookup::*, matmul::*, norm::*, pad::*, pool::*, random::*, range::*, ranking::*, recurrent::*,
+    reduce::*, resize::*, scatter::*, softmax::*, view::*,
 };
 
 use super::plan::Planner;

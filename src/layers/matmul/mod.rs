@@ -37,7 +37,7 @@ pub struct Matrices<'a> {
     /// Its columns lie side by side.
     pub c: Dst<'a>,
     pub c_row: usize,
-    /// Add to what C holds. B must be packed.
+    /// Add to what C holds. B must not be stored by columns.
     pub accumulate: bool,
     /// The scale and the bias are indexed by column.
     pub epilogue: Epilogue<'a>,

@@ -140,3 +140,27 @@ pub fn gemm(call: &mut Call) -> Result<Value> {
     let term = ops::expand(call.graph, term, &call.graph.shape(product))?;
     apply(call.graph, Add, &[product, term])
 }
+
+pub fn cast_like(call: &mut Call) -> Result<Value> {
+    let element = if call.are_halves.get(1) == Some(&true) {
+        ElementType::F16
+    } else {
+        call.graph.element(call.input(1)?)
+    };
+    call.as_type(call.input(0)?, element)
+}
+
+pub fn mean(call: &mut Call) -> Result<Value> {
+    let total = fold(call, Add)?;
+    apply_to_scalar(call.graph, Div, total, call.inputs.len() as f32)
+}
+
+pub fn exclusive_or(call: &mut Call) -> Result<Value> {
+    let are_equal = logical(call, Equal)?;
+    ops::not(call.graph, are_equal)
+}
+
+/// `x`, plus a term if there is one.
+pub fn plus(graph: &mut Graph, x: Value, term: Option<Value>) -> Result<Value> {
+    term.map_or(Ok(x), |term| apply(graph, Add, &[x, term]))
+}

@@ -2,7 +2,7 @@
 
 use crate::graph::operators::{self as ops, Margins, Negative, PadMode, Selection};
 use crate::graph::{Graph, Result, Shape, Side, Sides, Value, checked_side, ensure, refusal};
-use crate::onnx::call::{Call, axes_of};
+use crate::onnx::call::{Call, axes_of, axis_of};
 
 /// A position that may count from the end of an axis, held between two others.
 pub fn clamped_position(sides: &mut Sides, position: Side, side: Side, [lowest, highest]: [Side; 2]) -> Side {
@@ -193,4 +193,33 @@ pub fn regroup(
     let split = ops::reshape(graph, x, split)?;
     let moved = ops::permute(graph, split, order)?;
     ops::reshape(graph, moved, shape)
+}
+
+/// `SequenceAt`. The reader has given it the position, and then the inputs and the attributes of its `SplitToSequence`.
+pub fn part_of_split(call: &mut Call) -> Result<Value> {
+    let x = call.input(1)?;
+    let axis = axis_of(call.integer("axis", 0)?, call.graph.rank(x))?;
+    let side = call.graph.shape(x)[axis];
+    let position = call.word(call.input(0)?)?;
+    let lens = call.setting("split", 2)?;
+    if let Some(lens) =
+        lens.as_ref().filter(|_| call.optional(2).is_some_and(|split| call.graph.rank(split) > 0))
+    {
+        let index = axis_of(call.graph.sides.pin(position)?, lens.len())?;
+        let start = lens[..index].iter().fold(Side::ZERO, |start, &len| call.graph.sides.add(start, len));
+        return ops::slice(call.graph, x, axis, start, lens[index]);
+    }
+    let drops_axis = lens.is_none() && call.integer("keepdims", 1)? == 0;
+    let each = lens.map_or(Side::ONE, |lens| lens[0]);
+    let sides = &mut call.graph.sides;
+    let count = sides.div_ceil(side, each);
+    let is_forward = sides.is_at_most(Side::ZERO, position);
+    let from_end = sides.add(position, count);
+    let index = sides.choose(is_forward, position, from_end);
+    let start = sides.mul(index, each);
+    let left = sides.sub(side, start);
+    let len = sides.min(each, left);
+    ensure!(sides.may_be_at_most(Side::ONE, len), Invalid, "its position is out of range");
+    let part = ops::slice(call.graph, x, axis, start, len)?;
+    if drops_axis { ops::squeeze(call.graph, part, &[axis]) } else { Ok(part) }
 }

@@ -1,8 +1,8 @@
 //! Reductions, softmax and norms.
 
-use crate::graph::operators::{self as ops, Affine, Norm, Real, apply};
+use crate::graph::operators::{self as ops, Affine, Margins, Norm, PadMode, Real, apply, apply_to_scalar};
 use crate::graph::{ElementType, Graph, Result, Side, Value, ensure};
-use crate::layers::elementwise::Operation::{Add, Div, Mul, Sqrt};
+use crate::layers::elementwise::Operation::{Abs, Add, Div, Equal, Exp, Log, Mul, Pow, Sqrt, Sub, Where};
 use crate::layers::reduce::{Extreme, Reduction};
 use crate::onnx::call::{Call, axes_of};
 
@@ -171,4 +171,75 @@ pub fn layer_norm(call: &mut Call) -> Result<Value> {
     }
     let affine = Affine { scale: Some(call.input(1)?), shift: call.optional(2) };
     normalise(call.graph, Norm { epsilon: Real(epsilon), is_centred: true }, x, axis, affine)
+}
+
+/// ONNX Runtime calls it `SimplifiedLayerNormalization`.
+pub fn rms_norm(call: &mut Call) -> Result<Value> {
+    call.require_default("stash_type", STASHES_FLOATS)?;
+    let norm = Norm { epsilon: Real(call.float("epsilon", EPSILON)?), is_centred: false };
+    let affine = Affine { scale: Some(call.input(1)?), shift: None };
+    normalise(call.graph, norm, call.input(0)?, call.axis(-1)?, affine)
+}
+
+pub fn sum_of_magnitudes(graph: &mut Graph, x: Value, axes: &[usize]) -> Result<Value> {
+    let magnitudes = apply(graph, Abs, &[x])?;
+    ops::reduce(graph, Reduction::Sum, magnitudes, axes)
+}
+
+pub fn log_sum_exp(graph: &mut Graph, x: Value, axes: &[usize]) -> Result<Value> {
+    let largest = ops::reduce(graph, Reduction::Max, x, axes)?;
+    // A shift by an infinity would give NaN.
+    let shift = ops::function(graph, crate::Function::Clamp(f32::MIN, f32::MAX), largest)?;
+    let shifted = apply(graph, Sub, &[x, shift])?;
+    let powers = apply(graph, Exp, &[shifted])?;
+    let total = ops::reduce(graph, Reduction::Sum, powers, axes)?;
+    let logarithm = apply(graph, Log, &[total])?;
+    apply(graph, Add, &[logarithm, shift])
+}
+
+/// `LpNormalization`. A line of zeros stays so.
+pub fn unit_norm(call: &mut Call) -> Result<Value> {
+    let x = call.input(0)?;
+    let order = call.integer("p", 2)?;
+    ensure!(matches!(order, 1 | 2), Invalid, "its p is {order}");
+    let measure = if order == 1 { sum_of_magnitudes } else { euclidean_norm };
+    let axes = [call.axis(-1)?];
+    let graph = &mut *call.graph;
+    let norm = measure(graph, x, &axes)?;
+    let is_zero = apply_to_scalar(graph, Equal, norm, 0.0)?;
+    let one = ops::scalar(graph, 1.0)?;
+    let divisor = apply(graph, Where, &[is_zero, one, norm])?;
+    apply(graph, Div, &[x, divisor])
+}
+
+pub fn local_response_norm(call: &mut Call) -> Result<Value> {
+    const MAX_SIZE: i64 = 256;
+    let (x, shape) = call.first()?;
+    let size = call.integer("size", 0)?;
+    ensure!((1..=MAX_SIZE).contains(&size), Unsupported, "size={size} is not supported");
+    let [alpha, beta, bias] =
+        [call.float("alpha", 1e-4)?, call.float("beta", 0.75)?, call.float("bias", 1.0)?];
+    let graph = &mut *call.graph;
+    graph.require_axis(x, 1)?;
+    let squares = apply(graph, Mul, &[x, x])?;
+    let mut margins = vec![Margins { before: Side::ZERO, after: Side::ZERO }; shape.len()];
+    margins[1] = Margins { before: Side::Fixed((size - 1) / 2), after: Side::Fixed(size / 2) };
+    let zero = ops::scalar(graph, 0.0)?;
+    let padded = ops::pad(graph, squares, &margins, PadMode::Constant(zero))?;
+    let mut total = ops::slice(graph, padded, 1, Side::ZERO, shape[1])?;
+    for start in 1..size {
+        let neighbours = ops::slice(graph, padded, 1, Side::Fixed(start), shape[1])?;
+        total = apply(graph, Add, &[total, neighbours])?;
+    }
+    let mean = apply_to_scalar(graph, Mul, total, alpha / size as f32)?;
+    let base = apply_to_scalar(graph, Add, mean, bias)?;
+    // The same as a power, whose kernel takes one float at a time.
+    let logarithm = apply(graph, Log, &[base])?;
+    let exponent = apply_to_scalar(graph, Mul, logarithm, -beta)?;
+    let factor = if bias > 0.0 && alpha >= 0.0 {
+        apply(graph, Exp, &[exponent])
+    } else {
+        apply_to_scalar(graph, Pow, base, -beta)
+    }?;
+    apply(graph, Mul, &[x, factor])
 }

@@ -188,3 +188,8 @@ pub fn concat(call: &mut Call) -> Result<Value> {
     call.require("axis")?;
     ops::concat(call.graph, &call.all_inputs()?, call.axis(0)?)
 }
+
+pub fn size(call: &mut Call) -> Result<Value> {
+    let volume = call.graph.volume(call.input(0)?);
+    ops::number(call.graph, ElementType::I64, volume)
+}

@@ -3,7 +3,7 @@
 use super::Product;
 use crate::graph::operators::{Constant, Contents, MAX_LISTED, View};
 use crate::graph::plan::{Key, Planner};
-use crate::graph::{Fingerprint, Graph, Node, Precision, Result, Value};
+use crate::graph::{Fingerprint, Graph, Precision, Result, Value};
 use crate::layers::matmul::{Matmul, Matrix, Storage, Word};
 use crate::runtime::{Bytes, Context, Floats, Subnormals};
 use crate::simd::{Dst, Src};
@@ -106,9 +106,8 @@ impl Key for PackedWeights {
 }
 
 /// A product's B in packed form, unless it is read where it lies.
-pub fn prepared(planner: &Planner, node: &Node) -> Result<Option<Arc<PackedMatrix>>> {
+pub fn prepared(planner: &Planner, b: Value) -> Result<Option<Arc<PackedMatrix>>> {
     let graph = planner.graph;
-    let b = node.inputs[1];
     if let Some(packed) = packed_matrix(graph, b) {
         return Ok(Some(packed.clone()));
     }
@@ -125,5 +124,5 @@ pub fn prepared(planner: &Planner, node: &Node) -> Result<Option<Arc<PackedMatri
     let pack = || PackedMatrix::new(planner.context, graph.precision, source, &*planner.folded(stored)?);
     let find =
         || planner.request.store.get_or_make(&PackedWeights(graph.fingerprint(b), graph.precision), pack);
-    planner.keep(node.value, 0, find).map(Some)
+    planner.keep(b, 0, find).map(Some)
 }
