@@ -1,4 +1,4 @@
-"""Fast CPU inference. `Model` runs an ONNX file, and `nnpack.torch` speeds up PyTorch."""
+"""Fast CPU inference. `Model` runs an ONNX file, and `nnpack.torch` and `nnpack.onnxruntime` are hooks for those."""
 
 from nnpack._model import Model, TensorInfo
 from nnpack._native import VERSION as __version__

@@ -1,11 +1,11 @@
-"""Runs an unchanged script with the PyTorch hook enabled. Given a file that ends in .onnx, it times that model."""
+"""Runs an unchanged script with the hooks for PyTorch and ONNX Runtime. Given a .onnx file, it times that model."""
 
 import argparse
 import runpy
 import sys
 from pathlib import Path
 
-from nnpack import _report
+from nnpack import _report, _workers
 
 
 def main() -> None:
@@ -19,11 +19,10 @@ def main() -> None:
     script = parser.parse_args(sys.argv[1:2]).script
     if not script.exists():
         parser.error(f"{script} does not exist")
+    if not _workers.installed_libraries():
+        parser.error("neither PyTorch nor ONNX Runtime is installed")
+    _workers.enable_here_and_in_workers()
     sys.argv, sys.path[0] = sys.argv[1:], str(script.resolve().parent)
-
-    from nnpack.torch._workers import enable_here_and_in_workers
-
-    enable_here_and_in_workers()
     runpy.run_path(sys.argv[0], run_name="__main__")
 
 

@@ -19,25 +19,37 @@ def _named_shape(text: str) -> tuple[str, tuple[int, ...]]:
     return name, tuple(int(side) for side in sides.replace("x", ",").split(",") if side)
 
 
-def _example(info: TensorInfo, shapes: dict[str, tuple[int, ...]]) -> NDArray[Any]:
+def _named_side(text: str) -> tuple[str, int]:
+    name, _, side = text.rpartition("=")
+    return name, int(side)
+
+
+def _example(info: TensorInfo, names: Sequence[str | None], options: argparse.Namespace) -> NDArray[Any]:
     """Ones suit most masks and indices. A free batch is 1."""
+    shapes, sides = dict(options.shape), dict(options.side)
+    own = [sides.get(name) if side is None else side for side, name in zip(info.shape, names, strict=True)]
     shape = shapes.get(info.name, shapes.get(""))
-    if shape is None and None in info.shape[1:]:
-        raise ValueError(f"the input has free sides, so give them, as in --shape {info.name}=1,...")
-    shape = tuple(1 if side is None else side for side in info.shape) if shape is None else shape
-    is_float = info.dtype == np.float32
-    return np.random.default_rng(0).standard_normal(shape, np.float32) if is_float else np.ones(shape, info.dtype)
+    if shape is None and None in own[1:]:
+        name = names[own.index(None, 1)]
+        example = f"--side {name}=64" if name else f"--shape {info.name}=1,..."
+        raise ValueError(f"the input has free sides, so give them, as in {example}")
+    shape = [1 if side is None else side for side in own] if shape is None else shape
+    is_float = info.dtype.kind == "f"
+    return (np.random.default_rng(0).standard_normal(shape) if is_float else np.ones(shape)).astype(info.dtype)
 
 
 def _report(options: argparse.Namespace) -> None:
     model = Model(options.model, options.threads, options.plain_sums, options.reduced_precision)
     for role, infos in (("input ", model.inputs), ("output", model.outputs)):
         for name, dtype, shape in infos:
-            print(f"{role} {name!r} {dtype}[{', '.join('?' if side is None else str(side) for side in shape)}]")
-    shapes = dict(options.shape)
-    if unknown := shapes.keys() - {"", *(info.name for info in model.inputs)}:
+            sides = zip(shape, model.side_names[name], strict=True)
+            shown = ", ".join(label or "?" if side is None else str(side) for side, label in sides)
+            print(f"{role} {name!r} {dtype}[{shown}]")
+    if unknown := dict(options.shape).keys() - {"", *(info.name for info in model.inputs)}:
         raise ValueError(f"the model has no inputs {sorted(unknown)}")
-    feeds = {info.name: _example(info, shapes) for info in model.inputs}
+    if unknown := dict(options.side).keys() - {name for info in model.inputs for name in model.side_names[info.name]}:
+        raise ValueError(f"the model has no free sides {sorted(unknown)}")
+    feeds = {info.name: _example(info, model.side_names[info.name], options) for info in model.inputs}
     model.run(feeds)
     times: list[float] = []
     while len(times) < MIN_RUNS or sum(times) < MIN_SECONDS:
@@ -61,6 +73,7 @@ def main(arguments: Sequence[str]) -> None:
         metavar="[NAME=]1,3,224,224",
         help="of one input, or without a name of all",
     )
+    parser.add_argument("--side", type=_named_side, action="append", default=[], metavar="NAME=64", help="a free side")
     parser.add_argument("--threads", type=int, help="by default, the CPUs that the process may use")
     parser.add_argument("--plain-sums", action="store_true", help="use no transforms")
     parser.add_argument("--reduced-precision", action="store_true", help="multiply in 16 bits where that is faster")
