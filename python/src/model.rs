@@ -13,6 +13,9 @@ use std::sync::{Mutex, OnceLock};
 use std::thread::ThreadId;
 use std::time::{Duration, Instant};
 
+/// What each step is, and its seconds.
+type TimedSteps = Vec<(String, f64)>;
+
 #[pyclass(frozen)]
 pub struct Model(nnpack::Model);
 
@@ -122,7 +125,7 @@ impl Runner {
         threads: usize,
         arrays: Vec<Bound<PyAny>>,
         is_timed: bool,
-    ) -> PyResult<(Vec<Output>, Vec<(String, f64)>)> {
+    ) -> PyResult<(Vec<Output>, TimedSteps)> {
         let arrays = arrays.iter().map(Borrowed::new).collect::<PyResult<Vec<_>>>()?;
         let inputs = arrays.iter().map(Borrowed::input).collect::<PyResult<Vec<_>>>()?;
         let signals = Signals::new();

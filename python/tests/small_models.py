@@ -14,7 +14,7 @@ ROWS = "float[2, n, 8] x"
 def build(inputs, body, version=20, outputs="float y", **constants):
     """A constant is an array, a list of integers, or the shape of random floats as a tuple."""
     model = onnx.parser.parse_model(
-        f'<ir_version: 9, opset_import: ["": {version}]> g ({inputs}) => ({outputs}) {{ {body} }}'
+        f'<ir_version: 9, opset_import: ["": {version}, "com.microsoft": 1]> g ({inputs}) => ({outputs}) {{ {body} }}'
     )
     for seed, (name, value) in enumerate(constants.items()):
         value = np.random.default_rng(seed).standard_normal(value, np.float32) if isinstance(value, tuple) else value
@@ -125,6 +125,72 @@ MODELS = {
         "a = Abs(x) b = Log(a) c = Tanh(b) d = Sin(c) e = Softplus(d) f = Elu(x) "
         "g = PRelu(f, w) h = Max(e, g) i = Ceil(h) j = HardSigmoid(x) y = Pow(j, i)",
         w=(8,),
+    ),
+    "recurrent": build(
+        ROWS,
+        'a = LSTM<hidden_size=3, direction="bidirectional">(x, w, r, b) c = Reshape(a, rows) '
+        "d, e = GRU<hidden_size=2>(c, v, s) y = RNN<hidden_size=2>(e, u, u)",
+        w=(2, 12, 8),
+        r=(2, 12, 3),
+        b=(2, 24),
+        rows=[4, -1, 3],
+        v=(1, 6, 3),
+        s=(1, 6, 2),
+        u=(1, 2, 2),
+    ),
+    "branches": build(
+        ROWS,
+        "t = ReduceSum<keepdims=0>(x) c = Greater(t, zero) y = If(c) <"
+        "then_branch = a () => (float[] p) { p = Relu(x) }, else_branch = b () => (float[] q) { q = Concat<axis=1>(x, x) }>",
+        zero=0.0,
+    ),
+    "loop": build(
+        ROWS,
+        "last, y = Loop(turns, , x) <body = b (int64 i, bool c, float[2, n, 8] v) => (bool d, float[2, n, 8] u, float[] s) "
+        "{ d = Identity(c) m = MatMul(v, w) u = Tanh(m) s = ReduceMax<keepdims=0>(u) }>",
+        turns=3,
+        w=(8, 8),
+    ),
+    "selection": build(
+        ROWS,
+        "v, i = TopK(x, k) s = ScatterElements<axis=2>(x, i, v) c = CumSum(s, axis) t = Trilu(c) p = Greater(t, zero) "
+        "n = NonZero(p) m = Transpose(n) y = GatherND(t, m)",
+        k=[3],
+        axis=1,
+        zero=0.0,
+    ),
+    "boxes": build(
+        "float[1, n, 4] x",
+        "t = Transpose<perm=[0, 2, 1]>(x) s = NonMaxSuppression(x, t, most, overlap) y = Cast<to=1>(s)",
+        most=[3],
+        overlap=[0.1],
+    ),
+    "sampling": build(
+        IMAGE,
+        'g = Einsum<equation="bchw,cd->bhwd">(x, w) s = GridSample<padding_mode="reflection">(x, g) '
+        "l = LRN<size=3>(s) y = RoiAlign<output_height=2, output_width=3>(l, regions, owners)",
+        w=(4, 2),
+        regions=[[0.5, 1, 4, 5], [-1, 2, 3, 7]],
+        owners=[0, 0],
+    ),
+    "grouped attention": build(
+        "float[1, 4, n, 8] x",
+        "k = Slice(x, zero, two, one) y = Attention<is_causal=1>(x, k, k)",
+        23,
+        zero=[0],
+        one=[1],
+        two=[2],
+    ),
+    "bytes": build(
+        ROWS,
+        "q, s, z = DynamicQuantizeLinear(x) i = MatMulInteger(q, w, z) f = Cast<to=1>(i) y = Mul(f, s)",
+        w=np.arange(200, dtype=np.uint8).reshape(8, 25),
+    ),
+    "codes": build(
+        ROWS,
+        "y = com.microsoft.MatMulNBits<K=8, N=5, bits=4, block_size=16>(x, w, s)",
+        w=np.arange(0, 240, 6, dtype=np.uint8).reshape(5, 1, 8),
+        s=(5,),
     ),
 }
 

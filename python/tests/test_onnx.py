@@ -19,22 +19,18 @@ from small_models import IMAGE, MODELS, build
 import nnpack
 import onnx
 
-RANKS, BROADCASTS = ("2d", "3d", "4d"), ("_bcast3v1d", "_bcast3v2d", "_bcast4v2d", "_bcast4v3d", "_bcast4v4d")
+TYPES = ("float32", "float16", "int64", "int32", "int8", "uint8", "bool")
 REFUSED = {
-    *(operator + kind for operator in ("and", "or", "xor") for kind in RANKS + BROADCASTS),
-    *(f"not_{rank}" for rank in RANKS),
+    *(f"not_{rank}d" for rank in (2, 3, 4)),
     "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
-    "constant_pad_negative_pads",
     *(f"maxpool_with_argmax_2d_precomputed_{kind}" for kind in ("pads", "strides")),
-    *(f"pow_types_{kind}_float32" for kind in ("int32", "int64")),
-    *(f"resize_downsample_scales_{mode}_align_corners" for mode in ("cubic", "linear")),
     *(f"resize_tf_crop_and_resize{kind}" for kind in ("", "_axes_2_3", "_axes_3_2", "_extrapolation_value")),
-    "scan_sum",
+    *(f"{name}_mean{kind}" for name in ("scatter_elements", "scatternd") for kind in ("", "_integer")),
 }
 
 
 def assert_near(got, want, tolerance=1e-4, relative=0):
-    is_float = want.dtype == np.float32
+    is_float = want.dtype.kind == "f"
     assert (got.shape, got.dtype) == (want.shape, want.dtype)
     scale = np.abs(want[np.isfinite(want)].astype(float)).max(initial=0.1)
     np.testing.assert_allclose(got, want, relative * is_float, tolerance * scale * is_float)
@@ -57,14 +53,12 @@ def kinds_of_step(model, feeds):
     return Counter(name.split()[0] for name, _ in model.profile(feeds))
 
 
-def outcome_of(case):
-    """Inputs that are floats are given at run time, and so is the first. The others are settings."""
+def outcome_of(case, is_all_given):
+    """Otherwise only the first input is given at run time, and the others are constants."""
     inputs, wanted = ([np.asarray(value) for value in side] for side in case.data_sets[0])
     model, feeds = onnx.ModelProto.FromString(case.model.SerializeToString()), {}
-    operator = model.graph.node[0].op_type
     for index, (declared, value) in enumerate(zip(model.graph.input, inputs, strict=True)):
-        is_data = index == 0 or (value.dtype == np.float32 and operator not in ("Dropout", "Resize"))
-        if is_data and operator not in ("ConstantOfShape", "Range"):
+        if index == 0 or is_all_given:
             feeds[declared.name] = value
         else:
             model.graph.initializer.append(onnx.numpy_helper.from_array(value, declared.name))
@@ -74,26 +68,24 @@ def outcome_of(case):
         return "unknown" if "these operators" in str(error) else "refused"
     for got, want in zip(results.values(), wanted, strict=True):
         # Some cases have only four digits.
-        assert_near(got, want, 3e-5, 1e-3)
+        assert_near(got, want, 2e-3 if want.dtype == np.float16 else 3e-5, 1e-3)
     return "right"
 
 
 def test_the_cases_of_the_onnx_package():
     def is_plain(value):
-        return isinstance(value, np.ndarray | np.generic) and value.dtype.name in ("float32", "int64", "int32", "bool")
+        return isinstance(value, np.ndarray | np.generic) and value.dtype.name in TYPES
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         cases = [
             case for case in collect_testcases(None) if "expanded" not in case.name and "training" not in case.name
         ]
-    outcomes = {
-        case.name: outcome_of(case)
-        for case in cases
-        if all(is_plain(each) for side in case.data_sets[0] for each in side)
-    }
-    assert {name.removeprefix("test_") for name, outcome in outcomes.items() if outcome == "refused"} == REFUSED
-    assert Counter(outcomes.values())["right"] >= 400
+    cases = [case for case in cases if all(is_plain(each) for side in case.data_sets[0] for each in side)]
+    for is_all_given in (False, True):
+        outcomes = {case.name.removeprefix("test_"): outcome_of(case, is_all_given) for case in cases}
+        assert {name for name, outcome in outcomes.items() if outcome == "refused"} == REFUSED
+        assert Counter(outcomes.values())["right"] >= 850
 
 
 @pytest.mark.parametrize("name", MODELS)

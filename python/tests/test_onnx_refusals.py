@@ -9,6 +9,7 @@ from helpers import python
 from small_models import IMAGE, MODELS, build
 
 import nnpack
+import onnx
 
 CAPPED = """
 import json, os, pathlib, resource, sys
@@ -44,6 +45,23 @@ def with_empty_nodes(count):
     return b"\x42\x02\x10\x14\x3a" + length + b"\x0a\x00" * count
 
 
+def with_recursion():
+    model = build(IMAGE, "y = local.Again(x)")
+    text = '<domain: "local", opset_import: ["local": 1]> Again (a) => (b) { b = local.Again(a) }'
+    model.functions.append(onnx.parser.parse_function(text))
+    return model
+
+
+def with_nested_branches(depth):
+    body = "y0 = Relu(x)"
+    for level in range(depth):
+        body = (
+            f"y{level + 1} = If(c) <then_branch = a () => (float[] y{level}) {{ {body} }}, "
+            f"else_branch = b () => (float[] z{level}) {{ z{level} = Abs(x) }}>"
+        )
+    return build(f"{IMAGE}, bool c", body, outputs=f"float y{depth}")
+
+
 INVALID, UNSUPPORTED = "ValueError", "NotImplementedError"
 CASES = {
     "empty": (b"", INVALID, "empty file"),
@@ -77,6 +95,26 @@ CASES = {
     ),
     "double": (build("double[3] x", "y = Relu(x)"), UNSUPPORTED, "float64"),
     "old": (build(IMAGE, "y = Relu(x)", 6), UNSUPPORTED, "operator set 6"),
+    "recursion": (with_recursion(), INVALID, "calls itself"),
+    "nested": (with_nested_branches(17), UNSUPPORTED, "16 deep"),
+    "inner": (build("bool x", "y = If(x) <then_branch = a () => (float p) { p = Tan(w) }>", w=1.0), UNSUPPORTED, "Tan"),
+    "from data": (build("int64[2] x", "s = Mul(x, k) y = ConstantOfShape(s)", k=10**6), "MemoryError", "too large"),
+    "sink": (
+        build(IMAGE, "y = com.microsoft.GroupQueryAttention<num_heads=1, kv_num_heads=1>(x, , , , , x, x, , , , , x)"),
+        UNSUPPORTED,
+        '"head_sink"',
+    ),
+    "scales": (build("int8[2, 3] x", "y = DequantizeLinear(x, s)", s=(4,)), INVALID, "do not suit"),
+    "block scales": (
+        build(
+            "float[1, 32] x",
+            "y = com.microsoft.MatMulNBits<K=32, N=2, block_size=16>(x, w, s)",
+            w=np.zeros((2, 2, 8), np.uint8),
+            s=(2,),
+        ),
+        INVALID,
+        "cannot be reshaped",
+    ),
     "rank": (build(IMAGE, "y = Unsqueeze(x, a)", a=[0, 1, 2, 3, 4]), UNSUPPORTED, "limit of 8"),
     "nodes": (with_empty_nodes(1_000_001), UNSUPPORTED, "million"),
     "terabytes": (build(IMAGE, "y = ConstantOfShape(s)", s=[10**6, 10**6]), "MemoryError", "too large"),

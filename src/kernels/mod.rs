@@ -39,6 +39,8 @@ macro_rules! map {
     };
 }
 
+pub mod bytes;
+pub mod coded;
 pub mod depthwise;
 pub mod dot;
 pub mod element;

@@ -215,6 +215,9 @@ fn cast(isa: Isa, from: ElementType, element: ElementType, line: Src<u8>, to: Ds
         (_, ElementType::F32) => {
             with_number!(from, From => dispatch!(isa, simd => map(line.cast(), to.cast::<f32>(), From::convert)))
         }
+        (ElementType::F32, ElementType::I8 | ElementType::U8) => {
+            dispatch!(isa, simd => map(line.cast(), to, low_byte))
+        }
         (ElementType::Bool, _) => {
             with_number!(element, To => map(line, to.cast::<To>(), |truth| u8::from(truth != 0).convert()))
         }
@@ -222,6 +225,15 @@ fn cast(isa: Isa, from: ElementType, element: ElementType, line: Src<u8>, to: Ds
             with_number!(from, From => with_number!(element, To => convert::<From, To>(line.cast(), to.cast())))
         }
     }
+}
+
+/// Of its whole part. NaN gives zero.
+#[inline(always)]
+fn low_byte(value: f32) -> u8 {
+    /// Adding it rounds, and leaves the integer in the lowest bits.
+    const ROUNDER: f32 = (3 << 22) as f32;
+    let moved = if value.abs() < ROUNDER / 4.0 { value.trunc() + ROUNDER } else { ROUNDER };
+    moved.to_bits() as u8
 }
 
 fn convert<From: Number, To: Number>(line: Src<From>, to: Dst<To>) {

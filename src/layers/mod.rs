@@ -16,6 +16,7 @@ pub mod nest;
 pub mod norm;
 pub mod pooling;
 pub mod prelu;
+pub mod quantised;
 pub mod random;
 pub mod ranking;
 pub mod recurrent;

@@ -280,8 +280,11 @@ impl Translator {
         }
         self.bound = needed.into_iter().filter_map(|slot| Some((slot, *self.bound.get(&slot)?))).collect();
         let mut live: Vec<Value> = self.values().map(|value| *value).collect();
+        // If only inputs are read, nothing need run yet, and a branch that is not taken costs nothing.
+        let must_run = first.iter().any(|&value| self.graph.operator::<ops::Input>(value).is_none());
         live.retain(|&value| {
-            self.graph.origin(value) == Origin::Data
+            must_run
+                && self.graph.origin(value) == Origin::Data
                 && self.graph.operator::<ops::Input>(value).is_none()
                 && !first.contains(&value)
         });

@@ -33,6 +33,13 @@ unsafe impl Simd for Avx2 {
         fn sub(a: __m256, b: __m256) -> __m256 { _mm256_sub_ps(a, b) }
         fn mul(a: __m256, b: __m256) -> __m256 { _mm256_mul_ps(a, b) }
         fn sqrt(a: __m256) -> __m256 { _mm256_sqrt_ps(a) }
+        fn and_bits(a: __m256, mask: u32) -> __m256 { _mm256_and_ps(a, _mm256_set1_ps(f32::from_bits(mask))) }
+        fn upper_halves(a: __m256) -> __m256 { _mm256_castsi256_ps(_mm256_srli_epi32::<16>(_mm256_castps_si256(a))) }
+        fn odd_bytes(a: __m256) -> __m256 { _mm256_castsi256_ps(_mm256_srai_epi16::<8>(_mm256_castps_si256(a))) }
+        fn even_bytes(a: __m256) -> __m256 {
+            _mm256_castsi256_ps(_mm256_srai_epi16::<8>(_mm256_slli_epi16::<8>(_mm256_castps_si256(a))))
+        }
+        fn pick_lanes(a: __m256, numbers: __m256) -> __m256 { _mm256_permutevar8x32_ps(a, _mm256_castps_si256(numbers)) }
         fn round_to_pairs(low: __m256, high: __m256) -> __m256 {
             let low = _mm256_and_si256(_mm256_cvtps_epi32(low), _mm256_set1_epi32(0xFFFF));
             _mm256_castsi256_ps(_mm256_or_si256(low, _mm256_slli_epi32::<16>(_mm256_cvtps_epi32(high))))

@@ -42,6 +42,13 @@ unsafe impl Simd for Avx512 {
         fn sub(a: __m512, b: __m512) -> __m512 { _mm512_sub_ps(a, b) }
         fn mul(a: __m512, b: __m512) -> __m512 { _mm512_mul_ps(a, b) }
         fn sqrt(a: __m512) -> __m512 { _mm512_sqrt_ps(a) }
+        fn and_bits(a: __m512, mask: u32) -> __m512 { _mm512_and_ps(a, _mm512_set1_ps(f32::from_bits(mask))) }
+        fn upper_halves(a: __m512) -> __m512 { _mm512_castsi512_ps(_mm512_srli_epi32::<16>(_mm512_castps_si512(a))) }
+        fn odd_bytes(a: __m512) -> __m512 { _mm512_castsi512_ps(_mm512_srai_epi16::<8>(_mm512_castps_si512(a))) }
+        fn even_bytes(a: __m512) -> __m512 {
+            _mm512_castsi512_ps(_mm512_srai_epi16::<8>(_mm512_slli_epi16::<8>(_mm512_castps_si512(a))))
+        }
+        fn pick_lanes(a: __m512, numbers: __m512) -> __m512 { _mm512_permutexvar_ps(_mm512_castps_si512(numbers), a) }
         fn round_to_pairs(low: __m512, high: __m512) -> __m512 {
             let low = _mm512_and_si512(_mm512_cvtps_epi32(low), _mm512_set1_epi32(0xFFFF));
             _mm512_castsi512_ps(_mm512_or_si512(low, _mm512_slli_epi32::<16>(_mm512_cvtps_epi32(high))))

@@ -84,8 +84,10 @@ pub use isa::Isa;
 pub(crate) use isa::dispatch;
 pub use span::{Dst, Grid, GridShape, Listed, ListedTogether, Offsets, Span, Src, Walk};
 
+#[cfg(target_arch = "aarch64")]
+pub use word::NeonBytes;
 #[cfg(target_arch = "x86_64")]
-pub use word::{Avx512Vnni, AvxVnni};
+pub use word::{Avx512Bytes, Avx512Vnni, AvxVnni, AvxVnniBytes};
 pub use word::{Multiplier, Plain};
 
 use std::ops::{IndexMut, Range};
@@ -280,6 +282,38 @@ pub unsafe trait Simd: Copy {
     #[inline(always)]
     fn integers_to_floats(self, a: Self::Vector) -> Self::Vector {
         self.vector_of(&self.to_array(a).map(|lane| lane.to_bits() as i32 as f32))
+    }
+
+    /// The bits of each lane that `mask` has too.
+    #[inline(always)]
+    fn and_bits(self, a: Self::Vector, mask: u32) -> Self::Vector {
+        self.vector_of(&self.to_array(a).map(|lane| f32::from_bits(lane.to_bits() & mask)))
+    }
+
+    /// The upper 16 bits of each lane, as its lower ones.
+    #[inline(always)]
+    fn upper_halves(self, a: Self::Vector) -> Self::Vector {
+        self.vector_of(&self.to_array(a).map(|lane| f32::from_bits(lane.to_bits() >> 16)))
+    }
+
+    /// Widens the signed bytes 0 and 2 of each lane to a pair.
+    #[inline(always)]
+    fn even_bytes(self, a: Self::Vector) -> Self::Vector {
+        self.odd_bytes(self.vector_of(&self.to_array(a).map(|lane| f32::from_bits(lane.to_bits() << 8))))
+    }
+
+    /// The same for the bytes 1 and 3.
+    #[inline(always)]
+    fn odd_bytes(self, a: Self::Vector) -> Self::Vector {
+        let widened = |lane: f32| bytemuck::cast(bytemuck::cast::<f32, [i16; 2]>(lane).map(|half| half >> 8));
+        self.vector_of(&self.to_array(a).map(widened))
+    }
+
+    /// Each lane is the one of `a` whose number is in the bits of that lane of `numbers`.
+    #[inline(always)]
+    fn pick_lanes(self, a: Self::Vector, numbers: Self::Vector) -> Self::Vector {
+        let lanes = self.to_array(a);
+        self.vector_of(&self.to_array(numbers).map(|number| lanes[number.to_bits() as usize % PANEL]))
     }
 
     /// 0, 1, 2, …

@@ -24,6 +24,16 @@ unsafe impl Simd for Neon {
     intrinsics! {
         fn splat(value: f32) -> V { vdupq_n_f32(value) }
         fn add(a: V, b: V) -> V { vaddq_f32(a, b) }
+        fn and_bits(a: V, mask: u32) -> V { vreinterpretq_f32_u32(vandq_u32(vreinterpretq_u32_f32(a), vdupq_n_u32(mask))) }
+        fn upper_halves(a: V) -> V { vreinterpretq_f32_u32(vshrq_n_u32::<16>(vreinterpretq_u32_f32(a))) }
+        fn odd_bytes(a: V) -> V { vreinterpretq_f32_s16(vshrq_n_s16::<8>(vreinterpretq_s16_f32(a))) }
+        fn even_bytes(a: V) -> V { vreinterpretq_f32_s16(vshrq_n_s16::<8>(vshlq_n_s16::<8>(vreinterpretq_s16_f32(a)))) }
+        fn integers_to_floats(a: V) -> V { vcvtq_f32_s32(vreinterpretq_s32_f32(a)) }
+        fn mul_add_pairs(a: V, b: V, sums: V) -> V {
+            let [a, b] = [vreinterpretq_s16_f32(a), vreinterpretq_s16_f32(b)];
+            let products = vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b));
+            vreinterpretq_f32_s32(vaddq_s32(vreinterpretq_s32_f32(sums), products))
+        }
         fn sqrt(a: V) -> V { vsqrtq_f32(a) }
         fn sub(a: V, b: V) -> V { vsubq_f32(a, b) }
         fn mul(a: V, b: V) -> V { vmulq_f32(a, b) }

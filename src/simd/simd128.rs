@@ -23,6 +23,10 @@ unsafe impl Simd for Simd128 {
         fn sub(a: v128, b: v128) -> v128 { f32x4_sub(a, b) }
         fn mul(a: v128, b: v128) -> v128 { f32x4_mul(a, b) }
         fn sqrt(a: v128) -> v128 { f32x4_sqrt(a) }
+        fn and_bits(a: v128, mask: u32) -> v128 { v128_and(a, u32x4_splat(mask)) }
+        fn upper_halves(a: v128) -> v128 { u32x4_shr(a, 16) }
+        fn odd_bytes(a: v128) -> v128 { i16x8_shr(a, 8) }
+        fn even_bytes(a: v128) -> v128 { i16x8_shr(i16x8_shl(a, 8), 8) }
         fn round_to_pairs(low: v128, high: v128) -> v128 {
             // The sum with this has the rounded value in its low bits, which is quicker than a saturating conversion.
             let rounder = f32x4_splat((3 << 22) as f32);

@@ -24,6 +24,12 @@ unsafe impl Simd for Sse2 {
         fn sub(a: __m128, b: __m128) -> __m128 { _mm_sub_ps(a, b) }
         fn mul(a: __m128, b: __m128) -> __m128 { _mm_mul_ps(a, b) }
         fn sqrt(a: __m128) -> __m128 { _mm_sqrt_ps(a) }
+        fn and_bits(a: __m128, mask: u32) -> __m128 { _mm_and_ps(a, _mm_set1_ps(f32::from_bits(mask))) }
+        fn upper_halves(a: __m128) -> __m128 { _mm_castsi128_ps(_mm_srli_epi32::<16>(_mm_castps_si128(a))) }
+        fn odd_bytes(a: __m128) -> __m128 { _mm_castsi128_ps(_mm_srai_epi16::<8>(_mm_castps_si128(a))) }
+        fn even_bytes(a: __m128) -> __m128 {
+            _mm_castsi128_ps(_mm_srai_epi16::<8>(_mm_slli_epi16::<8>(_mm_castps_si128(a))))
+        }
         fn round_to_pairs(low: __m128, high: __m128) -> __m128 {
             let low = _mm_and_si128(_mm_cvtps_epi32(low), _mm_set1_epi32(0xFFFF));
             _mm_castsi128_ps(_mm_or_si128(low, _mm_slli_epi32::<16>(_mm_cvtps_epi32(high))))

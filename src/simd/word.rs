@@ -38,17 +38,17 @@ impl<S: Simd, const PAIRS: bool> Multiplier<S> for Plain<S, PAIRS> {
     }
 }
 
-/// Defines the token of an extension that does [`Simd::mul_add_pairs`] in one instruction. That is in assembly, because
-/// the compiler splits the intrinsic into two.
-#[cfg(target_arch = "x86_64")]
-macro_rules! fused_pairs {
-    ($name:ident, $simd:ty, $feature:tt, $all_features:literal, $class:ident, $instruction:literal) => {
+/// Defines the token of an extension that adds the products of a word's integers in one instruction. That is in assembly,
+/// because the compiler splits the intrinsic into two.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+macro_rules! fused_integers {
+    ($name:ident, $simd:ty, $is_detected:expr, $all_features:literal, $class:ident, $instruction:literal) => {
         #[derive(Clone, Copy)]
         pub struct $name($simd);
 
         impl $name {
             pub fn detect(simd: $simd) -> Option<Self> {
-                is_x86_feature_detected!($feature).then_some(Self(simd))
+                $is_detected.then_some(Self(simd))
             }
         }
 
@@ -83,24 +83,55 @@ macro_rules! fused_pairs {
     };
 }
 
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 type Vector<S> = <S as Simd>::Vector;
 
 #[cfg(target_arch = "x86_64")]
-fused_pairs!(
+fused_integers!(
     AvxVnni,
     super::avx2::Avx2,
-    "avxvnni",
+    is_x86_feature_detected!("avxvnni"),
     "avx2,fma,f16c,avxvnni",
     ymm_reg,
     "{{vex}} vpdpwssd {}, {}, {}"
 );
 #[cfg(target_arch = "x86_64")]
-fused_pairs!(
+fused_integers!(
     Avx512Vnni,
     super::avx512::Avx512,
-    "avx512vnni",
+    is_x86_feature_detected!("avx512vnni"),
     "avx512f,avx512vl,avx512bw,avx512dq,avx512vnni",
     zmm_reg,
     "vpdpwssd {}, {}, {}"
+);
+
+// Four unsigned bytes of the first operand by four signed ones.
+#[cfg(target_arch = "x86_64")]
+fused_integers!(
+    AvxVnniBytes,
+    super::avx2::Avx2,
+    is_x86_feature_detected!("avxvnni"),
+    "avx2,fma,f16c,avxvnni",
+    ymm_reg,
+    "{{vex}} vpdpbusd {}, {}, {}"
+);
+#[cfg(target_arch = "x86_64")]
+fused_integers!(
+    Avx512Bytes,
+    super::avx512::Avx512,
+    is_x86_feature_detected!("avx512vnni"),
+    "avx512f,avx512vl,avx512bw,avx512dq,avx512vnni",
+    zmm_reg,
+    "vpdpbusd {}, {}, {}"
+);
+
+// Four signed bytes of each.
+#[cfg(target_arch = "aarch64")]
+fused_integers!(
+    NeonBytes,
+    super::neon::Neon,
+    std::arch::is_aarch64_feature_detected!("dotprod"),
+    "neon,dotprod",
+    vreg,
+    "sdot {0:v}.4s, {1:v}.16b, {2:v}.16b"
 );

@@ -210,7 +210,7 @@ fn add_prepared_step(
     let plan = weights.plan(planner.context, &conv.engine()?)?;
     let schedule = plan.schedule(planner.context, Some(&weights));
     let need = schedule.need();
-    let methods = planner.has_names().then(|| schedule.to_string()).unwrap_or_default();
+    let methods = if planner.has_names() { schedule.to_string() } else { String::new() };
     planner
         .step("convolution", reads, &[result], need, move |frame| {
             let schedule = plan.schedule(frame.context, Some(&weights));

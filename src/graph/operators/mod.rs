@@ -3,18 +3,21 @@
 
 mod attention;
 mod boxes;
+mod coded;
 mod concat;
 mod constant;
 mod convolution;
 mod elementwise;
 mod epilogue;
 mod input;
+mod integer_product;
 mod list;
 mod lookup;
 mod matmul;
 mod norm;
 mod pad;
 mod pool;
+mod quantise;
 mod random;
 mod range;
 mod ranking;
@@ -26,9 +29,9 @@ mod softmax;
 mod view;
 
 pub use {
-    attention::*, boxes::*, concat::*, constant::*, convolution::*, elementwise::*, epilogue::*, input::*,
-    list::*, lookup::*, matmul::*, norm::*, pad::*, pool::*, random::*, range::*, ranking::*, recurrent::*,
-    reduce::*, resize::*, scatter::*, softmax::*, view::*,
+    attention::*, boxes::*, coded::*, concat::*, constant::*, convolution::*, elementwise::*, epilogue::*,
+    input::*, integer_product::*, list::*, lookup::*, matmul::*, norm::*, pad::*, pool::*, quantise::*,
+    random::*, range::*, ranking::*, recurrent::*, reduce::*, resize::*, scatter::*, softmax::*, view::*,
 };
 
 use super::plan::Planner;

@@ -216,7 +216,8 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn folded_tensor(&mut self, value: Value) -> Result<Tensor> {
+    /// A steady value, dense and row-major. Nothing that it is made from is kept for it.
+    pub fn folded_tensor(&mut self, value: Value) -> Result<Tensor> {
         let bytes = self.keep(value, 0, || self.folded(value))?;
         self.constant(value, bytes)
     }

@@ -18,8 +18,12 @@ struct Scores {
     mask: Option<Value>,
 }
 
-pub fn fuse(graph: &mut Graph, value: Value, _uses: &Uses) -> Result<Option<Value>> {
+pub fn fuse(graph: &mut Graph, value: Value, uses: &Uses) -> Result<Option<Value>> {
     let Some([weights, values]) = as_product(graph, value) else { return Ok(None) };
+    // Weights that are wanted for something else would be computed twice.
+    if !uses.is_private(weights) || !uses.is_private(same_matrices(graph, weights)) {
+        return Ok(None);
+    }
     let weights = same_matrices(graph, weights);
     let (softmax, zero_rows) = without_nan(graph, weights)
         .map_or((weights, ZeroRows::Never), |softmax| (softmax, ZeroRows::Undefined));

@@ -4,6 +4,7 @@
 mod attention;
 mod chains;
 mod epilogues;
+mod integers;
 mod matching;
 mod patterns;
 
@@ -31,7 +32,7 @@ impl Uses<'_> {
 /// Gives a value that can take the place of this one. The pass has seen all that comes before it.
 type Pass = fn(&mut Graph, Value, &Uses) -> Result<Option<Value>>;
 
-const PASSES: [Pass; 4] = [patterns::fuse, attention::fuse, epilogues::fuse, chains::fuse];
+const PASSES: [Pass; 5] = [integers::fuse, patterns::fuse, attention::fuse, epilogues::fuse, chains::fuse];
 
 /// Gives the outputs' successors.
 pub fn rewrite(graph: &mut Graph, outputs: &[Value], steady_inputs: &[Input]) -> Result<Vec<Value>> {

@@ -15,7 +15,7 @@ pub fn unary(call: &mut Call, operation: Operation) -> Result<Value> {
 pub fn fold(call: &mut Call, operation: Operation) -> Result<Value> {
     let inputs = call.all_inputs()?;
     ensure!(
-        inputs.len() == 2 || call.node.definition.most_inputs > 2,
+        inputs.len() == 2 || call.node.definition.most_inputs == super::ANY,
         Invalid,
         "it has {} inputs",
         inputs.len()

@@ -9,6 +9,8 @@ mod fused_attention;
 mod generators;
 mod grid_sample;
 mod movement;
+mod quantised;
+mod quantised_blocks;
 mod recurrent;
 mod reductions;
 mod resize;
@@ -43,5 +45,9 @@ const fn define(
 }
 
 pub fn find(name: &str) -> Option<&'static Definition> {
-    table::STANDARD.iter().chain(fused::DEFINITIONS).find(|definition| definition.name == name)
+    table::STANDARD
+        .iter()
+        .chain(fused::DEFINITIONS)
+        .chain(quantised::DEFINITIONS)
+        .find(|definition| definition.name == name)
 }

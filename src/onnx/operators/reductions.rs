@@ -67,13 +67,25 @@ pub fn arg_max(call: &mut Call) -> Result<Value> {
     keep_or_drop(call, result, &[axis])
 }
 
-pub fn softmax(call: &mut Call, softmax: fn(&mut Graph, Value, usize) -> Result<Value>) -> Result<Value> {
-    const FIRST_SET_WITHOUT_FLATTENING: i64 = 13;
+type Softmax = fn(&mut Graph, Value, usize) -> Result<Value>;
+
+const FIRST_SET_WITHOUT_FLATTENING: i64 = 13;
+
+pub fn softmax(call: &mut Call, softmax: Softmax) -> Result<Value> {
+    let version = call.node.version;
+    softmax_of_set(
+        call,
+        version,
+        call.axis(if version < FIRST_SET_WITHOUT_FLATTENING { 1 } else { -1 })?,
+        softmax,
+    )
+}
+
+pub fn softmax_of_set(call: &mut Call, version: i64, axis: usize, softmax: Softmax) -> Result<Value> {
     let (x, shape) = call.first()?;
-    if call.node.version >= FIRST_SET_WITHOUT_FLATTENING {
-        return softmax(call.graph, x, call.axis(-1)?);
+    if version >= FIRST_SET_WITHOUT_FLATTENING {
+        return softmax(call.graph, x, axis);
     }
-    let axis = call.axis(1)?;
     let rows = ops::flatten_from(call.graph, x, axis)?;
     let result = softmax(call.graph, rows, axis)?;
     ops::reshape(call.graph, result, &shape)

@@ -3,6 +3,8 @@
 mod elementwise;
 mod operators;
 mod passes;
+mod quantised;
+mod sequences;
 
 use super::*;
 use crate::graph::operators::{self as ops, Affine, Negative, Norm, Real};

@@ -54,7 +54,7 @@ impl LiveStep {
     /// It reads the input, the kernel and the fused terms.
     pub fn add(self, planner: &mut Planner, conv: &Conv, reads: &[Tensor]) {
         let schedule = self.plan.schedule(planner.context, None);
-        let methods = planner.has_names().then(|| schedule.to_string()).unwrap_or_default();
+        let methods = if planner.has_names() { schedule.to_string() } else { String::new() };
         let need = schedule.need();
         let need = Need { shared: need.shared + self.own_floats() * size_of::<f32>(), ..need };
         let result = self.result;

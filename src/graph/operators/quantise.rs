@@ -1,0 +1,52 @@
+//! Conversions between floats and the bytes that stand for them. They are elementwise arithmetic, which gets joined with
+//! its neighbours, or taken into a product by `rewrite/integers.rs`.
+
+use super::{apply, apply_to_scalar, cast, function, negate, range_of_bytes, reduce, reshape, scalar};
+use crate::Function;
+use crate::graph::{ElementType, Graph, Result, Value, refusal};
+use crate::layers::elementwise::Operation::{Add, Div, Equal, Max, Min, Mul, Round, Sub, Where};
+use crate::layers::reduce::Reduction;
+
+/// An integer stands for `(integer − zero) · scale`. Both broadcast to the tensor, and `zero` has the integers' type.
+#[derive(Clone, Copy)]
+pub struct Quantisation {
+    pub scale: Value,
+    pub zero: Value,
+}
+
+pub fn dequantise(graph: &mut Graph, integers: Value, quantisation: Quantisation) -> Result<Value> {
+    let operands =
+        [cast(graph, integers, ElementType::F32)?, cast(graph, quantisation.zero, ElementType::F32)?];
+    let centred = apply(graph, Sub, &operands)?;
+    apply(graph, Mul, &[centred, quantisation.scale])
+}
+
+/// It rounds to even, and saturates.
+pub fn quantise(graph: &mut Graph, x: Value, quantisation: Quantisation) -> Result<Value> {
+    let element = graph.element(quantisation.zero);
+    let (lowest, highest) =
+        range_of_bytes(element).ok_or_else(|| refusal!(Unsupported, "it does not give {element}"))?;
+    let steps = apply(graph, Div, &[x, quantisation.scale])?;
+    let operands = [apply(graph, Round, &[steps])?, cast(graph, quantisation.zero, ElementType::F32)?];
+    let moved = apply(graph, Add, &operands)?;
+    let held = function(graph, Function::Clamp(lowest, highest), moved)?;
+    cast(graph, held, element)
+}
+
+/// That of unsigned bytes which spans zero and all its elements.
+pub fn spanning_quantisation(graph: &mut Graph, x: Value) -> Result<Quantisation> {
+    let axes: Vec<usize> = (0..graph.rank(x)).collect();
+    let mut end = |reduction, operation| {
+        let extreme = reduce(graph, reduction, x, &axes)?;
+        let extreme = reshape(graph, extreme, &[])?;
+        apply_to_scalar(graph, operation, extreme, 0.0)
+    };
+    let [lowest, highest] = [end(Reduction::Min, Min)?, end(Reduction::Max, Max)?];
+    let span = apply(graph, Sub, &[highest, lowest])?;
+    let is_empty = apply_to_scalar(graph, Equal, span, 0.0)?;
+    let operands = [is_empty, scalar(graph, 1.0)?, apply_to_scalar(graph, Div, span, u8::MAX.into())?];
+    let scale = apply(graph, Where, &operands)?;
+    let below_zero = negate(graph, lowest)?;
+    let none = super::number(graph, ElementType::U8, 0.into())?;
+    Ok(Quantisation { scale, zero: quantise(graph, below_zero, Quantisation { scale, zero: none })? })
+}
