@@ -44,7 +44,8 @@ def main() -> None:
     new = tokenizer.apply_chat_template(conversation, add_generation_prompt=True, return_dict=False)
     empty = np.zeros((1, config.num_key_value_heads, 0, config.head_dim), np.float32)
     cache = {info.name: empty for info in model.inputs if info.name.startswith("past_key_values")}
-    length, times = 0, []
+    length = 0
+    times: list[float] = []
     while len(times) < options.tokens and new != [tokenizer.eos_token_id]:
         length += len(new)
         outputs = model.run({"input_ids": np.array([new]), "attention_mask": np.ones((1, length), np.int64), **cache})

@@ -12,7 +12,10 @@ const MAX_INPUT_BYTES: usize = 1 << 20;
 /// Zeros, ones and twos.
 fn elements(info: &TensorInfo, shape: &[usize]) -> Option<Vec<u8>> {
     let size = info.element.size();
-    let len = shape.iter().try_fold(size, |len, &side| len.checked_mul(side)).filter(|&len| len <= MAX_INPUT_BYTES)?;
+    let len = shape
+        .iter()
+        .try_fold(size, |len, &side| len.checked_mul(side))
+        .filter(|&len| len <= MAX_INPUT_BYTES)?;
     let element = |index: usize| match info.element {
         ElementType::F32 => u64::from(((index % 3) as f32).to_bits()),
         ElementType::Bool => index as u64 % 2,

@@ -38,7 +38,7 @@ class TensorInfo(NamedTuple):
 
 
 class Model:
-    """An ONNX file, by its path or as its bytes. Threads may share it, a forked child may use it, and it can be pickled.
+    """An ONNX file, by its path or as its bytes. Threads and forked children may share it, and it can be pickled.
 
     By default it uses all the CPUs that the process may, up to `OMP_NUM_THREADS`. With `plain_sums` convolutions use no
     transform, and with `reduced_precision` they and matrix products may multiply in 16 bits.

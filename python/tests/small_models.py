@@ -141,12 +141,14 @@ MODELS = {
     "branches": build(
         ROWS,
         "t = ReduceSum<keepdims=0>(x) c = Greater(t, zero) y = If(c) <"
-        "then_branch = a () => (float[] p) { p = Relu(x) }, else_branch = b () => (float[] q) { q = Concat<axis=1>(x, x) }>",
+        "then_branch = a () => (float[] p) { p = Relu(x) }, "
+        "else_branch = b () => (float[] q) { q = Concat<axis=1>(x, x) }>",
         zero=0.0,
     ),
     "loop": build(
         ROWS,
-        "last, y = Loop(turns, , x) <body = b (int64 i, bool c, float[2, n, 8] v) => (bool d, float[2, n, 8] u, float[] s) "
+        "last, y = Loop(turns, , x) <body = b (int64 i, bool c, float[2, n, 8] v) "
+        "=> (bool d, float[2, n, 8] u, float[] s) "
         "{ d = Identity(c) m = MatMul(v, w) u = Tanh(m) s = ReduceMax<keepdims=0>(u) }>",
         turns=3,
         w=(8, 8),

@@ -167,9 +167,7 @@ def test_any_strides_threads_and_a_fork_give_the_same_bits():
 def test_the_command_needs_no_pytorch(tmp_path):
     onnx.save(MODELS["block"], path := tmp_path / "block.onnx")
     script = "import runpy, sys; sys.modules['torch'] = None; runpy.run_module('nnpack', run_name='__main__')"
-    lines = python(
-        "-c", script, "--threads", "1", path, "--side", "n=2", "--reduced-precision"
-    ).stdout.splitlines()
+    lines = python("-c", script, "--threads", "1", path, "--side", "n=2", "--reduced-precision").stdout.splitlines()
     assert lines[0] == "input  'x' float32[n, 4, 6, 6]" and "a run takes" in lines[2]
     assert sum("convolution batch=2" in line for line in lines) == 3
     assert "cannot be read" in python("-m", "nnpack", tmp_path / "missing.onnx").stderr

@@ -13,7 +13,9 @@ from small_models import build
 import nnpack
 import onnx
 
-ENDLESS = "y = Loop(, , x) <body = b (int64 i, bool c, float[1] v) => (bool d, float[1] u) { d = Identity(c) u = Neg(v) }>"
+ENDLESS = (
+    "y = Loop(, , x) <body = b (int64 i, bool c, float[1] v) => (bool d, float[1] u) { d = Identity(c) u = Neg(v) }>"
+)
 
 
 def assigned(x):

@@ -68,7 +68,9 @@ def test_grouped_attention(draw):
     shared, width = draw.size(1, 3), 16
     heads = shared * draw.size(1, 4)
     batch, length, past = draw.pick((2, 15, 0), (1, 4, 9), (3, 1, 20), (1, 1, 600))
-    last = draw.integers(np.int32, past - 3, past, batch) if length == 1 else np.full(batch, past + length - 1, np.int32)
+    last = (
+        draw.integers(np.int32, past - 3, past, batch) if length == 1 else np.full(batch, past + length - 1, np.int32)
+    )
     parts = [draw.floats(batch, length, count * width) for count in (heads, shared, shared)]
     angles = draw.maybe(draw.floats(700, width // 2))
     inputs = [

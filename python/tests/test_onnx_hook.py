@@ -33,7 +33,9 @@ def test_a_served_object_answers_as_the_original_does():
         ours = InferenceSession(BLOCK, providers=[("CPUExecutionProvider", {})])
     theirs = InferenceSession(BLOCK)
     assert isinstance(ours, onnxruntime.InferenceSession) and ours.get_providers() == theirs.get_providers()
-    assert [tuple(each) for each in ours.get_inputs()] == [(each.name, each.type, each.shape) for each in theirs.get_inputs()]
+    assert [tuple(each) for each in ours.get_inputs()] == [
+        (each.name, each.type, each.shape) for each in theirs.get_inputs()
+    ]
     assert ours.get_modelmeta().custom_metadata_map == {}
     (got,) = ours.run(["y"], {"x": FEEDS["x"].tolist()})
     assert np.array_equal(got, nnpack.Model(BLOCK).run(FEEDS)["y"]) and "theirs" not in vars(ours._nnpack)

@@ -82,7 +82,9 @@ def test_weights_in_blocks(draw):
     codes, scales = draw.bytes(np.uint8, columns, blocks, block * bits // 8), draw.scales(columns, blocks)
     zeros = draw.maybe(draw.bytes(np.uint8, columns, -(-blocks * bits // 8)))
     x = draw.floats(draw.pick(1, 2, 5, 30), depth)
-    (got,) = ours("com.microsoft.MatMulNBits", [x, codes, scales, zeros], K=depth, N=columns, bits=bits, block_size=block)
+    (got,) = ours(
+        "com.microsoft.MatMulNBits", [x, codes, scales, zeros], K=depth, N=columns, bits=bits, block_size=block
+    )
 
     def unpacked(array):
         return np.stack([array % 16, array // 16] if bits == 4 else [array], -1).reshape(*array.shape[:-1], -1)
@@ -91,6 +93,9 @@ def test_weights_in_blocks(draw):
     weights = ((unpacked(codes).astype(float) - centres) * scales[..., None]).reshape(columns, -1)
     want = x @ weights[:, :depth].T
     np.testing.assert_allclose(got, want, 0, 1e-5 * np.abs(want).max())
+    sizes = {"K": depth, "N": columns, "bits": bits, "block_size": block}
+    (rounded,) = ours("com.microsoft.MatMulNBits", [x, codes, scales, zeros], accuracy_level=4, **sizes)
+    np.testing.assert_allclose(rounded, want, 0, 1e-2 * np.abs(want).max())
     inputs = [codes.reshape(columns, -1), draw.integers(np.int64, 0, columns - 1, 2, 3), scales, zeros]
     check("com.microsoft.GatherBlockQuantized", inputs, bits=bits, block_size=block)
 
@@ -127,7 +132,9 @@ def test_pixels_less_a_fraction_are_not_taken_for_quantised():
 
 
 def test_minilm_is_as_near_its_original_as_in_onnx_runtime():
-    floats, small = (hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/model{kind}.onnx") for kind in ("", "_quantized"))
+    floats, small = (
+        hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/model{kind}.onnx") for kind in ("", "_quantized")
+    )
     tokens = np.random.default_rng(0).integers(2000, 9000, (16, 40))
     feeds = {"input_ids": tokens, "attention_mask": np.ones_like(tokens), "token_type_ids": 0 * tokens}
     original, theirs = (onnxruntime.InferenceSession(path).run(None, feeds)[0] for path in (floats, small))

@@ -49,10 +49,29 @@ pub fn move_line<T: Pod>(line: Loop, from: Src<T>, to: Dst<T>) {
     match (line.from, line.to) {
         (1, 1) => to.copy_from(from.part(0, line.len)),
         (0, 1) => to.part(0, line.len).fill(from.get(0)),
+        (stride, 1) => {
+            let sources = from.rows([(line.len, stride)], 1);
+            collect_line(to.part(0, line.len), |index| sources.at([index]).get(0));
+        }
         _ => {
             let sources = from.rows([(line.len, line.from)], 1);
             let targets = to.rows([(line.len, line.to)], 1);
             (0..line.len).for_each(|index| targets.at([index]).set(0, sources.at([index]).get(0)));
         }
     }
+}
+
+/// Writes elements that come from anywhere. A group of them is read before any is written, so no read waits.
+#[inline(always)]
+pub fn collect_line<T: Pod>(to: Dst<T>, element: impl Fn(usize) -> T) {
+    const TOGETHER: usize = 8;
+    let whole = to.len() - to.len() % TOGETHER;
+    for first in (0..whole).step_by(TOGETHER) {
+        let mut group = [T::zeroed(); TOGETHER];
+        for (index, each) in (first..).zip(&mut group) {
+            *each = element(index);
+        }
+        to.set_array(first, group);
+    }
+    (whole..to.len()).for_each(|index| to.set(index, element(index)));
 }

@@ -7,7 +7,7 @@ use super::nest::{Axes, Block, Nest};
 use crate::error::{Error, require};
 use crate::kernels::element::with_size;
 use crate::kernels::loops::Loop;
-use crate::kernels::moves::move_line;
+use crate::kernels::moves::{collect_line, move_line};
 use crate::runtime::{Context, Subnormals};
 use crate::simd::{Dst, Src};
 use bytemuck::Pod;
@@ -139,6 +139,9 @@ impl Lookup {
             match places {
                 Places::Spaced(stride) => {
                     move_line(Loop { len, from: stride, to: step }, from, list.skip(list_start))
+                }
+                Places::Listed(offsets) if step == 1 => {
+                    collect_line(list.part(list_start, offsets.len()), |column| from.get(offsets[column]))
                 }
                 Places::Listed(offsets) => {
                     let targets = list.skip(list_start).rows([(offsets.len(), step)], 1);

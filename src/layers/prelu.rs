@@ -12,7 +12,7 @@ use crate::kernels::prelu::{
     repeat_each,
 };
 use crate::kernels::reduce::sum_rows;
-use crate::runtime::{Context, Need, Scratch, Subnormals};
+use crate::runtime::{Context, Crew, Need, Scratch, Subnormals};
 use crate::simd::{Dst, Isa, PANEL, Src};
 
 const MAX_RANK: usize = 8;
@@ -236,24 +236,25 @@ impl Prelu {
         require_lens([slope.len(), grad_slope.map_or(slope_len, Dst::len)], [slope_len; 2])?;
         let crew = context.crew(context.workers_for(len as f64 / 3.0), Subnormals::Keep);
         let last = self.axes[self.rank - 1];
-        // The output of small planes with a slope for each channel goes in memory order, with no table.
-        if let Some(Operands { input, grads: None, result: Some(result), .. }) = operands.as_floats()
-            && last.shared
-            && self.rank <= 3
-            && (SHORT_RUN..LONG_RUN).contains(&last.len)
+        let has_small_planes = last.shared && self.rank <= 3 && (SHORT_RUN..LONG_RUN).contains(&last.len);
+        if has_small_planes
+            && let Some(Operands { grads: None, result: Some(result), input, .. }) = operands.as_floats()
         {
-            let planes = len / last.len;
-            crew.run_ranges(planes, 1, &|_, planes_here| {
-                for Region { start: [image, first], size: [_, count], .. } in
-                    regions(planes_here, [planes / slope_len, slope_len], [1, slope_len])
-                {
-                    let (start, len) = ((image * slope_len + first) * last.len, count * last.len);
-                    let slopes = slope.part(first, count);
-                    prelu_short_runs(context.isa, input.part(start, len), slopes, result.part(start, len));
-                }
-            });
+            output_of_small_planes(context.isa, &crew, last.len, input, slope, result);
             return Ok(());
         }
+        self.run_by_owners(context, &crew, operands)
+    }
+
+    fn run_by_owners<T: Convert>(
+        &self,
+        context: &Context,
+        crew: &Crew,
+        operands: Operands<T>,
+    ) -> Result<(), Error> {
+        let [len, slope_len] = self.lens();
+        let grad_slope = operands.grad_slope;
+        let last = self.axes[self.rank - 1];
         // Long runs of floats with one slope each need no table, so their blocks can be longer.
         let floats = operands.as_floats().filter(|_| last.shared && last.len >= LONG_RUN);
         let in_runs =
@@ -344,6 +345,21 @@ impl Prelu {
                 .for_each(|(index, &total)| grad_slope.set(owner.slope + index, total as f32));
         }
     }
+}
+
+/// With a slope for each channel. It goes in memory order, with no table.
+fn output_of_small_planes(isa: Isa, crew: &Crew, plane_len: usize, input: Src, slopes: Src, result: Dst) {
+    let planes = input.len() / plane_len;
+    let channels = slopes.len();
+    crew.run_ranges(planes, 1, &|_, own| {
+        for Region { start: [image, first], size: [_, count], .. } in
+            regions(own, [planes / channels, channels], [1, channels])
+        {
+            let start = (image * channels + first) * plane_len;
+            let len = count * plane_len;
+            prelu_short_runs(isa, input.part(start, len), slopes.part(first, count), result.part(start, len));
+        }
+    });
 }
 
 /// As [`Prelu::task`], for blocks that have one slope. The owners take turns, which is the order in memory.

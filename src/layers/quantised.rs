@@ -4,7 +4,7 @@ use super::matmul::{Matmul, Matrices, Storage};
 use super::split::{Cut, balance, chunks, unravel};
 use crate::error::Error;
 use crate::kernels::bytes::{ByteBlock, MAX_PARTS, QUAD, multiply_bytes};
-use crate::kernels::coded::{Coded, stage, staged_floats};
+use crate::kernels::coded::{Coded, Staging};
 use crate::kernels::dot::ROW_UNIT;
 use crate::runtime::{Context, Machine, Need, Scratch, Subnormals};
 use crate::simd::{Dst, Isa, LINE_FLOATS, MAX_TILE_COLUMNS, PANEL, Src, TILE_ROWS};
@@ -76,7 +76,8 @@ impl ByteProduct {
 }
 
 /// For more rows the weights are decoded, a panel at a time.
-const MAX_ROWS_IN_REGISTERS: usize = 3;
+const MAX_ROWS_AS_FLOATS: usize = 3;
+const MAX_ROWS_AS_BYTES: usize = 32;
 const PANEL_FLOATS: usize = 1 << 16;
 
 /// Dense rows of floats times the transpose of coded rows. No side is zero.
@@ -87,20 +88,27 @@ pub struct CodedProduct {
     pub depth: usize,
     pub columns: usize,
     pub bits: usize,
+    /// The rows may be rounded to 8 bits.
+    pub may_round: bool,
     pub row_words: usize,
 }
 
 impl CodedProduct {
+    pub fn staging(&self) -> Staging {
+        let is_faster = self.bits == 4 && self.rows <= MAX_ROWS_AS_BYTES && self.isa.lanes() > 4;
+        if self.may_round && is_faster { Staging::Bytes } else { Staging::Floats(self.bits) }
+    }
+
     fn staged_pitch(&self) -> usize {
-        staged_floats(self.isa, self.bits, self.row_words).iter().sum()
+        self.staging().floats(self.isa, self.row_words).iter().sum()
     }
 
     /// With one panel, unless the rows are few.
     fn panel_product(&self) -> Option<Matmul> {
-        let [depth, _] = staged_floats(self.isa, self.bits, self.row_words);
+        let [depth, _] = self.staging().floats(self.isa, self.row_words);
         let columns = (PANEL_FLOATS / depth).next_multiple_of(4 * ROW_UNIT).max(ROW_UNIT);
         let product = Matmul::new(self.isa, [self.rows, depth, columns], Storage::Strided([1, depth]));
-        (self.rows > MAX_ROWS_IN_REGISTERS)
+        (self.rows > MAX_ROWS_AS_FLOATS && self.staging() != Staging::Bytes)
             .then_some(Matmul { a_strides: [self.staged_pitch(), 1], ..product })
     }
 
@@ -120,12 +128,14 @@ impl CodedProduct {
         weights: &Coded,
         c: Dst,
     ) -> Result<(), Error> {
-        let Self { isa, rows, depth, columns, bits, .. } = *self;
+        let Self { isa, rows, depth, columns, row_words, .. } = *self;
         let need = self.need(context);
         let scratch = Scratch::within(need, workspace)?;
         let crew = context.crew(need.workers, Subnormals::Flush).with_scratch(&scratch);
         let staged = |row: usize| scratch.shared().part(row * self.staged_pitch(), self.staged_pitch());
-        crew.run(rows, &|_, row| stage(isa, bits, a.part(row * depth, depth), staged(row)));
+        crew.run(rows, &|_, row| {
+            self.staging().stage(isa, row_words, a.part(row * depth, depth), staged(row))
+        });
         let Some(product) = self.panel_product() else {
             crew.run_ranges(columns, PANEL, &|_, own| {
                 for block in chunks(own, MAX_TILE_COLUMNS) {

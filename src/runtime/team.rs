@@ -2,6 +2,7 @@
 
 use super::context::MAX_THREADS;
 use super::{Context, Finally, FloatMode, ThreadPool, now};
+use crossbeam_utils::CachePadded;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Condvar, Mutex, OnceLock};
@@ -58,11 +59,11 @@ struct Team {
     /// A `Job` on the leader's stack, or null.
     job: AtomicPtr<()>,
     /// Counts the jobs.
-    round: AtomicUsize,
+    round: CachePadded<AtomicUsize>,
     /// The threads that the latest job has work for.
     wanted: AtomicUsize,
     /// The helpers that may be using `job`.
-    busy: AtomicUsize,
+    busy: CachePadded<AtomicUsize>,
     is_over: AtomicBool,
     /// The leader has the first.
     seats: [Seat; MAX_THREADS],
@@ -74,9 +75,9 @@ impl Team {
             threads,
             arrivals: AtomicUsize::new(0),
             job: AtomicPtr::default(),
-            round: AtomicUsize::new(0),
+            round: CachePadded::default(),
             wanted: AtomicUsize::new(0),
-            busy: AtomicUsize::new(0),
+            busy: CachePadded::default(),
             is_over: AtomicBool::new(false),
             seats: std::array::from_fn(|_| Seat::default()),
         }

@@ -40,6 +40,15 @@ unsafe impl Simd for Avx2 {
             _mm256_castsi256_ps(_mm256_srai_epi16::<8>(_mm256_slli_epi16::<8>(_mm256_castps_si256(a))))
         }
         fn pick_lanes(a: __m256, numbers: __m256) -> __m256 { _mm256_permutevar8x32_ps(a, _mm256_castps_si256(numbers)) }
+        fn mul_half_bytes(codes: __m256, lower: __m256, upper: __m256) -> __m256 {
+            // Four products of 15 and a byte fit 16 bits, so nothing saturates.
+            let codes = _mm256_castps_si256(codes);
+            let mask = _mm256_set1_epi8(0x0F);
+            let lower = _mm256_maddubs_epi16(_mm256_and_si256(codes, mask), _mm256_castps_si256(lower));
+            let upper_codes = _mm256_and_si256(_mm256_srli_epi16::<4>(codes), mask);
+            let upper = _mm256_maddubs_epi16(upper_codes, _mm256_castps_si256(upper));
+            _mm256_castsi256_ps(_mm256_madd_epi16(_mm256_add_epi16(lower, upper), _mm256_set1_epi16(1)))
+        }
         fn round_to_pairs(low: __m256, high: __m256) -> __m256 {
             let low = _mm256_and_si256(_mm256_cvtps_epi32(low), _mm256_set1_epi32(0xFFFF));
             _mm256_castsi256_ps(_mm256_or_si256(low, _mm256_slli_epi32::<16>(_mm256_cvtps_epi32(high))))

@@ -49,6 +49,15 @@ unsafe impl Simd for Avx512 {
             _mm512_castsi512_ps(_mm512_srai_epi16::<8>(_mm512_slli_epi16::<8>(_mm512_castps_si512(a))))
         }
         fn pick_lanes(a: __m512, numbers: __m512) -> __m512 { _mm512_permutexvar_ps(_mm512_castps_si512(numbers), a) }
+        fn mul_half_bytes(codes: __m512, lower: __m512, upper: __m512) -> __m512 {
+            // Four products of 15 and a byte fit 16 bits, so nothing saturates.
+            let codes = _mm512_castps_si512(codes);
+            let mask = _mm512_set1_epi8(0x0F);
+            let lower = _mm512_maddubs_epi16(_mm512_and_si512(codes, mask), _mm512_castps_si512(lower));
+            let upper_codes = _mm512_and_si512(_mm512_srli_epi16::<4>(codes), mask);
+            let upper = _mm512_maddubs_epi16(upper_codes, _mm512_castps_si512(upper));
+            _mm512_castsi512_ps(_mm512_madd_epi16(_mm512_add_epi16(lower, upper), _mm512_set1_epi16(1)))
+        }
         fn round_to_pairs(low: __m512, high: __m512) -> __m512 {
             let low = _mm512_and_si512(_mm512_cvtps_epi32(low), _mm512_set1_epi32(0xFFFF));
             _mm512_castsi512_ps(_mm512_or_si512(low, _mm512_slli_epi32::<16>(_mm512_cvtps_epi32(high))))

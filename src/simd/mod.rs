@@ -309,6 +309,23 @@ pub unsafe trait Simd: Copy {
         self.vector_of(&self.to_array(a).map(widened))
     }
 
+    /// Each lane's sum of eight products, as a 32-bit integer: the lower halves of the bytes of `codes` with the signed
+    /// bytes of `lower`, and their upper halves with those of `upper`.
+    #[inline(always)]
+    fn mul_half_bytes(self, codes: Self::Vector, lower: Self::Vector, upper: Self::Vector) -> Self::Vector {
+        let shifted = self.vector_of(&self.to_array(codes).map(|lane| f32::from_bits(lane.to_bits() >> 4)));
+        let mut sums = self.zero();
+        for (halves, bytes) in [(codes, lower), (shifted, upper)] {
+            sums = self.mul_add_pairs(self.and_bits(halves, 0x000F_000F), self.even_bytes(bytes), sums);
+            sums = self.mul_add_pairs(
+                self.and_bits(self.odd_bytes(halves), 0x000F_000F),
+                self.odd_bytes(bytes),
+                sums,
+            );
+        }
+        sums
+    }
+
     /// Each lane is the one of `a` whose number is in the bits of that lane of `numbers`.
     #[inline(always)]
     fn pick_lanes(self, a: Self::Vector, numbers: Self::Vector) -> Self::Vector {

@@ -1,4 +1,4 @@
-"""Makes each `onnxruntime.InferenceSession` for the CPU run on this library. What it cannot do, ONNX Runtime still does."""
+"""Makes each `onnxruntime.InferenceSession` for the CPU run on this library. ONNX Runtime does what we cannot."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -67,7 +67,12 @@ class Hook:
         return model
 
     def _load(
-        self, path_or_bytes: Any, sess_options: Any = None, providers: Any = None, provider_options: Any = None, **_: Any
+        self,
+        path_or_bytes: Any,
+        sess_options: Any = None,
+        providers: Any = None,
+        provider_options: Any = None,
+        **_: Any,
     ) -> Model:
         names = {each if isinstance(each, str) else each[0] for each in providers or ()}
         if others := names - PROVIDERS_ON_THE_CPU:

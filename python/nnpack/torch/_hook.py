@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from nnpack import _native
+from nnpack._switch import Switch
 from nnpack.torch import _convolution, _norm, _pooling, _silu
 from nnpack.torch._host import IS_VERBOSE, log
 from nnpack.torch._layout import resolved
-from nnpack._switch import Switch
 
 aten = torch.ops.aten
 CPU = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)

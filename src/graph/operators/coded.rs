@@ -9,6 +9,8 @@ use crate::layers::quantised::CodedProduct;
 /// See [`Coded`].
 pub struct CodedWeights {
     pub bits: usize,
+    /// The input may be rounded to 8 bits.
+    pub may_round: bool,
     /// `[column][block][byte]`. A block has a power of two of bytes, and at least 4.
     pub codes: Value,
     /// Floats, as `[column][block]`.
@@ -20,6 +22,7 @@ pub struct CodedWeights {
 #[derive(Hash)]
 struct MultiplyCoded {
     bits: usize,
+    may_round: bool,
 }
 
 /// The last axis of `x` is no longer than a column's codes.
@@ -33,8 +36,12 @@ pub fn coded_matmul(graph: &mut Graph, x: Value, weights: CodedWeights) -> Resul
     let rows = graph.sides.product(&shape);
     let mut inputs = vec![reshape(graph, x, &[rows, depth])?, weights.codes, weights.scales];
     inputs.extend(weights.zeros);
-    let product =
-        graph.add(MultiplyCoded { bits: weights.bits }, &inputs, ElementType::F32, vec![rows, columns])?;
+    let product = graph.add(
+        MultiplyCoded { bits: weights.bits, may_round: weights.may_round },
+        &inputs,
+        ElementType::F32,
+        vec![rows, columns],
+    )?;
     shape.push(columns);
     reshape(graph, product, &shape)
 }
@@ -43,7 +50,7 @@ impl Operator for MultiplyCoded {
     fn plan(&self, planner: &mut Planner, node: &Node) -> Result<()> {
         let reads = node.inputs.iter().map(|&input| planner.row_major(input)).collect::<Result<Vec<_>>>()?;
         let c = planner.dense_result(node.value, &[0, 1])?;
-        let bits = self.bits;
+        let Self { bits, may_round } = *self;
         let blocks = reads[1].shape[1];
         let block_words = reads[1].shape[2] / size_of::<u32>();
         let [rows, depth] = reads[0].matrix_sides();
@@ -53,16 +60,23 @@ impl Operator for MultiplyCoded {
             depth,
             columns: c.shape[1],
             bits,
+            may_round,
             row_words: blocks * block_words,
         };
         planner
             .step("coded product", &reads, &[c], layer.need(planner.context), move |frame| {
                 let zeros = (frame.input_count() > 3).then(|| frame.input(3));
-                let weights =
-                    Coded { bits, blocks, block_words, words: frame.input(1), scales: frame.input(2), zeros };
+                let weights = Coded {
+                    staging: layer.staging(),
+                    blocks,
+                    block_words,
+                    words: frame.input(1),
+                    scales: frame.input(2),
+                    zeros,
+                };
                 layer.run(frame.context, frame.workspace, frame.input(0), &weights, frame.output(0))
             })
-            .detail(format_args!("depth={depth} bits={bits}"));
+            .detail(format_args!("depth={depth} {:?}", layer.staging()));
         Ok(())
     }
 }

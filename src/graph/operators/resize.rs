@@ -8,6 +8,7 @@ use super::{Lookup, Negative, Operator};
 use crate::graph::plan::tensor::{Axes, Tensor};
 use crate::graph::plan::{Grouped, Planner};
 use crate::graph::{ElementType, Graph, Node, Origin, Result, Shape, Side, Value, ensure};
+use crate::layers::reduce::Around;
 use crate::layers::sample::{Sample, Taps};
 use crate::runtime::Need;
 use sources::Axis;
@@ -166,4 +167,38 @@ fn plan_weighted(
         input = result;
     }
     Ok(())
+}
+
+/// Its operands are those of [`mix_rows`].
+#[derive(Hash)]
+struct MixRows;
+
+/// Weighted sums of a matrix's rows. `rows` and `weights` are `[sum][tap]`, and each of `rows` lies inside the matrix.
+pub fn mix_rows(graph: &mut Graph, matrix: Value, rows: Value, weights: Value) -> Result<Value> {
+    graph.add(
+        MixRows,
+        &[matrix, rows, weights],
+        ElementType::F32,
+        vec![graph.shape(rows)[0], graph.shape(matrix)[1]],
+    )
+}
+
+impl Operator for MixRows {
+    fn plan(&self, planner: &mut Planner, node: &Node) -> Result<()> {
+        let reads = node.inputs.iter().map(|&input| planner.row_major(input)).collect::<Result<Vec<_>>>()?;
+        let result = planner.dense_result(node.value, &[0, 1])?;
+        let [len, inner] = reads[0].matrix_sides();
+        let [outputs, taps] = reads[1].matrix_sides();
+        let layer = Sample { around: Around { outer: 1, len, inner }, outputs, taps };
+        planner.step("mix", &reads, &[result], planner.threads_for(layer.cycles()), move |frame| {
+            layer.run(
+                frame.context,
+                frame.input(0),
+                Taps { slices: frame.input(1), weights: frame.input(2) },
+                frame.output(0),
+            );
+            Ok(())
+        });
+        Ok(())
+    }
 }

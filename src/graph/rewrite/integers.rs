@@ -88,7 +88,12 @@ fn with_floats(graph: &mut Graph, x: Value, weights: Dequantised) -> Result<Opti
         reshape(graph, term, &[len, Side::ONE]).and_then(|column| expand(graph, column, &shape[..2]))
     });
     let codes = transpose(graph, bytes).and_then(|rows| reshape(graph, rows, &shape))?;
-    coded_matmul(graph, x, CodedWeights { bits: 8, codes, scales: scales?, zeros: Some(zeros?) }).map(Some)
+    coded_matmul(
+        graph,
+        x,
+        CodedWeights { bits: 8, may_round: false, codes, scales: scales?, zeros: Some(zeros?) },
+    )
+    .map(Some)
 }
 
 impl Dequantised {

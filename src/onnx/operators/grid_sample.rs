@@ -1,6 +1,6 @@
-//! `GridSample`, as a weighted sum of gathers. The places and the weights are found once for all channels.
+//! `GridSample`, as weighted sums of pixels. The places and the weights are found once for all channels.
 
-use crate::graph::operators::{self as ops, Negative, Selection, apply, apply_to_scalar, apply_to_side};
+use crate::graph::operators::{self as ops, apply, apply_to_scalar, apply_to_side};
 use crate::graph::{ElementType, Graph, Result, Side, Value, ensure};
 use crate::layers::elementwise::Operation::*;
 use crate::onnx::call::Call;
@@ -153,6 +153,7 @@ pub fn grid_sample(call: &mut Call) -> Result<Value> {
     let fits = points.len() == shape.len()
         && graph.sides.may_match(&[points[0], points[rank + 1]], &[shape[0], rank.into()]);
     ensure!(fits, Invalid, "the grid {} does not suit {}", graph.show(grid), graph.show(x));
+    ensure!(!shape[2..].iter().any(|&side| graph.sides.is_zero(side)), Invalid, "its images are empty");
     let count = graph.sides.product(&points[1..=rank]);
     let grid = ops::reshape(graph, grid, &[shape[0], count, rank.into()])?;
     let mut taps: Vec<Tap> = Vec::new();
@@ -167,34 +168,49 @@ pub fn grid_sample(call: &mut Call) -> Result<Value> {
             pairs.map(|(outer, inner)| outer.and(graph, inner, side)).collect::<Result<_>>()?
         };
     }
-    let table = with_black_pixel(graph, x)?;
-    let last = graph.sides.product(&shape[2..]);
-    let black = ops::number(graph, ElementType::I64, last)?;
-    let mut total = None;
-    for Tap { mut place, weight, is_inside } in taps {
-        if outside == Outside::Zeros {
-            place = apply(graph, Where, &[is_inside, place, black])?;
-        }
-        let selection =
-            Selection::by_axes(graph, table, &[None, Some(place)], &[shape[0], count], Negative::IsRefused)?;
-        let operands = [selection.pick(graph, table)?, ops::with_trailing_axes(graph, weight, 1)?];
-        let term = apply(graph, Mul, &operands)?;
-        total = Some(super::arithmetic::plus(graph, term, total)?);
-    }
-    let planes = ops::transpose(graph, total.expect("it has a tap"))?;
+    let sums = sum_taps(graph, x, &taps, count, outside)?;
+    let pixels = ops::reshape(graph, sums, &[shape[0], count, shape[1]])?;
+    let planes = ops::transpose(graph, pixels)?;
     ops::reshape(graph, planes, &[&shape[..2], &points[1..=rank]].concat())
 }
 
-/// As `[image][pixel][channel]`, so that a tap is one run of memory, and with a last pixel of zeros.
+/// Gives `[image · point][channel]`.
+fn sum_taps(graph: &mut Graph, x: Value, taps: &[Tap], points: Side, outside: Outside) -> Result<Value> {
+    let shape = graph.shape(x);
+    let pixels = graph.sides.product(&shape[2..]);
+    let black = ops::number(graph, ElementType::I64, pixels)?;
+    let pitch = graph.sides.add(pixels, Side::ONE);
+    let starts = ops::range(graph, Side::ZERO, pitch, shape[0])?;
+    let starts = ops::with_trailing_axes(graph, starts, 1)?;
+    let outputs = graph.sides.mul(shape[0], points);
+    let mut columns = [Vec::new(), Vec::new()];
+    for &Tap { mut place, weight, is_inside } in taps {
+        if outside == Outside::Zeros {
+            place = apply(graph, Where, &[is_inside, place, black])?;
+        }
+        // A float may round up beyond a very long side.
+        let place = apply(graph, Min, &[place, black])?;
+        for (list, value) in columns.iter_mut().zip([apply(graph, Add, &[place, starts])?, weight]) {
+            let each = ops::expand(graph, value, &[shape[0], points])?;
+            list.push(ops::reshape(graph, each, &[outputs, Side::ONE])?);
+        }
+    }
+    let [rows, weights] = columns.map(|list| ops::concat(graph, &list, 1));
+    let table = with_black_pixel(graph, x)?;
+    ops::mix_rows(graph, table, rows?, weights?)
+}
+
+/// As `[image · pixel][channel]`, so that a tap is one run of memory, and with a pixel of zeros after each image.
 fn with_black_pixel(graph: &mut Graph, x: Value) -> Result<Value> {
     let planes = ops::flatten_from(graph, x, 2)?;
     let pixels = ops::transpose(graph, planes)?;
-    let mut shape = graph.shape(pixels);
+    let shape = graph.shape(pixels);
     let parts = [
         ops::flatten_from(graph, pixels, 1)?,
         ops::filled(graph, ElementType::F32, &[shape[0], shape[2]], 0)?,
     ];
     let joined = ops::concat(graph, &parts, 1)?;
-    shape[1] = graph.sides.add(shape[1], Side::ONE);
-    ops::reshape(graph, joined, &shape)
+    let pitch = graph.sides.add(shape[1], Side::ONE);
+    let rows = graph.sides.mul(shape[0], pitch);
+    ops::reshape(graph, joined, &[rows, shape[2]])
 }

@@ -51,8 +51,10 @@ impl Format {
     }
 }
 
-/// `MatMulNBits`. Its input is never rounded, whatever `accuracy_level` permits.
+/// `MatMulNBits`.
 pub fn product(call: &mut Call) -> Result<Value> {
+    const LEVEL_OF_BYTES: i64 = 4;
+    let may_round = call.integer("accuracy_level", 0)? == LEVEL_OF_BYTES;
     call.refuse_inputs(4, &["g_idx"])?;
     call.require_default("weight_prepacked", 0)?;
     let format = Format::read(call)?;
@@ -78,6 +80,7 @@ pub fn product(call: &mut Call) -> Result<Value> {
     });
     let weights = CodedWeights {
         bits: format.bits,
+        may_round,
         codes: ops::reshape(graph, codes, &[columns, blocks, (format.block * format.bits / 8).into()])?,
         scales: ops::reshape(graph, scales, &[columns, blocks])?,
         zeros: zeros.transpose()?,

@@ -169,17 +169,21 @@ fn a_convolution_between_conversions_takes_bytes_and_pads_with_the_zero_point() 
 #[test]
 fn codes_in_blocks_are_right_for_few_rows_and_for_many() {
     const COLUMNS: usize = 53;
-    for (bits, block, depth, rows, has_zeros) in [
+    let cases = [
         (4, 32, 160, 1, false),
         (4, 16, 41, 3, true),
         (8, 16, 70, 2, false),
         (4, 128, 200, 7, true),
         (8, 32, 96, 14, false),
-    ] {
+    ];
+    for ((bits, block, depth, rows, has_zeros), may_round) in
+        cases.into_iter().flat_map(|case| [(case, false), (case, true)])
+    {
         let blocks = usize::div_ceil(depth, block);
         let build: Build = &|graph, x| {
             let weights = CodedWeights {
                 bits,
+                may_round,
                 codes: ops::cast(graph, x[1], U8)?,
                 scales: x[2],
                 zeros: has_zeros.then_some(x[3]),
@@ -191,6 +195,13 @@ fn codes_in_blocks_are_right_for_few_rows_and_for_many() {
             build,
         );
         bytes(&mut case.inputs[1].values, U8);
+        // With these inputs rounding loses nothing: they are whole, and the largest of each word is 127.
+        if may_round {
+            let whole = |(at, value): (usize, &mut f64)| {
+                *value = if (at % depth).is_multiple_of(8) { 127.0 } else { (*value * 127.0).trunc() }
+            };
+            case.inputs[0].values.iter_mut().enumerate().for_each(whole);
+        }
         case.check(|x, at| {
             let term = |k: usize| {
                 let bit = k % block * bits;
