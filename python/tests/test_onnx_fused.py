@@ -31,6 +31,16 @@ def test_recurrent_layers(draw, operator, gates):
     assert "recurrent" in check(operator, inputs, outputs, draw.pick(1, 9), **options)
 
 
+def test_many_sequences_with_wide_weights_that_are_given():
+    draw = Draw(0)
+    check(
+        "RNN",
+        [draw.floats(2, 60, 3), draw.floats(1, 300, 3), 0.05 * draw.floats(1, 300, 300)],
+        given=3,
+        hidden_size=300,
+    )
+
+
 def test_attention(draw):
     batch, length, heads, width, past = draw.size(1, 3), draw.size(1, 20), draw.size(1, 4), 8, draw.pick(0, 5)
     total, hidden = past + length, heads * width

@@ -57,6 +57,16 @@ def test_what_we_lack_goes_to_onnx_runtime():
         ours.run(None, {"x": np.ones(3, np.float32)})
 
 
+def test_a_subclass_keeps_its_own_methods():
+    class Doubling(InferenceSession):
+        def run(self, *arguments):
+            return 2 * super().run(*arguments)[0]
+
+    with hooked(1):
+        got = Doubling(BLOCK).run(None, FEEDS)
+    np.testing.assert_allclose(got, Doubling(BLOCK).run(None, FEEDS), 1e-4, 1e-4)
+
+
 def test_a_script_needs_no_pytorch_and_says_why_a_model_was_passed(tmp_path):
     (tmp_path / "model.onnx").write_bytes(build(IMAGE, "y = Cosh(x)").SerializeToString())
     (tmp_path / "script.py").write_text("import onnxruntime; onnxruntime.InferenceSession('model.onnx')")

@@ -68,6 +68,7 @@ impl Survey {
     }
 
     fn give_up(&mut self, node: &Node) {
+        self.translator.kept.clear();
         self.unknown.extend(node.outputs.iter().flatten());
     }
 

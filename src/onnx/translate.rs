@@ -63,7 +63,7 @@ pub struct Translator {
     /// The outputs are those of a loop's turn, and not the model's.
     is_turn: bool,
     /// See [`Call::kept`].
-    kept: Vec<Value>,
+    pub kept: Vec<Value>,
     arrival: Arrival,
     /// See [`Call::has_assumed_rank`].
     pub has_assumed_rank: bool,

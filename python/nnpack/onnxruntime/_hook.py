@@ -44,7 +44,11 @@ class Hook:
             if model is None:
                 return make_theirs(target)
             served = Served(model, make_theirs)
-            vars(target).update({name: getattr(served, name) for name in SERVED_METHODS}, **{SERVED: served})
+            setattr(target, SERVED, served)
+            for name in SERVED_METHODS:
+                # A subclass's own method must still be called.
+                if getattr(type(target), name) is getattr(onnxruntime.InferenceSession, name):
+                    setattr(target, name, getattr(served, name))
 
         onnxruntime.InferenceSession.__init__ = initialise
         onnxruntime.InferenceSession.__getattr__ = _missing_attribute

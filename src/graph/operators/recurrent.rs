@@ -63,6 +63,10 @@ impl Operator for Settings {
         }
         let [steps, sequences, width] = [0, 1, 2].map(|axis| results[0].shape[axis]);
         let mut product = |weights: Value, a_row: usize| -> Result<_> {
+            // Live weights are read by rows, which suits any share of the sequences.
+            if !planner.graph.origin(weights).is_steady() {
+                planner.row_major(weights)?;
+            }
             let sides = [sequences, width, planner.shape(weights)?[1]];
             let mut product =
                 Matmul { a_strides: [a_row, 1], ..Matmul::new(planner.context.isa, sides, Storage::Packed) };
