@@ -110,6 +110,7 @@ pub fn uniform(call: &mut Call) -> Result<Value> {
 
 /// The matrix that takes `[sample][part]` to `[bin][2]`, where a part is real or imaginary.
 fn fourier_matrix(graph: &mut Graph, len: Side, parts: Side, bins: Side) -> Result<Value> {
+    const ROUNDING: f32 = 1e-14;
     // All its entries are cosines: an imaginary part moves the angle by a quarter of a turn.
     let samples = positions(graph, len, 3)?;
     let frequencies = positions(graph, bins, 1)?;
@@ -127,6 +128,11 @@ fn fourier_matrix(graph: &mut Graph, len: Side, parts: Side, bins: Side) -> Resu
     let angles = apply(graph, Mul, &[turns, whole_turn])?;
     let cosines = apply(graph, Cos, &[angles])?;
     let cosines = ops::cast(graph, cosines, ElementType::F32)?;
+    // A quarter turn must give exactly zero: a model may take the phase of a bin that is real.
+    let magnitudes = apply(graph, Abs, &[cosines])?;
+    let operands =
+        [apply_to_scalar(graph, Greater, magnitudes, ROUNDING)?, cosines, ops::scalar(graph, 0.0)?];
+    let cosines = apply(graph, Where, &operands)?;
     let matrix = [graph.sides.mul(len, parts), graph.sides.add(bins, bins)];
     ops::reshape(graph, cosines, &matrix)
 }
