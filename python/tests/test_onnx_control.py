@@ -83,8 +83,10 @@ def test_only_numbers_without_a_seed_differ_from_run_to_run():
 
 def test_an_endless_loop_stops_at_an_interrupt(tmp_path):
     onnx.save(build("float[1] x", ENDLESS), tmp_path / "endless.onnx")
+    # A shell's background job, such as CI, starts with the signal ignored.
     script = (
         "import nnpack, numpy, os, signal, threading; model = nnpack.Model('endless.onnx')\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         "threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start(); model.run({'x': numpy.ones(1, 'f')})"
     )
     assert python("-c", script, cwd=tmp_path).stderr.endswith("KeyboardInterrupt\n")
