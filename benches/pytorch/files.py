@@ -83,7 +83,7 @@ def build_chat(precision: str, path: Path) -> None:
         "--extra_options",
         "hf_token=false",
     ]
-    command = [sys.executable, builder, "-i", checkpoint, "-o", path.parent, *options]
+    command: list[Any] = [sys.executable, builder, "-i", checkpoint, "-o", path.parent, *options]
     subprocess.run(command, check=True, capture_output=True)
 
 

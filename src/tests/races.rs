@@ -39,23 +39,38 @@ fn a_team_s_helpers_sleep_and_wake() {
     const THREADS: usize = 3;
     let pool = Threads(THREADS);
     Context::with_pool(&pool).as_team(true, &|context| {
-        let tasks = std::sync::Mutex::new(Vec::new());
         for _ in 0..2 {
+            // A cell for each, because the sanitizer cannot see into the standard library's locks.
+            let tasks = [const { std::sync::OnceLock::new() }; THREADS];
             let all_here = Barrier::new(THREADS);
             context.crew(THREADS, Subnormals::Keep).run(THREADS, &|_, task| {
                 all_here.wait();
-                tasks
-                    .lock()
-                    .unwrap()
-                    .extend((task > 0).then(|| std::fs::canonicalize("/proc/thread-self").unwrap()));
+                tasks[task].get_or_init(|| std::fs::canonicalize("/proc/thread-self").unwrap());
             });
             // An emulator's threads are not those of the system.
-            for task in tasks.lock().unwrap().drain(..).filter(|_| !is_emulated()) {
+            for task in tasks[1..].iter().map(|task| task.get().unwrap()).filter(|_| !is_emulated()) {
                 let is_asleep = || std::fs::read_to_string(task.join("status")).unwrap().contains("sleeping");
                 let pause = |_| std::thread::sleep(Duration::from_millis(10));
                 assert!((0..1000).map(pause).any(|()| is_asleep()));
             }
         }
+    });
+}
+
+#[test]
+#[cfg(all(feature = "onnx", not(target_family = "wasm")))]
+fn a_runner_reuses_its_memory_on_many_threads() {
+    let model =
+        crate::Model::parse(include_bytes!("../../examples/shapes.onnx"), crate::Precision::Full).unwrap();
+    on_any_threads(&Context::default(), |context| {
+        let mut runner = model.runner();
+        let mut scores = |side: usize| {
+            let image = uniform(side * side, 1);
+            let outputs =
+                runner.run(context, &[crate::Input::from(&image[..]).with_shape(&[1, 1, side, side])]);
+            outputs.unwrap()[0].as_slice::<f32>().unwrap().to_vec()
+        };
+        [scores(12), scores(20), scores(12)].concat()
     });
 }
 
