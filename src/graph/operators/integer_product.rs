@@ -9,7 +9,7 @@ use super::{
     strided_slice, unsqueeze,
 };
 use crate::graph::plan::Planner;
-use crate::graph::plan::tensor::row_major;
+use crate::graph::plan::tensor::{channels_last, inverse, row_major};
 use crate::graph::{ElementType, Graph, Node, Result, Shape, Side, Value, ensure};
 use crate::kernels::bytes::QUAD;
 use crate::layers::elementwise::Formula;
@@ -240,7 +240,7 @@ pub fn integer_convolve(graph: &mut Graph, x: Centred, kernel: Centred, filter: 
     );
     let groups = Side::from(filter.groups);
     let filters = graph.sides.div(shape[1], groups);
-    let channels_last: Vec<usize> = [0].into_iter().chain(2..shape.len()).chain([1]).collect();
+    let channels_last = channels_last(shape.len());
     let pixels =
         Centred { bytes: permute(graph, x.bytes, &channels_last)?, zero: reshape(graph, x.zero, &[])? };
     let windows = windows(graph, pixels, &taps, &shape[2..], filter)?;
@@ -265,5 +265,5 @@ pub fn integer_convolve(graph: &mut Graph, x: Centred, kernel: Centred, filter: 
     let by_position = permute(graph, product, &[1, 0, 2])?;
     let result =
         reshape(graph, by_position, &channels_last.iter().map(|&axis| shape[axis]).collect::<Shape>())?;
-    permute(graph, result, &crate::graph::plan::tensor::inverse(&channels_last))
+    permute(graph, result, &inverse(&channels_last))
 }
