@@ -11,6 +11,7 @@ mod geometry;
 #[cfg(any(test, feature = "internals"))]
 pub mod internals;
 mod job;
+mod kernel;
 mod layer;
 mod methods;
 mod nnpack;

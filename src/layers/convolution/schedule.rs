@@ -5,9 +5,9 @@
 use super::form::Form;
 use super::geometry::places::Channels;
 use super::job::{Choice, Goal, Job, Tensors};
+use super::kernel::Prepared;
 use super::methods::Kind;
 use super::planner::PlannedJob;
-use super::weights::Prepared;
 use crate::error::{Error, require};
 use crate::kernels::rearrange::clear;
 use crate::layers::cuboid::{Cuboid, Cuboids};
