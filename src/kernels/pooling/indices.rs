@@ -1,13 +1,20 @@
 //! Maxima with their places, and a row's windows in the lanes.
 
-use super::Side;
 use crate::kernels::window::load_stepped;
+use crate::kernels::window_axis::WindowAxis;
 use crate::simd::{Dst, Isa, Simd, Src, dispatch};
 
 /// Writes the row `[z, y]` of one plane, which has fewer than 2³² inputs, and some in each window. The first of equals
 /// wins, or the last NaN.
-pub fn find_maxima(isa: Isa, sides: &[Side; 3], row: [usize; 2], plane: Src, values: Dst, indices: Dst<i64>) {
-    dispatch!(isa.fitting(values.len()), simd => match sides[2].axis.stride {
+pub fn find_maxima(
+    isa: Isa,
+    sides: &[WindowAxis; 3],
+    row: [usize; 2],
+    plane: Src,
+    values: Dst,
+    indices: Dst<i64>,
+) {
+    dispatch!(isa.fitting(values.len()), simd => match sides[2].stride {
         1 => find::<_, 1>(simd, sides, row, plane, values, indices),
         2 => find::<_, 2>(simd, sides, row, plane, values, indices),
         _ => find::<_, 0>(simd, sides, row, plane, values, indices),
@@ -17,17 +24,16 @@ pub fn find_maxima(isa: Isa, sides: &[Side; 3], row: [usize; 2], plane: Src, val
 #[inline(always)]
 fn find<S: Simd, const STEP: usize>(
     simd: S,
-    [stack, vertical, horizontal]: &[Side; 3],
+    [stack, vertical, horizontal]: &[WindowAxis; 3],
     [z, y]: [usize; 2],
     plane: Src,
     values: Dst,
     indices: Dst<i64>,
 ) {
     let (slices, lines, width, stride) =
-        (stack.live_taps(z), vertical.live_taps(y), horizontal.axis.input, horizontal.axis.stride);
+        (stack.live_taps(z), vertical.live_taps(y), horizontal.input, horizontal.stride);
     let start_of = |slice, line| {
-        (stack.position(z, slice) as usize * vertical.axis.input + vertical.position(y, line) as usize)
-            * width
+        (stack.position(z, slice) as usize * vertical.input + vertical.position(y, line) as usize) * width
     };
     for first in (0..values.len()).step_by(S::LANES) {
         // A winner is the bits of the index that the first lane would have, which wraps in the padding.
@@ -35,7 +41,7 @@ fn find<S: Simd, const STEP: usize>(
         for slice in slices.clone() {
             for line in lines.clone() {
                 let start = start_of(slice, line);
-                for tap in 0..horizontal.axis.window {
+                for tap in 0..horizontal.window {
                     let x = horizontal.position(first, tap);
                     let rivals = load_stepped::<S, STEP, false>(
                         simd,

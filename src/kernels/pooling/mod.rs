@@ -8,11 +8,12 @@ mod sliding;
 
 pub use gradient::{Band, pool_gradient};
 pub use indices::find_maxima;
-pub use pixels::{Side, pool_pixels};
+pub use pixels::pool_pixels;
 pub use runs::{Numbered, Runs, SLACK, divide_by_areas, reduce_runs};
 
 use super::reduce::sum;
 use super::window::load_stepped;
+use super::window_axis::WindowAxis;
 use crate::runtime::blocks::L1_FLOATS;
 use crate::simd::{Dst, Isa, PANEL, Simd, Src, dispatch};
 use std::ops::Range;
@@ -24,31 +25,7 @@ pub enum Reduction {
     Average,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct PoolingAxis {
-    pub input: usize,
-    pub outputs: usize,
-    pub window: usize,
-    pub stride: usize,
-    pub before: usize,
-    /// The first and the end of the padded positions that an average's divisor counts.
-    pub counted: [usize; 2],
-}
-
-impl PoolingAxis {
-    /// The inputs in the window of `output`.
-    #[inline(always)]
-    pub fn inputs(&self, output: usize) -> Range<usize> {
-        let clip = |padded: usize| padded.saturating_sub(self.before).min(self.input);
-        clip(output * self.stride)..clip(output * self.stride + self.window)
-    }
-
-    #[inline(always)]
-    pub fn divisor(&self, output: usize) -> f32 {
-        let start = output * self.stride;
-        (start + self.window).min(self.counted[1]).saturating_sub(start.max(self.counted[0])).max(1) as f32
-    }
-
+impl WindowAxis {
     /// Whether neighbouring windows go in the lanes. Otherwise the inputs of one window do.
     fn is_across_lanes(&self) -> bool {
         self.outputs > 1 && self.stride <= 4 && self.window <= 4 * PANEL && self.before <= 4 * PANEL
@@ -58,8 +35,8 @@ impl PoolingAxis {
 #[derive(Clone, Copy, Debug)]
 pub struct Windows {
     pub kind: Reduction,
-    /// Vertical, then horizontal.
-    pub axes: [PoolingAxis; 2],
+    /// Vertical, then horizontal. Neither is dilated.
+    pub axes: [WindowAxis; 2],
 }
 
 impl Windows {
@@ -228,7 +205,7 @@ fn across<S: Simd, const MAX: bool, const STEP: usize, const INSIDE: bool>(
 /// A padded row whose windows go in the lanes.
 struct Row<'a> {
     source: Src<'a>,
-    axis: &'a PoolingAxis,
+    axis: &'a WindowAxis,
     divisors: Src<'a>,
     divisor: f32,
     /// Runs on to the end of the task's output, so that a vector may spill into rows that are still to come.

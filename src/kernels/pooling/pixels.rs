@@ -1,51 +1,18 @@
 //! Windows of any rank and dilation, with a pixel's channels in the lanes.
 
-use super::{PoolingAxis, Reduction, combine, identity};
-use crate::kernels::window::within;
+use super::{Reduction, combine, identity};
+use crate::kernels::window_axis::WindowAxis;
 use crate::simd::{Dst, Isa, Simd, Src, dispatch};
 use std::ops::Range;
 
 /// Vectors of channels that stay in registers.
 const VECTORS: usize = 4;
 
-/// An axis whose taps may lie apart.
-#[derive(Clone, Copy, Debug)]
-pub struct Side {
-    pub axis: PoolingAxis,
-    pub dilation: usize,
-}
-
-impl Side {
-    /// The input under a tap.
-    #[inline(always)]
-    pub fn position(&self, output: usize, tap: usize) -> isize {
-        (output * self.axis.stride + tap * self.dilation) as isize - self.axis.before as isize
-    }
-
-    /// The taps of an output that meet no padding.
-    #[inline(always)]
-    pub fn live_taps(&self, output: usize) -> Range<usize> {
-        within(self.position(output, 0), self.dilation, self.axis.input, self.axis.window)
-    }
-
-    #[inline(always)]
-    fn counted_taps(&self, output: usize) -> usize {
-        let [first, end] = self.axis.counted;
-        within(
-            (output * self.axis.stride) as isize - first as isize,
-            self.dilation,
-            end - first,
-            self.axis.window,
-        )
-        .len()
-    }
-}
-
 /// Writes the row `[z, y]` of one image. Input and output come with the strides of their pixels.
 pub fn pool_pixels(
     isa: Isa,
     kind: Reduction,
-    sides: &[Side; 3],
+    sides: &[WindowAxis; 3],
     [z, y, channels]: [usize; 3],
     input: (Src, usize),
     output: (Dst, usize),
@@ -58,7 +25,7 @@ pub fn pool_pixels(
 }
 
 struct Row<'a> {
-    sides: &'a [Side; 3],
+    sides: &'a [WindowAxis; 3],
     z: usize,
     y: usize,
     channels: usize,
@@ -71,11 +38,11 @@ impl Row<'_> {
     fn pool<S: Simd, const MAX: bool>(&self, simd: S) {
         let [stack, vertical, horizontal] = self.sides;
         let (slices, lines) = (stack.live_taps(self.z), vertical.live_taps(self.y));
-        let area = stack.counted_taps(self.z) as f32 * vertical.counted_taps(self.y) as f32;
+        let area = stack.divisor(self.z) * vertical.divisor(self.y);
         let whole = self.channels - self.channels % (VECTORS * S::LANES);
-        for x in 0..horizontal.axis.outputs {
+        for x in 0..horizontal.outputs {
             let taps = [slices.clone(), lines.clone(), horizontal.live_taps(x)];
-            let divisor = if MAX { 1.0 } else { (area * horizontal.counted_taps(x) as f32).max(1.0) };
+            let divisor = if MAX { 1.0 } else { area * horizontal.divisor(x) };
             for first in (0..whole).step_by(VECTORS * S::LANES) {
                 self.reduce::<S, MAX, VECTORS>(simd, x, &taps, first..first + VECTORS * S::LANES, divisor);
             }
@@ -99,12 +66,12 @@ impl Row<'_> {
         let mut totals = [nothing; N];
         for slice in taps[0].clone() {
             for line in taps[1].clone() {
-                let row = stack.position(self.z, slice) as usize * vertical.axis.input
+                let row = stack.position(self.z, slice) as usize * vertical.input
                     + vertical.position(self.y, line) as usize;
                 // A sum for each line bounds the error of a large window.
                 let mut own = [nothing; N];
                 for tap in taps[2].clone() {
-                    let pixel = row * horizontal.axis.input + horizontal.position(x, tap) as usize;
+                    let pixel = row * horizontal.input + horizontal.position(x, tap) as usize;
                     let values = self.input.0.part(pixel * self.input.1 + channels.start, channels.len());
                     for vector in 0..N {
                         let value = if N == 1 {

@@ -2,7 +2,7 @@
 //!
 //! Each pass joins up to four runs of the pass before, so its runs are about four times as long.
 
-use super::{PoolingAxis, Reduction, combine};
+use super::{Reduction, WindowAxis, combine};
 use crate::simd::{Dst, Grid, Isa, PANEL, Simd, Src, dispatch};
 
 const RADIX: usize = 4;
@@ -96,7 +96,7 @@ fn find_winners<S: Simd>(simd: S, terms: &[Numbered<Dst>], floats: usize, values
 /// `vertical` from `first_row` on.
 pub fn divide_by_areas(
     isa: Isa,
-    (vertical, first_row): (&PoolingAxis, usize),
+    (vertical, first_row): (&WindowAxis, usize),
     widths: Src,
     [planes, rows]: [(usize, usize); 2],
     data: Dst,
@@ -108,7 +108,7 @@ pub fn divide_by_areas(
 #[inline(always)]
 fn divide<S: Simd>(
     simd: S,
-    (vertical, first_row): (&PoolingAxis, usize),
+    (vertical, first_row): (&WindowAxis, usize),
     widths: Src,
     [planes, rows]: [usize; 2],
     lines: &Grid<f32, true, 2>,

@@ -2,7 +2,8 @@
 
 use super::Pooling;
 use crate::error::{Error, require};
-use crate::kernels::pooling::{PoolingAxis, Reduction, Side, Windows, find_maxima, pool_pixels};
+use crate::kernels::pooling::{Reduction, Windows, find_maxima, pool_pixels};
+use crate::kernels::window_axis::WindowAxis;
 use crate::layers::shape::{Size, require_addressable, require_lens, tensor_len};
 use crate::layers::split::unravel;
 use crate::runtime::{Context, Need, Subnormals};
@@ -25,30 +26,27 @@ pub struct PoolWindow {
 /// A checked pooling layer, for any batch and channels.
 #[derive(Clone, Copy, Debug)]
 pub struct Pool {
-    sides: [Side; 3],
+    sides: [WindowAxis; 3],
     rank: usize,
     kind: Reduction,
 }
 
 impl PoolWindow {
-    const NONE: Self =
-        Self { taps: 1, stride: 1, dilation: 1, padding: [0; 2], rounds_up: false, counts_padding: false };
-
-    fn over(&self, input: usize) -> Result<Side, Error> {
+    /// Checks them, and counts them.
+    pub(crate) fn over(&self, input: usize) -> Result<WindowAxis, Error> {
         let Self { taps, stride, dilation, padding: [before, after], .. } = *self;
         require(input > 0, Error::InputSize)?;
         require(taps > 0 && dilation > 0, Error::PoolingSize)?;
         require(stride > 0, Error::PoolingStride)?;
-        let (padded, reach) =
-            (before as u128 + input as u128 + after as u128, (taps as u128 - 1) * dilation as u128 + 1);
+        let padded = before as u128 + input as u128 + after as u128;
+        let reach = (taps as u128 - 1) * dilation as u128 + 1;
         let slack = if self.rounds_up { stride - 1 } else { 0 };
         require(reach <= padded + slack as u128, Error::PoolingSize)?;
         require_addressable(padded.max(reach), stride.max(dilation))?;
-        let (padded, reach) = (padded as usize, reach as usize);
-        let last = (padded + slack - reach) / stride;
+        let last = (padded as usize + slack - reach as usize) / stride;
         let outputs = last + usize::from(!self.rounds_up || last * stride < before + input);
-        let counted = if self.counts_padding { [0, padded] } else { [before, before + input] };
-        Ok(Side { axis: PoolingAxis { input, outputs, window: taps, stride, before, counted }, dilation })
+        let counted = if self.counts_padding { [0, padded as usize] } else { [before, before + input] };
+        Ok(WindowAxis { input, outputs, window: taps, stride, dilation, before, counted })
     }
 }
 
@@ -60,7 +58,7 @@ impl Pool {
             (1..=3).contains(&rank) && rank == input_size.len(),
             Error::Argument("the rank is not 1, 2 or 3"),
         )?;
-        let mut sides = [PoolWindow::NONE.over(1)?; 3];
+        let mut sides = [WindowAxis::identity(1); 3];
         for ((side, window), &input) in sides[3 - rank..].iter_mut().zip(windows).zip(input_size) {
             *side = window.over(input)?;
         }
@@ -74,18 +72,18 @@ impl Pool {
 
     /// The sides of each output, outermost first.
     pub fn output_size(&self) -> Vec<usize> {
-        self.sides[3 - self.rank..].iter().map(|side| side.axis.outputs).collect()
+        self.sides[3 - self.rank..].iter().map(|side| side.outputs).collect()
     }
 
     fn volumes(&self) -> Result<[usize; 2], Error> {
         Ok([
-            tensor_len::<f32>(&self.sides.map(|side| side.axis.input))?,
-            tensor_len::<f32>(&self.sides.map(|side| side.axis.outputs))?,
+            tensor_len::<f32>(&self.sides.map(|side| side.input))?,
+            tensor_len::<f32>(&self.sides.map(|side| side.outputs))?,
         ])
     }
 
     fn workers(&self, context: &Context, floats: usize) -> usize {
-        let taps: f64 = self.sides.iter().map(|side| side.axis.window as f64).product();
+        let taps: f64 = self.sides.iter().map(|side| side.window as f64).product();
         context.workers_for(floats as f64 * (1.0 + taps / context.isa.lanes() as f64))
     }
 
@@ -105,9 +103,9 @@ impl Pool {
         )?;
         require(u32::try_from(inputs).is_ok(), Error::TooLarge)?;
         let has_inputs =
-            |side: &Side| (0..side.axis.outputs).all(|output| !side.live_taps(output).is_empty());
+            |side: &WindowAxis| (0..side.outputs).all(|output| !side.live_taps(output).is_empty());
         require(self.sides.iter().all(has_inputs), Error::InputPadding)?;
-        let [depth, height, width] = self.sides.map(|side| side.axis.outputs);
+        let [depth, height, width] = self.sides.map(|side| side.outputs);
         let (values, indices) = (Dst::new(values), Dst::new(indices));
         context.crew(self.workers(context, values.len()), Subnormals::Keep).run_ranges(
             planes * depth * height,
@@ -132,12 +130,9 @@ impl Pool {
 
     /// The same windows over this many planes, if they are ones that the planar kernels know.
     pub(crate) fn planar(&self, planes: usize) -> Option<Planar> {
-        let [_, vertical, horizontal] = self.sides.map(|side| side.axis);
+        let [_, vertical, horizontal] = self.sides;
         let is_plain = self.rank < 3
-            && self
-                .sides
-                .iter()
-                .all(|side| side.dilation == 1 && side.axis.window <= side.axis.before + side.axis.input);
+            && self.sides.iter().all(|side| side.dilation == 1 && side.window <= side.before + side.input);
         let lens = self.volumes().ok()?.map(|volume| volume * planes);
         let output_size = Size { width: horizontal.outputs, height: vertical.outputs };
         is_plain.then_some(Planar(Pooling {
@@ -156,8 +151,8 @@ impl Pool {
         input: (Src, usize),
         output: (Dst, usize),
     ) {
-        let [depth, height, width] = self.sides.map(|side| side.axis.outputs);
-        let image = self.sides.iter().map(|side| side.axis.input).product::<usize>() * input.1;
+        let [depth, height, width] = self.sides.map(|side| side.outputs);
+        let image = self.sides.iter().map(|side| side.input).product::<usize>() * input.1;
         let rows = batch * depth * height;
         context.crew(self.workers(context, rows * width * channels), Subnormals::Keep).run_ranges(
             rows,

@@ -8,7 +8,8 @@ pub use any_rank::{Pool, PoolWindow};
 
 use super::shape::{Padding, Size, require_addressable, require_lens, tensor_len};
 use crate::error::{Error, require};
-use crate::kernels::pooling::{PoolingAxis, Reduction, Windows, pool};
+use crate::kernels::pooling::{Reduction, Windows, pool};
+use crate::kernels::window_axis::WindowAxis;
 use crate::runtime::{Context, Need, Scratch, Subnormals};
 use crate::simd::{Dst, Isa, Src};
 use bands::GradientBands;
@@ -97,7 +98,7 @@ impl Pooling {
     /// Rounds the output size down, as a convolution does, unless the kind rounds it up. Any padding and stride are allowed.
     pub fn new(layer: &Pooling2d) -> Result<Self, Error> {
         layer.check()?;
-        Self::with_rounding(layer, |room, stride| room / stride)
+        Self::with_axes(layer, |window, input| window.over(input))
     }
 
     /// Rounds the output size up, as NNPACK's max pooling does. The stride may not exceed the window, and
@@ -106,30 +107,35 @@ impl Pooling {
         layer.check_for_rounding_up()?;
         require(layer.batch_size > 0, Error::BatchSize)?;
         require(layer.channels > 0, Error::Channels)?;
-        Self::with_rounding(layer, usize::div_ceil)
+        Self::with_axes(layer, |window, input| {
+            // NNPACK keeps a last window even if it starts past the input.
+            let spare = if window.rounds_up { 0 } else { window.stride - 1 };
+            let [before, after] = window.padding;
+            PoolWindow { padding: [before, after.saturating_add(spare)], ..window }.over(input)
+        })
     }
 
-    fn with_rounding(layer: &Pooling2d, divide: fn(usize, usize) -> usize) -> Result<Self, Error> {
+    fn with_axes(
+        layer: &Pooling2d,
+        count: fn(PoolWindow, usize) -> Result<WindowAxis, Error>,
+    ) -> Result<Self, Error> {
+        use PoolingKind::{AverageWithPadding, AverageWithPaddingRoundedUp};
         let padded = layer.input_padding.around(layer.input_size);
         let axis = |axis: usize| {
-            let [window, stride] = [layer.pooling_size, layer.stride]
+            let [taps, stride] = [layer.pooling_size, layer.stride]
                 .map(|size| padded[axis].min(size.pair()[axis] as u128) as usize);
             require_addressable(padded[axis], stride)?;
             let input = layer.input_size.pair()[axis];
             let before = layer.input_padding.before()[axis];
-            let padded = padded[axis] as usize;
-            let outputs = if layer.kind.is_rounded_up() {
-                let last = (padded - window).div_ceil(stride);
-                last + usize::from(last * stride < before + input)
-            } else {
-                divide(padded - window, stride) + 1
+            let window = PoolWindow {
+                taps,
+                stride,
+                dilation: 1,
+                padding: [before, padded[axis] as usize - before - input],
+                rounds_up: layer.kind.is_rounded_up(),
+                counts_padding: matches!(layer.kind, AverageWithPadding | AverageWithPaddingRoundedUp),
             };
-            let counted = match layer.kind {
-                PoolingKind::AverageWithPadding => [0, padded + stride],
-                PoolingKind::AverageWithPaddingRoundedUp => [0, padded],
-                _ => [before, before + input],
-            };
-            Ok(PoolingAxis { input, outputs, window, stride, before, counted })
+            count(window, input)
         };
         let mut axes @ [vertical, horizontal] = [axis(0)?, axis(1)?];
         // A plane of width 1 is a plane of height 1, whose floats can go in the lanes.
@@ -159,14 +165,7 @@ impl Pooling {
     /// The same windows over planes of one long row, if each covers just its plane.
     fn as_global(&self) -> Option<Windows> {
         let [vertical, horizontal] = self.windows.axes;
-        let whole = |len: usize| PoolingAxis {
-            input: len,
-            outputs: 1,
-            window: len,
-            stride: 1,
-            before: 0,
-            counted: [0, len],
-        };
+        let whole = WindowAxis::whole;
         let is_global = self
             .windows
             .axes

@@ -3,11 +3,10 @@
 
 use crate::error::Error;
 use crate::kernels::loops::{View, dense_strides, offset_of};
-use crate::kernels::pooling::{
-    Numbered, PoolingAxis, Reduction, Runs, SLACK, Windows, divide_by_areas, reduce_runs,
-};
+use crate::kernels::pooling::{Numbered, Reduction, Runs, SLACK, Windows, divide_by_areas, reduce_runs};
 use crate::kernels::rearrange::{Mode, clear, rearrange};
 use crate::kernels::window::within;
+use crate::kernels::window_axis::WindowAxis;
 use crate::layers::split::{Parts, unravel};
 use crate::runtime::blocks::L1_FLOATS;
 use crate::runtime::{Context, Need, Scratch, Subnormals};
@@ -38,14 +37,14 @@ struct Line {
 }
 
 impl Line {
-    fn forwards(axis: &PoolingAxis) -> Self {
-        let PoolingAxis { input, outputs, window, stride, before, .. } = *axis;
+    fn forwards(axis: &WindowAxis) -> Self {
+        let WindowAxis { input, outputs, window, stride, before, .. } = *axis;
         Self { sources: input, results: outputs, taps: window, start: -(before as isize), stride, spread: 1 }
     }
 
     /// Each input sums the outputs whose windows hold it.
-    fn backwards(axis: &PoolingAxis) -> Self {
-        let PoolingAxis { input, outputs, window, stride, before, .. } = *axis;
+    fn backwards(axis: &WindowAxis) -> Self {
+        let WindowAxis { input, outputs, window, stride, before, .. } = *axis;
         let start = before as isize + 1 - window as isize;
         Self { sources: outputs, results: input, taps: window, start, stride: 1, spread: stride }
     }
