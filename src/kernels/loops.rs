@@ -1,6 +1,7 @@
 //! Nested loops over two tensors with any strides, as few and as long as those allow.
 
 use crate::simd::{Dst, Src};
+use tinyvec::ArrayVec;
 
 /// A scattered product has the most: four axes of pixels, three of taps, and the channels.
 const MAX_LOOPS: usize = 8;
@@ -40,6 +41,31 @@ pub fn set_dense_strides(sides: &[usize], order: &[usize], strides: &mut [usize]
     }
 }
 
+/// Sorts the axes that are longer than 1 by `key`, and joins those that continue one another in every tensor. Calls `visit`
+/// for each loop that this leaves, with its innermost axis and its length.
+#[inline(always)]
+pub fn join_axes<'a>(
+    sides: &[usize],
+    tensors: impl Iterator<Item = &'a [usize]> + Clone,
+    key: impl Fn(usize) -> usize,
+    mut visit: impl FnMut(usize, usize),
+) {
+    let mut order: ArrayVec<[usize; MAX_LOOPS]> = (0..sides.len()).filter(|&axis| sides[axis] != 1).collect();
+    order.sort_unstable_by_key(|&axis| key(axis));
+    let Some((&(mut first), others)) = order.split_first() else { return };
+    let mut len = sides[first];
+    for &axis in others {
+        if tensors.clone().all(|strides| strides[first].wrapping_mul(len) == strides[axis]) {
+            len *= sides[axis];
+        } else {
+            visit(first, len);
+            first = axis;
+            len = sides[axis];
+        }
+    }
+    visit(first, len);
+}
+
 /// One loop, with its stride in the tensor that is read and in the one that is written.
 #[derive(Clone, Copy)]
 pub struct Loop {
@@ -60,32 +86,20 @@ pub struct Loops {
 }
 
 impl Loops {
-    /// Sorts the axes by `key`, and joins those that continue one another in both tensors.
+    /// See [`join_axes`].
     pub fn new<const AXES: usize>(
         sides: [usize; AXES],
         [from, to]: [[usize; AXES]; 2],
         key: impl Fn(&Loop) -> usize,
     ) -> Self {
-        let mut list = [Loop::ONCE; MAX_LOOPS];
-        let mut axes = 0;
-        for axis in (0..AXES).filter(|&axis| sides[axis] != 1) {
-            list[axes] = Loop { len: sides[axis], from: from[axis], to: to[axis] };
-            axes += 1;
-        }
-        list[..axes].sort_unstable_by_key(key);
-        let mut count = axes.min(1);
-        for index in 1..axes {
-            let (outer, inner) = (list[index], &mut list[count - 1]);
-            if outer.from == inner.from.wrapping_mul(inner.len)
-                && outer.to == inner.to.wrapping_mul(inner.len)
-            {
-                inner.len *= outer.len;
-            } else {
-                list[count] = outer;
-                count += 1;
-            }
-        }
-        Self { list, count }
+        let loop_of = |axis: usize, len: usize| Loop { len, from: from[axis], to: to[axis] };
+        let mut loops = Self { list: [Loop::ONCE; MAX_LOOPS], count: 0 };
+        let order = |axis: usize| key(&loop_of(axis, sides[axis]));
+        join_axes(&sides, [&from[..], &to].into_iter(), order, |axis, len| {
+            loops.list[loops.count] = loop_of(axis, len);
+            loops.count += 1;
+        });
+        loops
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Loop> {

@@ -1,6 +1,7 @@
-//! Loops over several tensors of one shape, as few and as long as their strides allow.
+//! Cuts the loops over several tensors of one shape into blocks.
 
 use super::split::Parts;
+use crate::kernels::loops::join_axes;
 use tinyvec::ArrayVec;
 
 pub const MAX_RANK: usize = 8;
@@ -15,8 +16,8 @@ pub struct Nest {
     pub sides: Axes,
     /// For each tensor. The loops follow the first one through memory.
     pub strides: Vec<Axes>,
-    /// How each loop is cut into blocks. At first every index is a block of its own.
-    parts: Vec<Parts>,
+    /// How each loop is cut into blocks. Without that every index is a block of its own.
+    parts: [Option<Parts>; MAX_RANK],
 }
 
 /// One block of a nest.
@@ -30,29 +31,26 @@ pub struct Block {
 impl Nest {
     /// It has at least two loops. No side is zero.
     pub fn new<'a>(shape: &[usize], strides: impl Iterator<Item = &'a Axes>) -> Self {
-        let mut nest = Self { sides: Axes::new(), strides: strides.copied().collect(), parts: Vec::new() };
-        let mut order: Axes = (0..shape.len()).filter(|&axis| shape[axis] != 1).collect();
-        order.sort_unstable_by_key(|&axis| nest.strides[0][axis]);
-        // The innermost axis of each loop.
+        let mut strides: Vec<Axes> = strides.copied().collect();
+        let mut sides = Axes::new();
         let mut firsts = Axes::new();
-        for axis in order {
-            match firsts.last().zip(nest.sides.last_mut()) {
-                Some((&first, side)) if nest.strides.iter().all(|own| own[first] * *side == own[axis]) => {
-                    *side *= shape[axis]
-                }
-                _ => {
-                    firsts.push(axis);
-                    nest.sides.push(shape[axis]);
-                }
-            }
+        let tensors = strides.iter().map(Axes::as_slice);
+        join_axes(
+            shape,
+            tensors,
+            |axis| strides[0][axis],
+            |first, len| {
+                firsts.push(first);
+                sides.push(len);
+            },
+        );
+        sides.resize(sides.len().max(2), 1);
+        for own in &mut strides {
+            let mut of_loops = [1; MAX_RANK];
+            firsts.iter().zip(&mut of_loops).for_each(|(&axis, stride)| *stride = own[axis]);
+            *own = Axes::from_array_len(of_loops, sides.len());
         }
-        nest.sides.resize(firsts.len().max(2), 1);
-        for own in &mut nest.strides {
-            *own = firsts.iter().map(|&axis| own[axis]).collect();
-            own.resize(nest.sides.len(), 1);
-        }
-        nest.parts = nest.sides.iter().map(|&side| Parts::new(side, 1, side)).collect();
-        nest
+        Self { sides, strides, parts: [None; _] }
     }
 
     pub fn volume(&self) -> usize {
@@ -66,23 +64,28 @@ impl Nest {
 
     /// Cuts a loop into blocks of at most `limit`, at multiples of `unit`. Gives the longest.
     pub fn cut(&mut self, axis: usize, unit: usize, limit: usize) -> usize {
-        self.parts[axis] = Parts::at_most(self.sides[axis], unit, limit);
-        self.parts[axis].longest()
+        self.parts[axis].insert(Parts::at_most(self.sides[axis], unit, limit)).longest()
+    }
+
+    fn count_along(&self, axis: usize) -> usize {
+        self.parts[axis].map_or(self.sides[axis], |parts| parts.count)
     }
 
     pub fn block_count(&self) -> usize {
-        self.parts.iter().map(|parts| parts.count).product()
+        (0..self.sides.len()).map(|axis| self.count_along(axis)).product()
     }
 
     pub fn block(&self, mut number: usize) -> Block {
         let mut block = Block { sides: [1; _], starts: [0; _] };
-        for (axis, parts) in self.parts.iter().enumerate() {
-            if parts.count == 1 {
+        for axis in 0..self.sides.len() {
+            let count = self.count_along(axis);
+            if count == 1 {
                 block.sides[axis] = self.sides[axis];
                 continue;
             }
-            let range = parts.get(number % parts.count);
-            number /= parts.count;
+            let index = number % count;
+            let range = self.parts[axis].map_or(index..index + 1, |parts| parts.get(index));
+            number /= count;
             block.sides[axis] = range.len();
             for (start, strides) in block.starts.iter_mut().zip(&self.strides) {
                 *start += range.start * strides[axis];
