@@ -131,23 +131,10 @@ fn all_tiles<S: Simd, const ENTRY: u8>(simd: S, isa: Isa, product: &Product) {
 /// Each variant is a function of its own, or the register allocator spills in all of them.
 #[inline(always)]
 fn of_height<S: Simd, const ROWS: usize, const ENTRY: u8>(simd: S, product: &Product, band: &Band) -> usize {
-    macro_rules! of_width {
-        ($vectors:literal) => {
-            simd.enter(
-                #[inline(always)]
-                || one_band::<S, ROWS, $vectors, ENTRY>(simd, product, band),
-            )
-        };
-    }
-    let vectors = band.columns.len().div_ceil(S::LANES);
-    if const { S::TILE_VECTORS == 4 } {
-        match vectors {
-            4.. => return of_width!(4),
-            3 => return of_width!(3),
-            _ => {}
-        }
-    }
-    if vectors >= 2 { of_width!(2) } else { of_width!(1) }
+    with_tile_vectors!(S, band.columns.len(), VECTORS => simd.enter(
+        #[inline(always)]
+        || one_band::<S, ROWS, VECTORS, ENTRY>(simd, product, band),
+    ))
 }
 
 /// Returns how far it has fetched.

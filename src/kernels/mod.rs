@@ -30,6 +30,26 @@ macro_rules! each {
     }};
 }
 
+/// Evaluates `$body` with the constant `$vectors` as the width of the widest register tile that `$columns` have use for.
+macro_rules! with_tile_vectors {
+    ($S:ident, $columns:expr, $vectors:ident => $body:expr) => {{
+        let wanted = $columns.div_ceil($S::LANES);
+        if const { $S::TILE_VECTORS == 4 } && wanted >= 4 {
+            const $vectors: usize = 4;
+            $body
+        } else if const { $S::TILE_VECTORS == 4 } && wanted == 3 {
+            const $vectors: usize = 3;
+            $body
+        } else if wanted >= 2 {
+            const $vectors: usize = 2;
+            $body
+        } else {
+            const $vectors: usize = 1;
+            $body
+        }
+    }};
+}
+
 /// Writes `$value` of each array of vectors `$x` in the line `$from` to the line `$to`.
 macro_rules! map {
     ($isa:expr, $from:expr, $to:expr, |$simd:ident, $x:ident| $value:expr) => {
@@ -71,3 +91,4 @@ pub mod stencil;
 pub mod transform;
 pub mod typed;
 pub mod window;
+pub mod window_axis;

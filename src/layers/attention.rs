@@ -1,6 +1,6 @@
 //! `softmax(scale · Q Kᵀ + mask) · V` by blocks, with a running maximum and sum, so that the scores stay in cache.
 
-use super::matmul::{Balanced, Matmul, Matrices, Matrix, Storage, Word};
+use super::matmul::{BAND_ROWS, Balanced, Matmul, Matrices, Matrix, Storage, Word};
 use super::split::{Parts, chunks, unravel};
 use crate::error::Error;
 use crate::kernels::epilogue::Epilogue;
@@ -8,15 +8,15 @@ use crate::kernels::peaks::peak;
 use crate::kernels::sample::weigh;
 use crate::kernels::softmax::{Part, Scores, add_mask, continue_rows};
 use crate::runtime::{Context, Need, Scratch, Subnormals, Worker};
-use crate::simd::{Dst, Isa, LINE_FLOATS, MAX_TILE_COLUMNS, Src, TILE_ROWS};
+use crate::simd::{Dst, Isa, LINE_FLOATS, MAX_TILE_COLUMNS, Src};
 use std::ops::Range;
 
-const BLOCK_QUERIES: usize = 8 * TILE_ROWS;
+const BLOCK_QUERIES: usize = 8 * BAND_ROWS;
 const BLOCK_KEYS: usize = 512;
 /// For so few queries, packing the keys and the values would take longer than the products.
 const MAX_QUERIES_IN_PLACE: usize = 12;
 
-/// In pairs the keys are divided by this and the scores multiplied by it, so that no key is too large for the kernel.
+/// In a format that rounds, the keys are divided by this and the scores multiplied by it, so that no key is too large for the kernel.
 const KEY_DIVISOR: f32 = (1 << 20) as f32;
 
 /// Which rows give zeros in the place of NaN.
@@ -85,7 +85,9 @@ impl Attention {
     fn reads_in_place(&self) -> bool {
         let [[_, query_step], [_, key_step], [value_row, value_step]] = self.strides;
         let are_dense = [query_step, key_step, value_step] == [1; 3] && value_row > 1;
-        are_dense && self.queries <= MAX_QUERIES_IN_PLACE && self.words == [Word::Float; 2]
+        are_dense
+            && self.queries <= MAX_QUERIES_IN_PLACE
+            && self.words.iter().all(|word| word.format().is_exact())
     }
 
     /// Those with the keys and with the values, for a block of this many keys.
@@ -129,7 +131,7 @@ impl Attention {
         let scratch = Scratch::within(need, workspace)?;
         // Each part of a head packs its keys again, so heads are only cut where they do not go round evenly.
         let is_even = self.heads.is_multiple_of(need.workers) || self.heads > 8 * need.workers;
-        let parts = Parts::new(self.queries, TILE_ROWS, if is_even { 1 } else { need.workers });
+        let parts = Parts::new(self.queries, BAND_ROWS, if is_even { 1 } else { need.workers });
         context.crew(need.workers, Subnormals::Flush).with_scratch(&scratch).run(
             self.heads * parts.count,
             &|worker, task| {
@@ -141,8 +143,10 @@ impl Attention {
     }
 
     fn run_head(&self, worker: &Worker, head: &Head, queries: Range<usize>) {
-        let (mut slot, blocks, pitch, width) =
-            (worker.slot, self.key_blocks(), self.score_pitch(), self.widths[1]);
+        let mut slot = worker.slot;
+        let blocks = self.key_blocks();
+        let pitch = self.score_pitch();
+        let width = self.widths[1];
         let [key_floats, value_floats, score_floats, own] = self.buffers();
         let [keys, values, scores, own] =
             [key_floats * blocks.count, value_floats * blocks.count, score_floats, own]
@@ -164,13 +168,14 @@ impl Attention {
                 Matrix { data: head.values.skip(block.start * value_strides[0]), strides: value_strides };
             let to = values.skip(number * value_floats);
             let balance = to.skip(with_values.tile_floats());
-            if with_values.word == Word::Pair {
+            if with_values.balance_floats() > 0 {
                 self.balance_values(&matrix, balance.part(0, block.len()));
             }
             with_values.pack_columns(&Balanced { matrix, balance: balance.src() }, 0..width, to, own);
         }
         for queries in chunks(queries, BLOCK_QUERIES) {
-            let (rows, output) = (queries.len(), head.output.skip(queries.start * self.output_row));
+            let rows = queries.len();
+            let output = head.output.skip(queries.start * self.output_row);
             let mut so_far = [Part { largest: f32::MIN, sum: 0.0 }; BLOCK_QUERIES];
             for (number, block) in seen_by(&queries) {
                 let [with_keys, with_values] = self.products(block.len());
@@ -224,7 +229,8 @@ impl Attention {
     fn balance_values(&self, values: &Matrix<Src>, balance: Dst) {
         // The reciprocal of the largest float would be subnormal.
         const HEADROOM: f32 = 4.0;
-        let ([row, step], width) = (values.strides, self.widths[1]);
+        let [row, step] = values.strides;
+        let width = self.widths[1];
         for key in 0..balance.len() {
             let line = values.data.skip(key * row);
             let largest = match step {
@@ -237,7 +243,7 @@ impl Attention {
 
     /// Returns the factor that the scores still lack.
     fn apply_mask(&self, head: &Head, scores: Dst, [queries, keys]: [&Range<usize>; 2]) -> f32 {
-        let scale = if self.words[0] == Word::Pair { self.scale * KEY_DIVISOR } else { self.scale };
+        let scale = if self.words[0].format().is_exact() { self.scale } else { self.scale * KEY_DIVISOR };
         for (row, query) in queries.clone().enumerate() {
             let line = scores.part(row * self.score_pitch(), keys.len());
             if let Some(mask) = head.mask {

@@ -1,17 +1,17 @@
 //! The steps of a recurrent layer in one direction. The products with the inputs have been done for all steps at once, so
 //! a step is a product with the state, and functions on its lines. Each thread takes some sequences through all steps.
 
-use super::matmul::{Matmul, Matrices};
+use super::matmul::{BAND_ROWS, Matmul, Matrices};
 use super::split::chunks;
 use crate::Function;
 use crate::error::{Error, require};
 use crate::kernels::elementwise::Operation::{self, Add, Mul, Sub};
 use crate::runtime::{Context, Need, Scratch, Subnormals, Worker};
-use crate::simd::{Dst, Isa, LINE_FLOATS, Src, TILE_ROWS};
+use crate::simd::{Dst, Isa, LINE_FLOATS, Src};
 use std::ops::Range;
 
 /// The sequences that go through the steps together.
-const BLOCK_SEQUENCES: usize = 8 * TILE_ROWS;
+const BLOCK_SEQUENCES: usize = 8 * BAND_ROWS;
 
 /// Each lists its gates in ONNX's order.
 #[derive(Clone, Copy, Debug, PartialEq, Hash)]

@@ -160,7 +160,7 @@ pub unsafe trait Simd: Copy {
     /// # Safety
     /// `LANES` floats at `from` are readable. They need not be aligned.
     unsafe fn read(self, from: *const f32) -> Self::Vector;
-    /// Converts IEEE halves. The result for exponent 31 is some value that is not finite.
+    /// Converts IEEE halves.
     ///
     /// # Safety
     /// `LANES` halves at `from` are readable.

@@ -73,7 +73,7 @@ unsafe impl Simd for Simd128 {
         let halves = unsafe { u32x4_load_extend_u16x4(from) };
         let magnitude = v128_and(halves, i32x4_splat(0x7FFF));
         let sign = i32x4_shl(v128_xor(halves, magnitude), 16);
-        let not_finite = i32x4_gt(magnitude, i32x4_splat(0x7BFF));
+        let not_finite = v128_and(i32x4_gt(magnitude, i32x4_splat(0x7BFF)), f32x4_splat(f32::INFINITY));
         v128_or(f32x4_mul(i32x4_shl(magnitude, 13), f32x4_splat(REBIAS)), v128_or(sign, not_finite))
     }
 

@@ -87,6 +87,7 @@ unsafe impl Simd for Sse2 {
             let subnormal = _mm_mul_ps(_mm_cvtepi32_ps(magnitude), _mm_set1_ps(1.0 / (1 << 24) as f32));
             let is_subnormal = _mm_castsi128_ps(_mm_cmplt_epi32(magnitude, _mm_set1_epi32(0x400)));
             let not_finite = _mm_cmpgt_epi32(magnitude, _mm_set1_epi32(0x7BFF));
+            let not_finite = _mm_and_si128(not_finite, _mm_castps_si128(_mm_set1_ps(f32::INFINITY)));
             let value = self.select(is_subnormal, subnormal, _mm_castsi128_ps(normal));
             _mm_or_ps(value, _mm_castsi128_ps(_mm_or_si128(sign, not_finite)))
         }

@@ -4,9 +4,6 @@ use super::Simd;
 
 /// The multiply-add of one kind of word. As with [`Simd`], holding a value proves that the CPU has it.
 pub trait Multiplier<S: Simd>: Copy {
-    /// The words hold integers, so each row of an operand ends in the float that scales it.
-    const IS_SCALED: bool;
-
     /// As [`Simd::enter`].
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R;
 
@@ -20,8 +17,6 @@ pub trait Multiplier<S: Simd>: Copy {
 pub struct Plain<S, const PAIRS: bool>(pub S);
 
 impl<S: Simd, const PAIRS: bool> Multiplier<S> for Plain<S, PAIRS> {
-    const IS_SCALED: bool = PAIRS;
-
     #[inline(always)]
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
         self.0.enter(kernel)
@@ -53,8 +48,6 @@ macro_rules! fused_integers {
         }
 
         impl Multiplier<$simd> for $name {
-            const IS_SCALED: bool = true;
-
             enter_with!($all_features);
 
             #[inline(always)]

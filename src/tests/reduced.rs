@@ -122,7 +122,7 @@ fn pairs_are_chosen_only_when_asked_for_and_faster() {
     for context in contexts() {
         let uses_pairs =
             |conv: Conv, pass| methods_used(&conv.build().unwrap(), &context, pass).contains("pairs");
-        let is_faster = crate::layers::matmul::Word::Pair.gain(context.isa) > 1.0;
+        let is_faster = crate::layers::matmul::Word::Pair.format().gain(context.isa) > 1.0;
         assert_eq!(uses_pairs(conv.reduced_precision(true), PASS), is_faster, "{:?}", context.isa);
         assert!(!uses_pairs(conv, PASS) && !uses_pairs(conv.reduced_precision(true), Pass::Output));
     }

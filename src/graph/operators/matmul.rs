@@ -95,7 +95,7 @@ impl RightOperand {
         reads: &mut Vec<Tensor>,
     ) -> Result<Self> {
         if let Some(packed) = weights::prepared(planner, b)? {
-            product.word = packed.word();
+            packed.serve(product);
             return Ok(Self::Packed(packed));
         }
         let tensor = planner.tensor(b)?;
@@ -107,7 +107,7 @@ impl RightOperand {
     /// One of its batch.
     pub fn matrix<'a, 'run: 'a>(&'a self, frame: &Frame<'_, 'run>, number: usize) -> Src<'a> {
         match self {
-            Self::Packed(packed) => packed.floats(),
+            Self::Packed(packed) => packed.words(),
             Self::InPlace(tensor, index) => frame.input(*index).skip(tensor.matrix_offset(number)),
         }
     }
@@ -133,7 +133,7 @@ impl Operator for Product {
         };
         let mut reads = vec![a];
         let b = RightOperand::plan(planner, node.inputs[1], &mut product, &mut reads)?;
-        if planner.graph.precision == Precision::Reduced && product.b != Storage::Packed {
+        if planner.graph.precision == Precision::Reduced && !product.b.is_packed() {
             product = product.in_fastest_word();
         }
         let (fused, late_residual) = self.fused.plan(planner, node, &c, &mut reads)?;

@@ -221,7 +221,7 @@ fn check_steady(graph: &Graph, value: Value, uses: &Uses, test: impl Fn(Src) -> 
 fn has_learned_weights(graph: &mut Graph, weights: Value, uses: &Uses) -> Result<bool> {
     let are_learned = |weights: Src| !(0..weights.len()).all(|at| is_hand_made_weight(weights.get(at)));
     if let Some(packed) = ops::packed_matrix(graph, weights) {
-        return Ok(are_learned(packed.floats()));
+        return Ok(packed.has_weight(|weight| !is_hand_made_weight(weight)));
     }
     if !graph.origin(weights).is_steady() || graph.shape(weights).contains(&Side::ZERO) {
         return Ok(false);

@@ -1,12 +1,15 @@
-//! Rows of floats as pairs of 16-bit integers.
+//! Products whose words are pairs of 16-bit integers. One more word follows each row of a block, and scales it.
 //!
 //! Each row is scaled to a fixed Euclidean norm. By Cauchy and Schwarz no dot product of two then overflows 32 bits.
 
-use super::Word;
+use super::Block;
+use super::tile::{Words, all_bands};
 use crate::kernels::reduce::largest_lane;
 use crate::kernels::special::abs;
 use crate::runtime::blocks::MAX_DEPTH;
-use crate::simd::{Dst, Isa, PANEL, Simd, Src, dispatch};
+#[cfg(target_arch = "x86_64")]
+use crate::simd::{Avx512Vnni, AvxVnni};
+use crate::simd::{Dst, Isa, PANEL, Plain, Simd, Src, dispatch};
 
 /// A row is padded with zeros to a multiple of at most this.
 pub const PAIRED_FLOATS: usize = 2 * PANEL;
@@ -17,6 +20,71 @@ const NORM: f32 = 32750.0;
 const TRUSTED_SQUARES: [f32; 2] = [1e-24, 1e36];
 /// A row whose sum is outside it is multiplied by this or by its reciprocal, which brings every float inside.
 const RESCUE: f32 = (1u128 << 76) as f32;
+
+struct Pairs;
+
+impl Words for Pairs {
+    const TRAILING: usize = 1;
+    const MAY_GO_BY_LANE: bool = false;
+
+    /// With 16 registers the sums spill unless it is pinned.
+    #[inline(always)]
+    fn factor<S: Simd>(simd: S, word: f32) -> S::Vector {
+        simd.pin(simd.splat(word))
+    }
+
+    #[inline(always)]
+    fn to_float<S: Simd>(simd: S, sum: S::Vector, after_a: Src, after_b: Src) -> S::Vector {
+        let scaled = simd.mul(simd.integers_to_floats(sum), after_b.load(simd, 0));
+        simd.mul(scaled, simd.splat(after_a.get(0)))
+    }
+}
+
+/// The words that hold this many terms, without the scale.
+pub fn steps(isa: Isa, depth: usize) -> usize {
+    depth.next_multiple_of(2 * isa.lanes()) / 2
+}
+
+/// The same, with the scale.
+pub fn stored_steps(isa: Isa, depth: usize) -> usize {
+    steps(isa, depth) + Pairs::TRAILING
+}
+
+/// How many times as fast as floats they are multiplied.
+pub fn gain(isa: Isa) -> f64 {
+    match isa {
+        #[cfg(target_arch = "x86_64")]
+        Isa::Avx512(simd) => Avx512Vnni::detect(simd).map_or(1.0, |_| 2.0),
+        #[cfg(target_arch = "x86_64")]
+        Isa::Avx2(simd) => AvxVnni::detect(simd).map_or(1.6, |_| 2.0),
+        // Without a fused multiply-add, floats take two instructions too.
+        #[cfg(target_arch = "x86_64")]
+        Isa::Sse2(_) => 2.0,
+        #[cfg(target_feature = "simd128")]
+        Isa::Simd128(_) => 2.0,
+        #[cfg(any(test, not(target_arch = "x86_64")))]
+        _ => 1.0,
+    }
+}
+
+pub fn multiply(isa: Isa, block: &Block) {
+    match isa {
+        #[cfg(target_arch = "x86_64")]
+        Isa::Avx512(simd) => {
+            if let Some(fused) = Avx512Vnni::detect(simd) {
+                return all_bands::<_, _, Pairs>(fused, isa, block);
+            }
+        }
+        #[cfg(target_arch = "x86_64")]
+        Isa::Avx2(simd) => {
+            if let Some(fused) = AvxVnni::detect(simd) {
+                return all_bands::<_, _, Pairs>(fused, isa, block);
+            }
+        }
+        _ => {}
+    }
+    dispatch!(isa, simd => all_bands::<_, _, Pairs>(Plain::<_, true>(simd), isa, block));
+}
 
 /// Which operand of the product some rows belong to.
 #[derive(Clone, Copy, PartialEq)]
@@ -45,7 +113,7 @@ pub fn convert_to_pairs(
 ) {
     let depth = channel_factors.len();
     assert!(depth <= MAX_DEPTH);
-    let steps = Word::Pair.steps(isa, depth);
+    let steps = steps(isa, depth);
     let (sources, targets) = (from.0.rows([(rows, from.1)], depth), to.0.rows([(rows, to.1)], steps + 1));
     dispatch!(isa, simd => for first in (0..rows).step_by(simd.lanes()) {
         // A row in each lane, so that they share the root and the divisions.

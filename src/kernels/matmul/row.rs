@@ -1,5 +1,6 @@
 //! One row of A times B. Each float of B is used once, so B is streamed from where it lies, several panels at a time.
 
+use crate::kernels::dot::Weight;
 use crate::simd::{Dst, Isa, Simd, Src, dispatch};
 
 /// Enough sums to hide the latency of a multiply-add.
@@ -10,7 +11,8 @@ const NARROW: usize = 2;
 #[derive(Clone, Copy)]
 pub struct Row<'a> {
     pub a: Src<'a>,
-    pub b: Src<'a>,
+    /// Where its part of B starts.
+    pub start: usize,
     /// From one panel to the next, and from one step in depth to the next.
     pub panel_stride: usize,
     pub step_stride: usize,
@@ -18,39 +20,72 @@ pub struct Row<'a> {
     pub accumulate: bool,
 }
 
-pub fn multiply_row(isa: Isa, row: &Row) {
+pub fn multiply_row(isa: Isa, row: &Row, b: Src) {
     dispatch!(isa, simd => {
-        let vectors = row.c.len() / simd.lanes();
-        let done = vectors_from::<_, WIDE>(simd, row, 0, vectors);
-        let done = vectors_from::<_, NARROW>(simd, row, done, vectors);
+        let done = whole_vectors(simd, row, b);
         for vector in done..row.c.len().div_ceil(simd.lanes()) {
-            last_vector(simd, row, vector);
+            last_vector(simd, row, b, vector, #[inline(always)] |line, len| line.part(0, len).load_or(simd, 0, simd.zero()));
         }
     });
 }
 
-impl<'a> Row<'a> {
-    /// B from one vector of its columns on.
+/// B is packed, so it has whole vectors.
+pub fn multiply_row_with_halves(isa: Isa, row: &Row, b: Src<u16>) {
+    dispatch!(isa, simd => {
+        let done = whole_vectors(simd, row, b);
+        for vector in done..row.c.len().div_ceil(simd.lanes()) {
+            last_vector(simd, row, b, vector, #[inline(always)] |line, _| line.load_halves(simd, 0));
+        }
+    });
+}
+
+/// For whole vectors.
+pub fn widen_halves(isa: Isa, halves: Src<u16>, floats: Dst) {
+    dispatch!(isa, simd => {
+        let count = floats.len() / simd.lanes();
+        let from = halves.rows([(count, simd.lanes())], simd.lanes());
+        let to = floats.rows([(count, simd.lanes())], simd.lanes());
+        for index in 0..count {
+            to.at([index]).store(simd, 0, from.at([index]).load_halves(simd, 0));
+        }
+    });
+}
+
+impl Row<'_> {
+    /// Where one vector of its columns starts in B.
     #[inline(always)]
-    fn columns<S: Simd>(&self, vector: usize) -> Src<'a> {
-        self.b.skip(vector / S::TILE_VECTORS * self.panel_stride + vector % S::TILE_VECTORS * S::LANES)
+    fn start_of<S: Simd>(&self, vector: usize) -> usize {
+        self.start + vector / S::TILE_VECTORS * self.panel_stride + vector % S::TILE_VECTORS * S::LANES
     }
+}
+
+/// Gives the first vector that is left.
+#[inline(always)]
+fn whole_vectors<S: Simd, W: Weight>(simd: S, row: &Row, b: Src<W>) -> usize {
+    let done = vectors_from::<S, W, WIDE>(simd, row, b, 0);
+    vectors_from::<S, W, NARROW>(simd, row, b, done)
 }
 
 /// Computes `VECTORS` vectors of C at a time, and gives the first that is left.
 #[inline(always)]
-fn vectors_from<S: Simd, const VECTORS: usize>(simd: S, row: &Row, mut first: usize, end: usize) -> usize {
+fn vectors_from<S: Simd, W: Weight, const VECTORS: usize>(
+    simd: S,
+    row: &Row,
+    b: Src<W>,
+    mut first: usize,
+) -> usize {
+    let end = row.c.len() / S::LANES;
     let steps = [(row.a.len(), row.step_stride)];
     while first + VECTORS <= end {
-        let mut columns = [row.columns::<S>(first).rows(steps, S::LANES); VECTORS];
+        let mut columns = [b.skip(row.start_of::<S>(first)).rows(steps, S::LANES); VECTORS];
         for vector in 1..VECTORS {
-            columns[vector] = row.columns::<S>(first + vector).rows(steps, S::LANES);
+            columns[vector] = b.skip(row.start_of::<S>(first + vector)).rows(steps, S::LANES);
         }
         let mut sums = [simd.zero(); VECTORS];
         for step in 0..row.a.len() {
             let factor = simd.splat(row.a.get(step));
             for vector in 0..VECTORS {
-                sums[vector] = simd.mul_add(columns[vector].at([step]).load(simd, 0), factor, sums[vector]);
+                sums[vector] = simd.mul_add(W::load(simd, columns[vector].at([step])), factor, sums[vector]);
             }
         }
         for vector in 0..VECTORS {
@@ -64,15 +99,20 @@ fn vectors_from<S: Simd, const VECTORS: usize>(simd: S, row: &Row, mut first: us
     first
 }
 
-/// C may end in it.
+/// C may end in it. `load` is told how many lanes count.
 #[inline(always)]
-fn last_vector<S: Simd>(simd: S, row: &Row, vector: usize) {
+fn last_vector<S: Simd, W: Copy>(
+    simd: S,
+    row: &Row,
+    b: Src<W>,
+    vector: usize,
+    load: impl Fn(Src<W>, usize) -> S::Vector,
+) {
     let c = row.c.skip(vector * S::LANES);
-    let columns = row.columns::<S>(vector);
+    let columns = b.skip(row.start_of::<S>(vector));
     let mut sum = simd.zero();
     for step in 0..row.a.len() {
-        let values =
-            columns.part(step * row.step_stride, c.len().min(S::LANES)).load_or(simd, 0, simd.zero());
+        let values = load(columns.skip(step * row.step_stride), c.len().min(S::LANES));
         sum = simd.scale_add(values, row.a.get(step), sum);
     }
     if row.accumulate {

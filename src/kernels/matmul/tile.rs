@@ -1,81 +1,34 @@
 //! The register tiles of a [`Block`].
 
 use super::Block;
+use super::fetch::{Fetches, Pieces};
+use crate::kernels::epilogue::Epilogue;
 use crate::kernels::listed::{RUN, SHORT_ROWS, row_tiles};
 use crate::simd::{Dst, Isa, LINE_FLOATS, MAX_TILE_COLUMNS, Multiplier, Simd, Src, TILE_ROWS};
 use std::ops::Range;
 
-/// Where a tile starts to fetch, and how far that moves on in each turn of its loop.
-#[derive(Clone, Copy)]
-struct Fetch {
-    position: usize,
-    pace: usize,
-}
+/// What a tile must know of the words that it multiplies.
+pub trait Words {
+    /// How many more words follow each row of A and each column of B.
+    const TRAILING: usize;
+    /// Whether [`Simd::scale_add_by_lane`] multiplies them.
+    const MAY_GO_BY_LANE: bool;
 
-/// What one tile fetches.
-struct Fetches<'a> {
-    a: Src<'a>,
-    /// Two places in A, which take turns.
-    in_turn: [usize; 2],
-    pace: usize,
-    upcoming: Src<'a>,
-    piece: Fetch,
-}
+    /// A word of A in every lane.
+    fn factor<S: Simd>(simd: S, word: f32) -> S::Vector;
 
-impl Fetches<'_> {
-    #[inline(always)]
-    fn turn(&mut self) {
-        self.a.prefetch(self.in_turn[0]);
-        self.in_turn = [self.in_turn[1], self.in_turn[0] + self.pace];
-        self.upcoming.prefetch(self.piece.position);
-        self.piece.position += self.piece.pace;
-    }
-}
-
-/// Deals out the upcoming runs to the tiles, a piece to each.
-struct Pieces {
-    next: Fetch,
-    len: usize,
-    in_run: usize,
-    left_in_run: usize,
-    runs_left: usize,
-    to_next_run: usize,
-}
-
-impl Pieces {
-    #[inline(always)]
-    fn new(block: &Block, tiles: usize) -> Self {
-        let (upcoming, turns) = (&block.upcoming, (block.steps / RUN).max(1));
-        let pace = upcoming.len.div_ceil((tiles / upcoming.runs).max(1) * turns).min(LINE_FLOATS);
-        let len = pace * turns;
-        let in_run = upcoming.len.div_ceil(len.max(1)).max(1);
-        let to_next_run = upcoming.stride.wrapping_sub(in_run * len);
-        let next = Fetch { position: 0, pace };
-        Self { next, len, in_run, left_in_run: in_run, runs_left: upcoming.runs, to_next_run }
-    }
-
-    #[inline(always)]
-    fn take(&mut self) -> Fetch {
-        if self.runs_left == 0 {
-            return Fetch { position: 0, pace: 0 };
-        }
-        let piece = self.next;
-        (self.next.position, self.left_in_run) = (piece.position + self.len, self.left_in_run - 1);
-        if self.left_in_run == 0 {
-            self.next.position = self.next.position.wrapping_add(self.to_next_run);
-            (self.left_in_run, self.runs_left) = (self.in_run, self.runs_left - 1);
-        }
-        piece
-    }
+    /// The value of a finished sum, given the trailing words of its row and of its columns.
+    fn to_float<S: Simd>(simd: S, sum: S::Vector, after_a: Src, after_b: Src) -> S::Vector;
 }
 
 #[inline(always)]
-pub fn all_bands<S: Simd, M: Multiplier<S>>(multiplier: M, isa: Isa, block: &Block) {
+pub fn all_bands<S: Simd, M: Multiplier<S>, W: Words>(multiplier: M, isa: Isa, block: &Block) {
     /// Shallow bands go together, until they have this many steps, so that setting them up does not count.
     const STEPS_TOGETHER: usize = 4096;
     let Block { rows, columns, epilogue, .. } = *block;
     let width = S::TILE_VECTORS * S::LANES;
-    let (whole, [tall, short]) = (columns - columns % width, row_tiles(rows));
+    let whole = columns - columns % width;
+    let [tall, short] = row_tiles(rows);
     let mut pieces = Pieces::new(block, (tall + short) * columns.div_ceil(width));
     let together = (STEPS_TOGETHER / (columns.div_ceil(width) * (block.steps + width * TILE_ROWS))).max(1);
     let tall_rows = rows.min(tall * TILE_ROWS);
@@ -85,9 +38,9 @@ pub fn all_bands<S: Simd, M: Multiplier<S>>(multiplier: M, isa: Isa, block: &Blo
         let band = start..if is_tall { tall_rows.min(start + together * TILE_ROWS) } else { rows };
         for part in [0..whole, whole..columns].into_iter().filter(|part| !part.is_empty()) {
             if is_tall {
-                of_height::<S, M, TILE_ROWS>(multiplier, block, [&band, &part], &mut pieces);
+                of_height::<S, M, W, TILE_ROWS>(multiplier, block, [&band, &part], &mut pieces);
             } else {
-                of_height::<S, M, SHORT_ROWS>(multiplier, block, [&band, &part], &mut pieces);
+                of_height::<S, M, W, SHORT_ROWS>(multiplier, block, [&band, &part], &mut pieces);
             }
         }
         if !epilogue.function.is_cheap() {
@@ -104,40 +57,31 @@ pub fn all_bands<S: Simd, M: Multiplier<S>>(multiplier: M, isa: Isa, block: &Blo
 
 /// Each variant is a function of its own, or the register allocator spills in all of them.
 #[inline(always)]
-fn of_height<S: Simd, M: Multiplier<S>, const ROWS: usize>(
+fn of_height<S: Simd, M: Multiplier<S>, W: Words, const ROWS: usize>(
     multiplier: M,
     block: &Block,
     [rows, columns]: [&Range<usize>; 2],
     pieces: &mut Pieces,
 ) {
-    macro_rules! of_width {
-        ($vectors:literal) => {
-            multiplier.enter(
-                #[inline(always)]
-                || tiles::<S, M, ROWS, $vectors>(multiplier, block, [rows, columns], pieces),
-            )
-        };
-    }
-    let vectors = columns.len().div_ceil(S::LANES);
-    if const { S::TILE_VECTORS == 4 } {
-        match vectors {
-            4.. => return of_width!(4),
-            3 => return of_width!(3),
-            _ => {}
-        }
-    }
-    if vectors >= 2 { of_width!(2) } else { of_width!(1) }
+    with_tile_vectors!(S, columns.len(), VECTORS => multiplier.enter(
+        #[inline(always)]
+        || tiles::<S, M, W, ROWS, VECTORS>(multiplier, block, [rows, columns], pieces),
+    ))
 }
 
 #[inline(always)]
-fn tiles<S: Simd, M: Multiplier<S>, const ROWS: usize, const VECTORS: usize>(
+fn tiles<S: Simd, M: Multiplier<S>, W: Words, const ROWS: usize, const VECTORS: usize>(
     multiplier: M,
     block: &Block,
     [rows, columns]: [&Range<usize>; 2],
     pieces: &mut Pieces,
 ) {
     let Block { steps, a_row, b_steps, c_row, epilogue, .. } = *block;
-    let (simd, width, stored) = (multiplier.simd(), VECTORS * S::LANES, steps + usize::from(M::IS_SCALED));
+    let simd = multiplier.simd();
+    let width = VECTORS * S::LANES;
+    let stored = steps + W::TRAILING;
+    let is_narrow =
+        c_row == block.columns && c_row < S::LANES && !block.accumulate && epilogue.residual.is_none();
     let count = columns.len().div_ceil(width);
     let a_rows = block.a.rows([(block.rows, a_row)], stored);
     let b_tiles = block.b.skip(columns.start * b_steps + block.first_step * width);
@@ -153,7 +97,8 @@ fn tiles<S: Simd, M: Multiplier<S>, const ROWS: usize, const VECTORS: usize>(
         let height = ROWS.min(block.rows - first);
         let next_band = if first + ROWS < block.rows { first + ROWS } else { 0 };
         for tile in 0..count {
-            let (column, b) = (columns.start + tile * width, b_tiles.at([tile]));
+            let column = columns.start + tile * width;
+            let b = b_tiles.at([tile]);
             let corner = first * c_row + column;
             for line in (0..width).step_by(LINE_FLOATS) {
                 unrolled!(row in 0..ROWS, { block.c.prefetch(corner + (ROWS + row) * c_row + line) });
@@ -169,18 +114,19 @@ fn tiles<S: Simd, M: Multiplier<S>, const ROWS: usize, const VECTORS: usize>(
                 upcoming: block.upcoming.data,
                 piece: pieces.take(),
             };
-            let mut sums = products::<S, M, ROWS, VECTORS>(multiplier, &a, b, steps, fetches);
-            if M::IS_SCALED {
-                let scales = b.load_vectors::<S, VECTORS>(simd, steps * width);
+            let mut sums = products::<S, M, W, ROWS, VECTORS>(multiplier, &a, b, steps, fetches);
+            if const { W::TRAILING > 0 } {
                 unrolled!(row in 0..ROWS, {
                     for vector in 0..VECTORS {
-                        let sum = simd.mul(simd.integers_to_floats(sums[row][vector]), scales[vector]);
-                        sums[row][vector] = simd.mul(sum, simd.splat(a[row].get(steps)));
+                        let after_b = b.skip(steps * width + vector * S::LANES);
+                        sums[row][vector] = W::to_float(simd, sums[row][vector], a[row].skip(steps), after_b);
                     }
                 });
             }
             if column + width <= block.columns && height == ROWS {
                 store(simd, block, &mut sums, corner, column);
+            } else if VECTORS == 1 && is_narrow && (first + ROWS - 1) * c_row + width <= block.rows * c_row {
+                store_overlapping(simd, block, &sums, corner);
             } else {
                 let mut spilled = [[0.0; MAX_TILE_COLUMNS]; ROWS];
                 unrolled!(row in 0..ROWS, { Dst::new(&mut spilled[row]).store_vectors(simd, 0, sums[row]) });
@@ -197,14 +143,16 @@ fn tiles<S: Simd, M: Multiplier<S>, const ROWS: usize, const VECTORS: usize>(
 }
 
 #[inline(always)]
-fn products<S: Simd, M: Multiplier<S>, const ROWS: usize, const VECTORS: usize>(
+fn products<S: Simd, M: Multiplier<S>, W: Words, const ROWS: usize, const VECTORS: usize>(
     multiplier: M,
     a: &[Src; ROWS],
     b: Src,
     steps: usize,
     mut fetches: Fetches,
 ) -> [[S::Vector; VECTORS]; ROWS] {
-    let (simd, width, turns) = (multiplier.simd(), VECTORS * S::LANES, steps / RUN);
+    let simd = multiplier.simd();
+    let width = VECTORS * S::LANES;
+    let turns = steps / RUN;
     let mut sums = [[simd.zero(); VECTORS]; ROWS];
     let mut a_runs = [a[0].rows([(turns, RUN)], RUN); ROWS];
     unrolled!(row in 0..ROWS, { a_runs[row] = a[row].rows([(turns, RUN)], RUN) });
@@ -212,7 +160,7 @@ fn products<S: Simd, M: Multiplier<S>, const ROWS: usize, const VECTORS: usize>(
     for turn in 0..turns {
         fetches.turn();
         let b = b_runs.at([turn]);
-        if const { S::MULTIPLIES_BY_LANE && !M::IS_SCALED } {
+        if const { S::MULTIPLIES_BY_LANE && W::MAY_GO_BY_LANE } {
             let factors = each!(simd, row < ROWS => a_runs[row].at([turn]).load(simd, 0));
             unrolled!(step in 0..RUN, {
                 for vector in 0..VECTORS {
@@ -227,26 +175,25 @@ fn products<S: Simd, M: Multiplier<S>, const ROWS: usize, const VECTORS: usize>(
         }
         unrolled!(step in 0..RUN, {
             let b_row = b.load_vectors(simd, step * width);
-            unrolled!(row in 0..ROWS, { add_row(multiplier, a_runs[row].at([turn]).get(step), &b_row, &mut sums[row]) });
+            unrolled!(row in 0..ROWS, { add_row::<S, M, W, VECTORS>(multiplier, a_runs[row].at([turn]).get(step), &b_row, &mut sums[row]) });
         });
     }
     for step in turns * RUN..steps {
         let b_row = b.load_vectors(simd, step * width);
-        unrolled!(row in 0..ROWS, { add_row(multiplier, a[row].get(step), &b_row, &mut sums[row]) });
+        unrolled!(row in 0..ROWS, { add_row::<S, M, W, VECTORS>(multiplier, a[row].get(step), &b_row, &mut sums[row]) });
     }
     sums
 }
 
 #[inline(always)]
-fn add_row<S: Simd, M: Multiplier<S>, const VECTORS: usize>(
+fn add_row<S: Simd, M: Multiplier<S>, W: Words, const VECTORS: usize>(
     multiplier: M,
     word: f32,
     b_row: &[S::Vector; VECTORS],
     sums: &mut [S::Vector; VECTORS],
 ) {
     let simd = multiplier.simd();
-    // With 16 registers, pairs spill unless the factor is pinned, and floats spill if it is.
-    let factor = if M::IS_SCALED { simd.pin(simd.splat(word)) } else { simd.splat(word) };
+    let factor = W::factor(simd, word);
     for vector in 0..VECTORS {
         sums[vector] = simd.pin(multiplier.mul_add(b_row[vector], factor, sums[vector]));
     }
@@ -260,7 +207,9 @@ fn store<S: Simd, const ROWS: usize, const VECTORS: usize>(
     corner: usize,
     column: usize,
 ) {
-    let (epilogue, rows, width) = (&block.epilogue, [(ROWS, block.c_row)], VECTORS * S::LANES);
+    let epilogue = &block.epilogue;
+    let rows = [(ROWS, block.c_row)];
+    let width = VECTORS * S::LANES;
     let c = block.c.skip(corner).rows(rows, width);
     macro_rules! each_sum {
         ($operation:ident, |$row:ident| $operands:expr) => {
@@ -289,6 +238,29 @@ fn store<S: Simd, const ROWS: usize, const VECTORS: usize>(
     unrolled!(row in 0..ROWS, { c.at([row]).store_vectors(simd, 0, sums[row]) });
 }
 
+/// As [`store`], for dense rows that are shorter than a vector. Each one's spare lanes fall on rows that are yet to come.
+#[inline(always)]
+fn store_overlapping<S: Simd, const ROWS: usize, const VECTORS: usize>(
+    simd: S,
+    block: &Block,
+    sums: &[[S::Vector; VECTORS]; ROWS],
+    corner: usize,
+) {
+    let Epilogue { scale, bias, function, .. } = block.epilogue;
+    let mut rows = each!(simd, row < ROWS => sums[row][0]);
+    if let Some(scale) = scale {
+        let scale = scale.load_or(simd, 0, simd.zero());
+        rows = each!(simd, row < ROWS => simd.mul(rows[row], scale));
+    }
+    if let Some(bias) = bias {
+        let bias = bias.load_or(simd, 0, simd.zero());
+        rows = each!(simd, row < ROWS => simd.add(rows[row], bias));
+    }
+    function.apply_if_cheap(simd, &mut rows);
+    let c = block.c.skip(corner).rows([(ROWS, block.c_row)], S::LANES);
+    unrolled!(row in 0..ROWS, { c.at([row]).store(simd, 0, rows[row]) });
+}
+
 /// As [`store`], with the same bits, for a tile that C ends in.
 #[inline(always)]
 fn store_edge<S: Simd>(
@@ -301,7 +273,8 @@ fn store_edge<S: Simd>(
     simd.enter(
         #[inline(always)]
         move || {
-            let (epilogue, len) = (&block.epilogue, columns.len());
+            let epilogue = &block.epilogue;
+            let len = columns.len();
             for (row, sums) in sums.iter().enumerate() {
                 let start = corner + row * block.c_row;
                 let c = block.c.part(start, len);

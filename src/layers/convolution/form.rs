@@ -1,8 +1,8 @@
 //! The forms in which a method may be handed its kernel.
 
 use super::geometry::Geometry;
-use crate::kernels::matmul::Word;
 use crate::kernels::transform::Basis;
+use crate::layers::matmul::Word;
 
 #[derive(Clone, Copy, Debug, PartialEq, Hash)]
 pub enum Form {

@@ -1,14 +1,14 @@
 //! Products with few rows. They read B where it lies, because packing it would cost too much.
 
-use super::{Balanced, Matmul, Matrices, Matrix, Storage, Word};
+use super::{BAND_ROWS, Balanced, Matmul, Matrices, Matrix, Storage};
 use crate::kernels::dot::{Dots, dots};
 use crate::kernels::loops::Loops;
-use crate::kernels::matmul::row::{Row, multiply_row};
+use crate::kernels::matmul::row::{Row, multiply_row, multiply_row_with_halves};
 use crate::kernels::rearrange::{Mode, rearrange};
 use crate::layers::split::chunks;
 use crate::runtime::blocks::MAX_DEPTH;
 use crate::runtime::{Phase, Worker};
-use crate::simd::{Dst, LINE_FLOATS, Src, TILE_ROWS};
+use crate::simd::{Dst, LINE_FLOATS, Src};
 use std::ops::Range;
 
 /// More rows fill enough of the kernel's lanes.
@@ -21,15 +21,12 @@ const STREAMS: usize = 8;
 const MAX_MIRRORED_ROWS: usize = 256;
 const MAX_MIRRORED_FLOATS: usize = 1 << 20;
 /// The columns of C that are transposed together.
-const MIRRORED_COLUMNS: usize = 8 * TILE_ROWS;
+const MIRRORED_COLUMNS: usize = 8 * BAND_ROWS;
 
 impl Matmul {
     fn column_stride(&self) -> Option<usize> {
-        if let (Storage::Strided([1, stride]), Word::Float) = (self.b, self.word) {
-            Some(stride)
-        } else {
-            None
-        }
+        let Storage::Strided([1, stride]) = self.b else { return None };
+        self.format().is_exact().then_some(stride)
     }
 
     pub(super) fn uses_dots(&self) -> bool {
@@ -38,40 +35,44 @@ impl Matmul {
 
     pub(super) fn streams_b(&self) -> bool {
         let most_rows = match self.b {
-            Storage::Packed => 1,
+            Storage::Packed | Storage::PackedHalves => 1,
             Storage::Strided([_, 1]) if !self.uses_dots() => MAX_STREAMED_ROWS,
             Storage::Strided(_) => 0,
         };
-        self.rows <= most_rows && self.word == Word::Float && self.a_strides[1] == 1
+        self.rows <= most_rows && self.format().is_exact() && self.a_strides[1] == 1
     }
 
     pub(super) fn by_streaming(&self, [rows, columns]: [Range<usize>; 2], matrices: &Matrices) {
         let isa = self.isa();
         let tile = isa.tile_columns();
-        let stream = |columns: Range<usize>, b: Src, panel_stride: usize, step_stride: usize| {
+        let stream = |columns: Range<usize>, start: usize, panel_stride: usize, step_stride: usize| {
             for depth in chunks(0..self.depth, if step_stride > LONG_ROW { STREAMS } else { MAX_DEPTH }) {
                 for row in rows.clone() {
                     let row = Row {
                         a: matrices.a.part(row * self.a_strides[0] + depth.start, depth.len()),
-                        b: b.skip(depth.start * step_stride),
+                        start: start + depth.start * step_stride,
                         panel_stride,
                         step_stride,
                         c: matrices.c.part(row * matrices.c_row + columns.start, columns.len()),
                         accumulate: matrices.accumulate || depth.start > 0,
                     };
-                    multiply_row(isa, &row);
+                    if self.b == Storage::PackedHalves {
+                        multiply_row_with_halves(isa, &row, matrices.b.cast());
+                    } else {
+                        multiply_row(isa, &row, matrices.b);
+                    }
                 }
             }
         };
         if let Storage::Strided([row_stride, _]) = self.b {
-            stream(columns.clone(), matrices.b.skip(columns.start), tile, row_stride);
+            stream(columns.clone(), columns.start, tile, row_stride);
         } else {
             // The last panel is only as wide as its whole vectors.
             let edge = columns.end - columns.len() % tile;
             let whole_panels = chunks(columns.start..edge, STREAMS * tile).map(|block| (block, tile));
             let last_panel = (edge..columns.end, (columns.end - edge).next_multiple_of(isa.lanes()));
             for (block, width) in whole_panels.chain([last_panel]).filter(|(block, _)| !block.is_empty()) {
-                stream(block.clone(), matrices.b.skip(block.start * self.depth), self.depth * tile, width);
+                stream(block.clone(), block.start * self.depth, self.depth * tile, width);
             }
         }
         self.finish([rows, columns], matrices);
@@ -107,7 +108,8 @@ impl Matmul {
         matrices: &Matrices,
     ) {
         let [packed, sums] = mirror.mirror_buffers().map(|len| slot.take(len));
-        let (isa, [row, step]) = (self.machine.isa, self.a_strides);
+        let isa = self.machine.isa;
+        let [row, step] = self.a_strides;
         let a =
             Balanced { matrix: Matrix { data: matrices.a, strides: [step, row] }, balance: Src::new(&[]) };
         worker.timed(Phase::Input, || mirror.pack_columns(&a, 0..self.rows, packed, slot));

@@ -1,28 +1,29 @@
 //! The matrix product `C = epilogue(A · B)`, for any strides, on a crew or inside one worker.
 //!
-//! ```text
-//! for each block of rows              A is staged here, if it must be
-//!     for each block of columns       C stays in the level-2 cache
-//!         for each chunk of depth     B is packed here, unless it was beforehand
-//!             the kernel
-//! ```
+//! This file cuts it into tasks. A task goes through `blocks.rs`, or with few rows through `in_place.rs`.
 
+mod blocks;
+mod format;
 mod in_place;
 mod packing;
 
-pub use crate::kernels::matmul::Word;
-pub use packing::{Balanced, find_balance};
+pub use format::{Word, find_balance};
+pub use packing::Balanced;
 
-use super::split::{Cut, Parts, balance, chunks, unravel};
+use super::split::{Cut, Parts, balance, unravel};
 use crate::error::Error;
 use crate::kernels::dot::ROW_UNIT;
 use crate::kernels::epilogue::Epilogue;
 use crate::kernels::loops::View;
-use crate::kernels::matmul::{Block, PAIRED_FLOATS, Upcoming, multiply};
+use crate::kernels::matmul::pairs::PAIRED_FLOATS;
 use crate::runtime::blocks::{MAX_DEPTH, MAX_PIXELS};
 use crate::runtime::{Context, Costs, Machine, Need, Phase, Scratch, Subnormals, Worker};
 use crate::simd::{Dst, Isa, LINE_FLOATS, Src, TILE_ROWS};
+use format::Format;
 use std::ops::Range;
+
+/// Rows in multiples of this fill the kernel's tiles.
+pub const BAND_ROWS: usize = TILE_ROWS;
 
 /// The most floats in a staged block of A, unless one band is longer.
 const STAGED_FLOATS: usize = 1 << 17;
@@ -41,7 +42,7 @@ pub struct Matrices<'a> {
     pub accumulate: bool,
     /// The scale and the bias are indexed by column.
     pub epilogue: Epilogue<'a>,
-    /// For pairs, unless it is the one that B was packed with.
+    /// For a format that has one, unless it is the one that B was packed with.
     pub balance: Option<Src<'a>>,
 }
 
@@ -57,6 +58,14 @@ pub enum Storage {
     Strided([usize; 2]),
     /// By [`Matmul::pack`], for any number of rows.
     Packed,
+    /// By [`Matmul::pack_halves`]. The words are floats, which each block is widened to.
+    PackedHalves,
+}
+
+impl Storage {
+    pub fn is_packed(self) -> bool {
+        !matches!(self, Self::Strided(_))
+    }
 }
 
 /// No side is zero. The order of each sum follows from this alone.
@@ -79,12 +88,10 @@ impl Matmul {
 
     /// With whichever word is faster.
     pub fn in_fastest_word(self) -> Self {
-        let (pairs, costs) = (Self { word: Word::Pair, ..self }, self.machine.costs());
-        if Word::Pair.gain(self.isa()) > 1.0 && pairs.cycles(costs) < self.cycles(costs) {
-            pairs
-        } else {
-            self
-        }
+        let cycles = |product: &Self| product.cycles(self.machine.costs());
+        let faster = Word::ALL.into_iter().filter(|word| word.format().gain(self.isa()) > 1.0);
+        let better = |best: Self, other: Self| if cycles(&other) < cycles(&best) { other } else { best };
+        faster.map(|word| Self { word, ..self }).fold(self, better)
     }
 
     /// With the spare columns that a packed B has, which fill its last vector.
@@ -96,6 +103,10 @@ impl Matmul {
         self.machine.isa.fitting(self.columns)
     }
 
+    fn format(&self) -> &'static dyn Format {
+        self.word.format()
+    }
+
     fn chunks(&self) -> Parts {
         Parts::at_most(self.depth, PAIRED_FLOATS, MAX_DEPTH)
     }
@@ -104,7 +115,7 @@ impl Matmul {
     fn steps_before(&self, chunk: usize) -> usize {
         let chunks = self.chunks();
         let depth = if chunk < chunks.count { chunks.get(chunk).start } else { self.depth };
-        self.word.steps(self.isa(), depth) + chunk * self.word.stored_steps(self.isa(), 0)
+        self.format().steps(self.isa(), depth) + chunk * self.format().stored_steps(self.isa(), 0)
     }
 
     fn all_steps(&self) -> usize {
@@ -112,28 +123,28 @@ impl Matmul {
     }
 
     fn stages_a(&self) -> bool {
-        self.word == Word::Pair || (self.a_strides[1] != 1 && self.depth > 1)
+        !self.format().is_exact() || (self.a_strides[1] != 1 && self.depth > 1)
     }
 
     fn block_rows(&self) -> usize {
         let most = if self.stages_a() {
-            (STAGED_FLOATS / self.all_steps()).clamp(TILE_ROWS, MAX_PIXELS)
+            (STAGED_FLOATS / self.all_steps()).clamp(BAND_ROWS, MAX_PIXELS)
         } else {
             MAX_PIXELS
         };
-        Parts::at_most(self.rows, TILE_ROWS, most).longest()
+        Parts::at_most(self.rows, BAND_ROWS, most).longest()
     }
 
     /// Two blocks of B, this one and the next, share the level-2 cache with A and C.
     fn block_columns(&self) -> usize {
         let tile = self.isa().tile_columns();
-        let steps = self.word.stored_steps(self.isa(), self.chunks().longest());
+        let steps = self.format().stored_steps(self.isa(), self.chunks().longest());
         (self.machine.resident_floats() / 2 / steps.max(MAX_DEPTH / 8) / tile).max(1) * tile
     }
 
     /// Floats for the staged A, a block of B, and the packing's own use.
     fn buffers(&self) -> [usize; 3] {
-        let steps = self.word.stored_steps(self.isa(), self.chunks().longest());
+        let steps = self.format().stored_steps(self.isa(), self.chunks().longest());
         let columns = self.block_columns().min(self.columns.next_multiple_of(self.isa().lanes()));
         let packs = self.b != Storage::Packed && !self.uses_dots() && !self.streams_b();
         [
@@ -154,17 +165,8 @@ impl Matmul {
 
     /// Converting A and multiplying, with all matrices in cache.
     pub fn arithmetic_cycles(&self, costs: &Costs) -> f64 {
-        let (isa, chunks) = (self.isa(), self.chunks());
-        let (mut steps, mut conversion) = (chunks.longest() as f64, 0.0);
-        if self.word == Word::Pair {
-            steps = (2 * self.word.steps(isa, chunks.longest())) as f64 / self.word.gain(isa)
-                + costs.scaling_steps;
-            conversion = self.rows as f64
-                * (costs.conversion_row + costs.conversion * chunks.longest().div_ceil(isa.lanes()) as f64);
-        }
-        chunks.worth()
-            * (conversion
-                + costs.gemm(isa, self.rows.next_multiple_of(2).max(4), self.columns, steps as usize))
+        let chunks = self.chunks();
+        chunks.worth() * self.format().cycles(costs, self.isa(), [self.rows, chunks.longest(), self.columns])
     }
 
     /// An estimate of the time on one thread.
@@ -175,16 +177,10 @@ impl Matmul {
             // A thread pays sooner than the time alone suggests, because its weights stay in its own cache.
             return vectors * (4.0 + rows);
         }
-        let moves = match (self.b, self.word) {
-            (Storage::Packed, _) => costs.fetch * self.packed_floats() as f64 / 2.0,
-            (_, Word::Float) => {
-                vectors * costs.transpose_uncached * self.rows.div_ceil(self.block_rows()) as f64
-            }
-            (_, Word::Pair) => {
-                vectors
-                    * (costs.transpose_uncached + 3.0 * costs.conversion)
-                    * self.rows.div_ceil(self.block_rows()) as f64
-            }
+        let moves = if self.b.is_packed() {
+            costs.fetch * self.packed_floats() as f64 / 2.0
+        } else {
+            vectors * self.format().packing_cycles(costs) * self.rows.div_ceil(self.block_rows()) as f64
         };
         self.arithmetic_cycles(costs) + moves + costs.fetch * rows * columns
     }
@@ -192,12 +188,12 @@ impl Matmul {
     /// The rows and the columns of the tasks that this many products are cut into.
     pub fn cut(&self, products: usize, workers: usize) -> [Parts; 2] {
         // Each part of the rows reads all of B, and each part of the columns reads or stages all of A.
-        let reading_b = if self.b == Storage::Packed { 6 } else { 24 };
+        let reading_b = if self.b.is_packed() { 6 } else { 24 };
         let reading_a = if self.stages_a() { 24 } else { 8 };
         let unit = if self.uses_dots() || self.mirror().is_some() {
             [self.rows, ROW_UNIT]
         } else {
-            [TILE_ROWS, self.isa().tile_columns()]
+            [BAND_ROWS, self.isa().tile_columns()]
         };
         let rows = Cut { len: self.rows, unit: unit[0], limit: self.block_rows(), overhead: reading_b };
         balance(
@@ -209,7 +205,7 @@ impl Matmul {
 
     pub fn need(&self, context: &Context, products: usize) -> Need {
         let workers = context.workers_for(products as f64 * self.cycles(self.machine.costs()));
-        let balances = if self.b == Storage::Packed { 0 } else { products * self.balance_floats() };
+        let balances = if self.b.is_packed() { 0 } else { products * self.balance_floats() };
         Need::slots::<f32>(self.slot_floats(), workers).sharing::<f32>(balances)
     }
 
@@ -229,7 +225,9 @@ impl Matmul {
         let balance = |product: usize| {
             (need.shared > 0).then(|| scratch.shared().skip(product * self.balance_floats()))
         };
-        if let (Storage::Strided(strides), Word::Pair) = (self.b, self.word) {
+        if let Storage::Strided(strides) = self.b
+            && need.shared > 0
+        {
             crew.run(products * self.chunks().count, &|_, task| {
                 let [product, chunk] = unravel(task, [products, self.chunks().count]);
                 let b = Matrix { data: matrices(product).b, strides };
@@ -248,7 +246,7 @@ impl Matmul {
     pub fn run_part(
         &self,
         worker: &Worker,
-        mut slot: Dst,
+        slot: Dst,
         [rows, columns]: [Range<usize>; 2],
         matrices: &Matrices,
     ) {
@@ -261,86 +259,6 @@ impl Matmul {
         if let Some(mirror) = self.mirror() {
             return self.by_mirror(&mirror, worker, slot, columns, matrices);
         }
-        let (isa, depths, all_steps, block_columns) =
-            (self.isa(), self.chunks(), self.all_steps(), self.block_columns());
-        let [staged, packed, temporary] = self.buffers().map(|len| slot.take(len));
-        let balance = match (matrices.balance, self.word) {
-            (None, Word::Pair) => matrices.b.skip(self.tile_floats()),
-            (given, _) => given.unwrap_or(Src::new(&[])),
-        };
-        for rows in chunks(rows, self.block_rows()) {
-            let mut a =
-                Matrix { data: matrices.a.skip(rows.start * self.a_strides[0]), strides: self.a_strides };
-            if self.stages_a() {
-                worker.timed(Phase::Input, || self.stage(&a, rows.len(), balance, staged, temporary));
-                a = Matrix { data: staged.src(), strides: [all_steps, 1] };
-            }
-            for block in chunks(columns.clone(), block_columns) {
-                let corner = rows.start * matrices.c_row + block.start;
-                for (number, chunk) in depths.iter().enumerate() {
-                    let (before, is_last) = (self.steps_before(number), number + 1 == depths.count);
-                    let (b, b_steps, first_step) = match self.b {
-                        Storage::Packed => (matrices.b.skip(block.start * all_steps), all_steps, before),
-                        Storage::Strided(strides) => {
-                            let (b, steps) = (
-                                Balanced { matrix: Matrix { data: matrices.b, strides }, balance },
-                                self.word.stored_steps(isa, chunk.len()),
-                            );
-                            worker.timed(Phase::Kernel, || {
-                                self.pack_block(&b, [&chunk, &block], (packed, steps, 0), temporary)
-                            });
-                            (packed.src(), steps, 0)
-                        }
-                    };
-                    let next = if is_last {
-                        (0, block.end..columns.end.min(block.end + block_columns))
-                    } else {
-                        (number + 1, block.clone())
-                    };
-                    let block = Block {
-                        rows: rows.len(),
-                        columns: block.len(),
-                        steps: self.word.steps(isa, chunk.len()),
-                        a: a.data.skip(before),
-                        a_row: a.strides[0],
-                        b,
-                        b_steps,
-                        first_step,
-                        c: matrices.c.skip(corner),
-                        c_row: matrices.c_row,
-                        accumulate: matrices.accumulate || number > 0,
-                        epilogue: if is_last {
-                            matrices.epilogue.skip(block.start, corner)
-                        } else {
-                            Epilogue::default()
-                        },
-                        upcoming: self.place_of(matrices.b, next.0, next.1).unwrap_or(Upcoming::nothing(b)),
-                    };
-                    worker.timed(Phase::Multiply, || multiply(isa, self.word, &block));
-                }
-            }
-        }
-    }
-
-    /// Where one chunk of some columns lies in B.
-    fn place_of<'a>(&self, b: Src<'a>, chunk: usize, columns: Range<usize>) -> Option<Upcoming<'a>> {
-        let (depth, tile) = (self.chunks().get(chunk), self.isa().tile_columns());
-        let (start, runs, stride, len) = match self.b {
-            _ if columns.is_empty() => return None,
-            Storage::Packed => {
-                let [before, after] = [chunk, chunk + 1].map(|chunk| self.steps_before(chunk) * tile);
-                let start = columns.start * self.all_steps() + before;
-                (start.min(b.len()), columns.len().div_ceil(tile), self.all_steps() * tile, after - before)
-            }
-            Storage::Strided([1, column]) => {
-                (depth.start + columns.start * column, columns.len(), column, depth.len())
-            }
-            Storage::Strided([row, 1]) => {
-                (depth.start * row + columns.start, depth.len(), row, columns.len())
-            }
-            Storage::Strided(_) => return None,
-        };
-        let (runs, len) = if stride == len { (1, runs * len) } else { (runs, len) };
-        Some(Upcoming { data: b.skip(start), runs, stride, len })
+        self.by_blocks(worker, slot, [rows, columns], matrices);
     }
 }

@@ -50,7 +50,7 @@ fn attention_is_right_with_a_mask_and_causal() {
             false => x[3].at(&[at[0], 0, 0, key]),
         };
         for context in contexts().filter(|context| {
-            precision == Precision::Reduced && queries > 9 && Word::Pair.gain(context.isa) > 1.0
+            precision == Precision::Reduced && queries > 9 && Word::Pair.format().gain(context.isa) > 1.0
         }) {
             let (program, ..) = case.compile(&context, Arrangement::Dense, &Store::default());
             assert!(program.step_names().any(|name| name.contains("Pair")), "{:?}", context.isa);
@@ -78,7 +78,7 @@ fn attention_in_pairs_is_not_disturbed_by_what_its_mask_hides() {
         for context in contexts() {
             let (program, ..) = case.compile(&context, Arrangement::Dense, &Store::default());
             let is_paired = program.step_names().any(|name| name.contains("words=[Pair, Pair]"));
-            assert_eq!(is_paired, Word::Pair.gain(context.isa) > 1.0, "{:?}", context.isa);
+            assert_eq!(is_paired, Word::Pair.format().gain(context.isa) > 1.0, "{:?}", context.isa);
         }
         case.check(attention(0.125, |x, _, key| x[3].values[key]));
     }
@@ -350,4 +350,41 @@ fn gathers_follow_their_indices_and_refuse_others() {
         Case::new(&[&[7], &[9]], build).compile(&Context::default(), Arrangement::Dense, &Store::default());
     let refusal = program.run(&Context::default(), &as_inputs(&memory), &mut [(&mut [0.0; 9][..]).into()]);
     assert_eq!(refusal.unwrap_err().kind(), ModelErrorKind::Argument);
+}
+
+#[test]
+fn weights_in_halves_serve_one_row_and_many() {
+    for ([rows, depth, columns], is_transposed) in [[1, 530, 150], [1, 9, 5], [19, 530, 75]]
+        .into_iter()
+        .flat_map(|sides| [(sides, false), (sides, true)])
+    {
+        let build: Build = &|graph, x| {
+            let halves = ops::cast(graph, x[1], ElementType::F16)?;
+            let floats = ops::cast(graph, halves, ElementType::F32)?;
+            let b = if is_transposed { ops::transpose(graph, floats)? } else { floats };
+            ops::matmul(graph, x[0], b)
+        };
+        let shape = if is_transposed { [columns, depth] } else { [depth, columns] };
+        let case = Case::new(&[&[rows, depth], &shape], build);
+        let (program, ..) = case.compile(&Context::default(), Arrangement::LastAndSteady, &Store::default());
+        assert!(program.step_names().any(|name| name.contains("PackedHalves")));
+        case.check(|x, at| {
+            let weight = |k: usize| x[1].at(&if is_transposed { [at[1], k] } else { [k, at[1]] });
+            (0..depth).map(|k| x[0].at(&[at[0], k]) * half::f16::from_f32(weight(k) as f32).to_f64()).sum()
+        });
+    }
+}
+
+#[test]
+fn rows_narrower_than_a_vector_get_their_epilogue() {
+    let build: Build = &|graph, x| {
+        let product = ops::matmul(graph, x[0], x[1])?;
+        let scaled = ops::apply(graph, crate::layers::elementwise::Operation::Mul, &[product, x[2]])?;
+        let shifted = ops::apply(graph, crate::layers::elementwise::Operation::Add, &[scaled, x[3]])?;
+        ops::function(graph, crate::Function::Relu(0.0), shifted)
+    };
+    Case::new(&[&[901, 5], &[5, 3], &[3], &[3]], build).check(|x, at| {
+        let sum: f64 = (0..5).map(|k| x[0].at(&[at[0], k]) * x[1].at(&[k, at[1]])).sum();
+        (sum * x[2].at(at) + x[3].at(at)).max(0.0)
+    });
 }

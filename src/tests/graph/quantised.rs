@@ -11,8 +11,6 @@ use ElementType::{I8, U8};
 struct ModelOfQuads<S>(S, bool);
 
 impl<S: Simd> Multiplier<S> for ModelOfQuads<S> {
-    const IS_SCALED: bool = true;
-
     #[inline(always)]
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
         self.0.enter(kernel)

@@ -7,15 +7,15 @@ use crate::layers::convolution::form::Form;
 use crate::layers::convolution::geometry::Geometry;
 use crate::layers::convolution::job::{Goal, Job, Tensors};
 use crate::layers::convolution::methods::method::{Kind, Label, Method, Outcome};
-use crate::layers::matmul::{Balanced, Matmul, Matrices, Matrix, Storage, Word};
+use crate::layers::matmul::{BAND_ROWS, Balanced, Matmul, Matrices, Matrix, Storage};
 use crate::layers::split::{Parts, chunks, unravel};
 use crate::runtime::{Costs, Crew, Phase, Worker};
-use crate::simd::{Dst, LINE_FLOATS, MAX_TILE_COLUMNS, Src, TILE_ROWS};
+use crate::simd::{Dst, LINE_FLOATS, MAX_TILE_COLUMNS, Src};
 use std::ops::Range;
 
 /// The windows that are copied together stay in the level-2 cache, unless they would be too few.
 const WINDOW_FLOATS: usize = 1 << 15;
-const MIN_WINDOWS: usize = 8 * TILE_ROWS;
+const MIN_WINDOWS: usize = 8 * BAND_ROWS;
 const MAX_WINDOW_FLOATS: usize = 1 << 14;
 
 #[derive(Clone, Copy)]
@@ -55,7 +55,7 @@ impl MatrixOutput {
                 continue;
             }
             let balance = to.skip(product.tile_floats());
-            if product.word == Word::Pair {
+            if product.balance_floats() > 0 {
                 let first = balance.part(0, geometry.inputs);
                 crew.run(1, &|_, _| balance_inputs(job.machine.isa, geometry, kernel, 0, first));
                 (1..geometry.taps())
@@ -86,11 +86,11 @@ impl MatrixOutput {
 
     /// How many are copied together, if any are.
     fn windows(&self) -> usize {
-        let most = (WINDOW_FLOATS / self.product.depth / TILE_ROWS * TILE_ROWS).max(MIN_WINDOWS);
+        let most = (WINDOW_FLOATS / self.product.depth / BAND_ROWS * BAND_ROWS).max(MIN_WINDOWS);
         if self.geometry.is_pointwise() {
             0
         } else {
-            Parts::at_most(self.parts[0].longest(), TILE_ROWS, most).longest()
+            Parts::at_most(self.parts[0].longest(), BAND_ROWS, most).longest()
         }
     }
 
@@ -170,7 +170,7 @@ impl Method for MatrixOutput {
 
     fn plan(job: &Job, workers: usize, mut offer: impl FnMut(Self)) {
         let geometry = job.geometry;
-        let may_copy = job.form == Form::Matrix(Word::Pair)
+        let may_copy = matches!(job.form, Form::Matrix(word) if !word.format().is_exact())
             && geometry.all_axes().iter().all(|axis| axis.outputs == axis.target)
             && geometry.inputs.saturating_mul(geometry.taps()) <= MAX_WINDOW_FLOATS;
         if job.goal == Goal::Output && !geometry.is_planar() && (geometry.is_pointwise() || may_copy) {
@@ -182,9 +182,9 @@ impl Method for MatrixOutput {
     }
 
     fn label(&self) -> Label {
-        let suffix = match (self.product.b, self.product.word) {
-            (_, Word::Pair) => "-pairs",
-            (Storage::Packed, _) => "-packed",
+        let suffix = match self.product.b {
+            _ if !self.product.word.format().is_exact() => "-pairs",
+            Storage::Packed => "-packed",
             _ => "",
         };
         Label { suffix, ..Label::new("matmul") }

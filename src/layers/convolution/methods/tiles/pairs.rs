@@ -3,10 +3,11 @@
 use super::Tiling;
 use super::kernel::{KernelBlock, MAX_SLICE};
 use crate::kernels::epilogue::Epilogue;
-use crate::kernels::matmul::{Block, PAIRED_FLOATS, Role, Upcoming, Word, convert_to_pairs, multiply};
+use crate::kernels::matmul::pairs::{self, PAIRED_FLOATS, Role, convert_to_pairs};
+use crate::kernels::matmul::{Block, Upcoming};
 use crate::kernels::transform::Basis;
 use crate::layers::convolution::methods::balance::balance_inputs;
-use crate::layers::matmul::{Balanced, Matmul, Matrix, Storage};
+use crate::layers::matmul::{Balanced, Matmul, Matrix, Storage, Word};
 use crate::layers::split::{Parts, chunks, unravel};
 use crate::runtime::Crew;
 use crate::simd::{Dst, PANEL, Src};
@@ -47,7 +48,7 @@ impl Tiling {
 
     /// The floats of one position of one chunk, for a slice of this many inputs.
     fn paired_matrix(&self, inputs: usize) -> usize {
-        self.chunk() * Word::Pair.stored_steps(self.isa, inputs * self.sub_kernels())
+        self.chunk() * pairs::stored_steps(self.isa, inputs * self.sub_kernels())
     }
 
     /// Where a block starts. The kernel is `[group][chunk][slice][position]` of packed matrices.
@@ -167,7 +168,7 @@ impl Tiling {
     ) {
         let (matrix, steps) = (
             self.paired_matrix(block.inputs.len()),
-            Word::Pair.steps(self.isa, block.inputs.len() * self.sub_kernels()),
+            pairs::steps(self.isa, block.inputs.len() * self.sub_kernels()),
         );
         let kernel = kernel.skip(self.paired_offset(block.group, block.outputs.start, block.inputs.start));
         // Far enough ahead for memory to answer, at an even pace even where terms share a matrix.
@@ -190,7 +191,7 @@ impl Tiling {
                 epilogue: Epilogue::default(),
                 upcoming: Upcoming { data: kernel.skip(ahead), runs: 1, stride: 0, len: share },
             };
-            multiply(self.isa, Word::Pair, &product);
+            pairs::multiply(self.isa, &product);
         }
     }
 }
