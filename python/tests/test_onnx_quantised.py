@@ -1,5 +1,7 @@
 """Each spelling of a quantised file, with seeded random attributes and shapes, and files from the hub."""
 
+import pickle
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -47,6 +49,21 @@ def test_convolutions(draw):
     weights = [kernel, draw.scales(len(kernel)), np.full(len(kernel), 120, np.uint8)]
     bias = draw.maybe(draw.integers(np.int32, -9000, 9000, len(kernel)))
     assert "byte" in check("QLinearConv", [*x, *weights, np.float32(0.7), np.uint8(99), bias], **options)
+
+
+def test_depthwise_convolutions(draw):
+    rank, channels = draw.size(1, 3), draw.size(16, 150)
+    x = quantised(draw, np.uint8, 2, channels, *(draw.size(5, 12) for _ in range(rank)))
+    kernel = draw.bytes(np.uint8, channels, 1, *(draw.size(1, 3) for _ in range(rank)))
+    options = {
+        "group": channels,
+        "pads": [draw.size(0, 3) for _ in range(2 * rank)],
+        "strides": [draw.size(1, 2) for _ in range(rank)],
+        "dilations": [draw.size(1, 2) for _ in range(rank)],
+    }
+    assert "byte" in check("ConvInteger", [x[0], kernel, x[2], draw.bytes(np.uint8)], **options)
+    weights = [kernel, draw.scales(channels), np.full(channels, 120, np.uint8)]
+    assert "byte" in check("QLinearConv", [*x, *weights, np.float32(0.2), np.uint8(99)], **options)
 
 
 def test_scaled_products(draw):
@@ -101,11 +118,25 @@ def test_weights_in_blocks(draw):
 
 
 def test_a_recurrent_layer(draw):
-    weights = [draw.integers(np.int8, -40, 40, 1, depth, 32) for depth in (6, 8)]
-    terms = [draw.scales(1, *draw.pick((), (32,))) / 3 for _ in weights]
+    directions, width = draw.size(1, 2), draw.pick(8, 21)
+    weights = [draw.integers(np.int8, -20, 20, directions, depth, 4 * width) for depth in (17, width)]
+    terms = [draw.scales(directions, *draw.pick((), (4 * width,))) / 3 for _ in weights]
     rest = [each for scale in terms for each in (scale, np.zeros(scale.shape, np.int8))]
-    inputs = [draw.floats(4, 2, 6), *weights, *[None] * 5, *rest]
-    check("com.microsoft.DynamicQuantizeLSTM", inputs, [True] * 3, tolerance=0.02, hidden_size=8)
+    inputs = [draw.floats(4, draw.pick(1, 5), 17), *weights, *[None] * 5, *rest]
+    options = {"hidden_size": width, "direction": "bidirectional" if directions == 2 else "forward"}
+    check("com.microsoft.DynamicQuantizeLSTM", inputs, [True] * 3, tolerance=0.02, **options)
+    source, feeds = model_of("com.microsoft.DynamicQuantizeLSTM", inputs, [True], 1, options)
+    steps = " ".join(name for name, _ in nnpack.Model(source).profile(feeds))
+    assert "coded product" in steps and ("code_bits=Some(8)" in steps) == (width > 16)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_packed_weights_can_be_had_back(dtype):
+    body = "a = QuantizeLinear(x, s) f = DequantizeLinear(a, s) k = DequantizeLinear(w, s) y = Conv(f, k)"
+    w, x = Draw(0).bytes(dtype, 70, 9, 3, 3), Draw(1).floats(1, 9, 5, 5)
+    model = nnpack.Model(build("float[1, 9, 5, 5] x", body, w=w, s=0.5).SerializeToString())
+    assert np.array_equal(model.run({"x": x}, outputs=["k"])["k"], w / 2)
+    assert np.array_equal(pickle.loads(pickle.dumps(model)).run({"x": x})["y"], model.run({"x": x})["y"])
 
 
 def test_conversions_round_to_even_and_saturate():

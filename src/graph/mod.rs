@@ -11,6 +11,7 @@
 mod error;
 pub mod operators;
 mod plan;
+mod repack;
 mod rewrite;
 pub mod run;
 pub mod side;
@@ -20,6 +21,7 @@ pub use crate::layers::nest::MAX_RANK;
 pub use error::{ModelError, ModelErrorKind};
 pub(crate) use error::{ensure, refusal};
 pub use plan::{Compiled, Request, Store};
+pub use repack::Repacking;
 pub use run::{Array, Input, Output, Program};
 pub use side::{Shape, Side, Sides};
 

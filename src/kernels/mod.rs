@@ -80,6 +80,7 @@ pub mod norm;
 pub mod peaks;
 pub mod pooling;
 pub mod prelu;
+pub mod quantise;
 pub mod rearrange;
 pub mod reduce;
 pub mod relu;

@@ -1,5 +1,6 @@
 //! Moves a block of elements of any size between two tensors with any strides.
 
+use super::bytes::QUAD;
 use super::element::with_size;
 use super::loops::{Loop, Loops, View};
 use super::rearrange::{Mode, rearrange};
@@ -29,11 +30,27 @@ pub fn move_block<const AXES: usize>(
             Mode::Overwrite,
         );
     }
+    if size == 1 && moves_quads(line, &loops, to.data) {
+        let in_words = |strides: [usize; AXES]| strides.map(|stride| stride / QUAD);
+        let mut words = sides;
+        (0..AXES).filter(|&axis| to.strides[axis] < QUAD).for_each(|axis| words[axis] = 1);
+        let from = View { data: from.data.cast(), strides: in_words(from.strides) };
+        let to = View { data: to.data.cast(), strides: in_words(to.strides) };
+        return rearrange(isa, words, &from, &to, Mode::Overwrite);
+    }
     let mut across = loops.take_innermost();
     if line.len < GROUP && across.len > line.len {
         std::mem::swap(&mut line, &mut across);
     }
     with_size!(size, T => move_planes::<T>(&loops, [line, across], from.data.cast(), to.data.cast()));
+}
+
+/// Whether bytes move four at a time, as packing has them do.
+fn moves_quads(line: Loop, others: &Loops, to: Dst<u8>) -> bool {
+    let is_whole = |each: &Loop| each.from.is_multiple_of(QUAD) && each.to.is_multiple_of(QUAD);
+    [line.len, line.from, line.to] == [QUAD, 1, 1]
+        && others.iter().all(is_whole)
+        && to.is_aligned_for::<f32>()
 }
 
 fn move_planes<T: Pod>(planes: &Loops, [line, across]: [Loop; 2], from: Src<T>, to: Dst<T>) {

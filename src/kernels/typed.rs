@@ -2,8 +2,9 @@
 
 use super::element::{ElementType, Number, with_number, with_size};
 use super::elementwise::Operation;
+use super::quantise::{ROUNDER, Sign, dequantise, quantise};
 use crate::error::{Error, require};
-use crate::simd::{Dst, Isa, Src, dispatch};
+use crate::simd::{Dst, GridShape, Isa, Src, dispatch};
 use bytemuck::Pod;
 use half::f16;
 use half::slice::HalfFloatSliceExt;
@@ -20,24 +21,35 @@ pub enum Formula {
     Apply(Operation, ElementType),
     /// A half only goes to or from `f32`, and nothing goes to `bool`.
     Cast { from: ElementType, to: ElementType },
+    /// Floats, their scales and their zero points give bytes of this type, which the zero points have too.
+    Quantise(ElementType),
+    /// The other way.
+    Dequantise(ElementType),
 }
 
 impl Formula {
     pub fn arity(self) -> usize {
-        if let Self::Apply(operation, _) = self { operation.arity() } else { 1 }
+        match self {
+            Self::Apply(operation, _) => operation.arity(),
+            Self::Cast { .. } => 1,
+            Self::Quantise(_) | Self::Dequantise(_) => 3,
+        }
     }
 
     pub fn operand_type(self, index: usize) -> ElementType {
         match self {
             Self::Apply(Operation::Where, _) if index == 0 => ElementType::Bool,
             Self::Apply(_, element) | Self::Cast { from: element, .. } => element,
+            Self::Quantise(bytes) => [ElementType::F32, ElementType::F32, bytes][index],
+            Self::Dequantise(bytes) => [bytes, ElementType::F32, bytes][index],
         }
     }
 
     pub fn result_type(self) -> ElementType {
         match self {
             Self::Apply(operation, _) if operation.compares() => ElementType::Bool,
-            Self::Apply(_, element) | Self::Cast { to: element, .. } => element,
+            Self::Apply(_, element) | Self::Cast { to: element, .. } | Self::Quantise(element) => element,
+            Self::Dequantise(_) => ElementType::F32,
         }
     }
 
@@ -60,6 +72,8 @@ impl Formula {
     pub fn apply(self, isa: Isa, [a, b, c]: [Src<u8>; 3], to: Dst<u8>) -> Result<(), Error> {
         match self {
             Self::Cast { from, to: element } => cast(isa, from, element, a, to),
+            Self::Quantise(bytes) => quantise(isa, Sign::of(bytes), a.cast(), b.cast(), c, to),
+            Self::Dequantise(bytes) => dequantise(isa, Sign::of(bytes), a, b.cast(), c, to.cast()),
             Self::Apply(Operation::Where, element) => {
                 with_size!(element.size(), T => choose::<T>(a, b.cast(), c.cast(), to.cast()))
             }
@@ -91,23 +105,54 @@ impl Formula {
 
 #[inline(always)]
 pub fn map<A: Pod, R: Pod>(a: Src<A>, to: Dst<R>, value: impl Fn(A) -> R) {
-    zip(a, a, to, |a, _| value(a));
+    zip_three(
+        a,
+        a,
+        a,
+        to,
+        #[inline(always)]
+        |a, _, _| value(a),
+    );
 }
 
 #[inline(always)]
 pub fn zip<A: Pod, B: Pod, R: Pod>(a: Src<A>, b: Src<B>, to: Dst<R>, value: impl Fn(A, B) -> R) {
-    let whole = to.len() - to.len() % LONG_GROUP;
-    for first in (0..whole).step_by(LONG_GROUP) {
-        let firsts = a.array::<LONG_GROUP>(first);
-        let seconds = b.array::<LONG_GROUP>(first);
+    zip_three(
+        a,
+        b,
+        b,
+        to,
+        #[inline(always)]
+        |a, b, _| value(a, b),
+    );
+}
+
+#[inline(always)]
+pub fn zip_three<A: Pod, B: Pod, C: Pod, R: Pod>(
+    a: Src<A>,
+    b: Src<B>,
+    c: Src<C>,
+    to: Dst<R>,
+    value: impl Fn(A, B, C) -> R,
+) {
+    let groups = to.len() / LONG_GROUP;
+    let shape = GridShape::new([(groups, LONG_GROUP)], LONG_GROUP);
+    let a_groups = a.shaped(0, &shape);
+    let b_groups = b.shaped(0, &shape);
+    let c_groups = c.shaped(0, &shape);
+    let targets = to.shaped(0, &shape);
+    for group in 0..groups {
+        let firsts = a_groups.at([group]).array::<LONG_GROUP>(0);
+        let seconds = b_groups.at([group]).array::<LONG_GROUP>(0);
+        let thirds = c_groups.at([group]).array::<LONG_GROUP>(0);
         let mut results = [R::zeroed(); LONG_GROUP];
         for index in 0..LONG_GROUP {
-            results[index] = value(firsts[index], seconds[index]);
+            results[index] = value(firsts[index], seconds[index], thirds[index]);
         }
-        to.set_array(first, results);
+        targets.at([group]).set_array(0, results);
     }
-    for index in whole..to.len() {
-        to.set(index, value(a.get(index), b.get(index)));
+    for index in groups * LONG_GROUP..to.len() {
+        to.set(index, value(a.get(index), b.get(index), c.get(index)));
     }
 }
 
@@ -230,8 +275,6 @@ fn cast(isa: Isa, from: ElementType, element: ElementType, line: Src<u8>, to: Ds
 /// Of its whole part. NaN gives zero.
 #[inline(always)]
 fn low_byte(value: f32) -> u8 {
-    /// Adding it rounds, and leaves the integer in the lowest bits.
-    const ROUNDER: f32 = (3 << 22) as f32;
     let moved = if value.abs() < ROUNDER / 4.0 { value.trunc() + ROUNDER } else { ROUNDER };
     moved.to_bits() as u8
 }

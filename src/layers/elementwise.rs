@@ -76,6 +76,8 @@ impl fmt::Display for Recipe {
         let name = |formula| match formula {
             Formula::Apply(operation, _) => format!("{operation:?}"),
             Formula::Cast { to, .. } => to.to_string(),
+            Formula::Quantise(_) => "Quantise".into(),
+            Formula::Dequantise(_) => "Dequantise".into(),
         };
         write!(formatter, "[{}]", self.formulas().map(name).collect::<Vec<_>>().join(", "))
     }

@@ -2,9 +2,11 @@
 //! a step is a product with the state, and functions on its lines. Each thread takes some sequences through all steps.
 
 use super::matmul::{BAND_ROWS, Matmul, Matrices};
+use super::quantised::{CodedOperands, CodedProduct};
 use super::split::chunks;
 use crate::Function;
 use crate::error::{Error, require};
+use crate::kernels::coded::Coded;
 use crate::kernels::elementwise::Operation::{self, Add, Mul, Sub};
 use crate::runtime::{Context, Need, Scratch, Subnormals, Worker};
 use crate::simd::{Dst, Isa, LINE_FLOATS, Src};
@@ -51,14 +53,36 @@ pub struct Recurrent {
     pub sequences: usize,
     pub width: usize,
     /// The state's product, and the candidate's if that must wait for the reset gate.
-    pub products: [Matmul; 2],
+    pub products: [StateProduct; 2],
+}
+
+#[derive(Clone, Copy)]
+pub enum StateProduct {
+    Floats(Matmul),
+    /// Its rows are dense.
+    Coded(CodedProduct),
+}
+
+#[derive(Clone, Copy)]
+pub enum StateWeights<'a> {
+    Floats(Src<'a>),
+    Coded(Coded<'a>),
+}
+
+impl StateProduct {
+    fn slot_floats(&self) -> usize {
+        match self {
+            Self::Floats(product) => product.slot_floats(),
+            Self::Coded(product) => product.slot_floats(),
+        }
+    }
 }
 
 pub struct Tensors<'a> {
     /// `[step][sequence][gate][width]`: the products with the inputs, and the biases.
     pub inputs: Src<'a>,
     /// For each of the products.
-    pub weights: [Src<'a>; 2],
+    pub weights: [StateWeights<'a>; 2],
     /// An LSTM's peepholes, or the bias of a GRU's candidate that the reset gate multiplies.
     pub extra: Src<'a>,
     pub lengths: Src<'a, i64>,
@@ -113,14 +137,16 @@ impl Recurrent {
         let gates = settings.cell.gates();
         let mut slot = worker.slot;
         let sums = slot.take(self.sum_floats());
-        let multiply = |which: usize, a: Src, c: Dst| {
-            let product = &self.products[which];
-            product.run_part(
-                worker,
-                slot,
-                [0..block.len(), 0..product.columns],
-                &Matrices::new(a, tensors.weights[which], c, self.pitch()),
-            );
+        let c_row = self.pitch();
+        let multiply = |which: usize, a: Src, c: Dst| match (&self.products[which], tensors.weights[which]) {
+            (StateProduct::Floats(product), StateWeights::Floats(b)) => {
+                let matrices = Matrices::new(a, b, c, c_row);
+                product.run_part(worker, slot, [0..block.len(), 0..product.columns], &matrices);
+            }
+            (StateProduct::Coded(product), StateWeights::Coded(weights)) => {
+                product.run_here(worker, slot, block.len(), &CodedOperands { a, weights, c, c_row });
+            }
+            _ => unreachable!("a product has weights of its own kind"),
         };
         for turn in 0..self.steps {
             let step = if settings.is_reversed { self.steps - 1 - turn } else { turn };

@@ -8,6 +8,7 @@ mod call;
 mod census;
 mod file;
 mod operators;
+mod packing;
 mod plan;
 mod proto;
 mod reader;
@@ -22,7 +23,6 @@ pub use file::TensorInfo;
 pub use plan::Plan;
 pub use runner::{Canceller, Runner};
 
-use crate::graph::operators::{Contents, PackedMatrix, weights_of_products};
 use crate::graph::run::Fork;
 use crate::graph::{ModelError, ModelErrorKind, Precision, Result, Store, ensure, refusal};
 use crate::runtime::{Context, FloatMode};
@@ -81,21 +81,15 @@ impl Model {
             };
             let outputs = slots.iter().zip(&file.main.declared).map(describe).collect::<Result<_>>()?;
             let is_fixed = survey.graph().sides.are_all_fixed();
-            // Rounded weights could not be had back, so those are packed on demand, beside the originals.
-            let matrices = Some(weights_of_products(survey.graph()))
-                .filter(|_| precision != Precision::Reduced)
-                .unwrap_or_default();
-            drop(survey);
-            for stored in &mut Arc::get_mut(&mut file).expect("the survey is over").tensors {
-                if let Some((&source, bytes)) =
-                    matrices.get(&stored.constant.key).zip(stored.constant.plain_bytes())
-                {
-                    let packed = PackedMatrix::new(&Context::default(), precision, source, bytes)?;
-                    stored.constant.contents = Contents::Packed(Arc::new(packed));
-                }
-            }
+            let store = Store::default();
+            let graph = survey.into_graph();
+            packing::pack_weights(
+                &mut Arc::get_mut(&mut file).expect("the survey is over").tensors,
+                graph,
+                &store,
+            )?;
             let root = Fork::new(Translator::new(file.clone(), precision, slots));
-            Ok(Self(Arc::new(Shared { file, precision, store: Store::default(), outputs, root, is_fixed })))
+            Ok(Self(Arc::new(Shared { file, precision, store, outputs, root, is_fixed })))
         })
     }
 

@@ -26,6 +26,10 @@ impl Survey {
         &self.translator.graph
     }
 
+    pub fn into_graph(self) -> Graph {
+        self.translator.graph
+    }
+
     /// Where the survey cannot tell, the declared type and rank must do.
     pub fn describe(&mut self, slot: Slot, declared: &Declared) -> Result<TensorInfo> {
         if self.unknown.contains(&slot) {

@@ -2,7 +2,7 @@
 
 use super::proto::{Tensor, text};
 use super::storage::{Place, Storage};
-use crate::graph::operators::{Constant, Contents, MAX_LISTED, constant};
+use crate::graph::operators::{Constant, MAX_LISTED, constant};
 use crate::graph::{
     ElementType, Fingerprint, Graph, Result, Value, checked_side, checked_volume, ensure, refusal,
 };
@@ -89,10 +89,7 @@ impl Stored {
 
     /// Its elements as the file has them.
     pub fn original_bytes(&self) -> Result<Vec<u8>> {
-        let bytes = match &self.constant.contents {
-            Contents::Plain(bytes) => bytes.clone(),
-            Contents::Packed(matrix) => Arc::new(matrix.unpack()?),
-        };
+        let bytes = self.constant.contents.elements()?;
         let narrowed =
             || cast_slice(&bytes).iter().flat_map(|&float| bf16::from_f32(float).to_le_bytes()).collect();
         Ok(if self.was_widened { narrowed() } else { bytes.to_vec() })

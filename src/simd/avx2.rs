@@ -33,22 +33,17 @@ unsafe impl Simd for Avx2 {
         fn sub(a: __m256, b: __m256) -> __m256 { _mm256_sub_ps(a, b) }
         fn mul(a: __m256, b: __m256) -> __m256 { _mm256_mul_ps(a, b) }
         fn sqrt(a: __m256) -> __m256 { _mm256_sqrt_ps(a) }
+        fn add_integers(a: __m256, b: __m256) -> __m256 {
+            _mm256_castsi256_ps(_mm256_add_epi32(_mm256_castps_si256(a), _mm256_castps_si256(b)))
+        }
+        fn add_pairs(a: __m256, b: __m256) -> __m256 {
+            _mm256_castsi256_ps(_mm256_add_epi16(_mm256_castps_si256(a), _mm256_castps_si256(b)))
+        }
+        fn shift_right(a: __m256, bits: u32) -> __m256 {
+            _mm256_castsi256_ps(_mm256_srl_epi32(_mm256_castps_si256(a), _mm_cvtsi32_si128(bits as i32)))
+        }
+        fn splat_two(lanes: u64) -> __m256 { _mm256_castpd_ps(_mm256_set1_pd(f64::from_bits(lanes))) }
         fn and_bits(a: __m256, mask: u32) -> __m256 { _mm256_and_ps(a, _mm256_set1_ps(f32::from_bits(mask))) }
-        fn upper_halves(a: __m256) -> __m256 { _mm256_castsi256_ps(_mm256_srli_epi32::<16>(_mm256_castps_si256(a))) }
-        fn odd_bytes(a: __m256) -> __m256 { _mm256_castsi256_ps(_mm256_srai_epi16::<8>(_mm256_castps_si256(a))) }
-        fn even_bytes(a: __m256) -> __m256 {
-            _mm256_castsi256_ps(_mm256_srai_epi16::<8>(_mm256_slli_epi16::<8>(_mm256_castps_si256(a))))
-        }
-        fn pick_lanes(a: __m256, numbers: __m256) -> __m256 { _mm256_permutevar8x32_ps(a, _mm256_castps_si256(numbers)) }
-        fn mul_half_bytes(codes: __m256, lower: __m256, upper: __m256) -> __m256 {
-            // Four products of 15 and a byte fit 16 bits, so nothing saturates.
-            let codes = _mm256_castps_si256(codes);
-            let mask = _mm256_set1_epi8(0x0F);
-            let lower = _mm256_maddubs_epi16(_mm256_and_si256(codes, mask), _mm256_castps_si256(lower));
-            let upper_codes = _mm256_and_si256(_mm256_srli_epi16::<4>(codes), mask);
-            let upper = _mm256_maddubs_epi16(upper_codes, _mm256_castps_si256(upper));
-            _mm256_castsi256_ps(_mm256_madd_epi16(_mm256_add_epi16(lower, upper), _mm256_set1_epi16(1)))
-        }
         fn round_to_pairs(low: __m256, high: __m256) -> __m256 {
             let low = _mm256_and_si256(_mm256_cvtps_epi32(low), _mm256_set1_epi32(0xFFFF));
             _mm256_castsi256_ps(_mm256_or_si256(low, _mm256_slli_epi32::<16>(_mm256_cvtps_epi32(high))))
@@ -119,7 +114,7 @@ unsafe impl Simd for Avx2 {
                     a = in(ymm_reg) a,
                     b = in(ymm_reg) b,
                     sums = inout(ymm_reg) sums,
-                    products = out(ymm_reg) _,
+                    products = lateout(ymm_reg) _,
                     options(nomem, nostack, preserves_flags),
                 );
             }
@@ -150,6 +145,18 @@ unsafe impl Simd for Avx2 {
     unsafe fn read_halves(self, from: *const u16) -> __m256 {
         // SAFETY: the caller vouches for the memory.
         unsafe { _mm256_cvtph_ps(_mm_loadu_si128(from.cast())) }
+    }
+
+    #[inline(always)]
+    unsafe fn read_bytes(self, from: *const u8) -> __m256 {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { _mm256_castsi256_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64(from.cast()))) }
+    }
+
+    #[inline(always)]
+    unsafe fn read_bytes_as_pairs(self, from: *const i8) -> __m256 {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { _mm256_castsi256_ps(_mm256_cvtepi8_epi16(_mm_loadu_si128(from.cast()))) }
     }
 
     #[inline(always)]

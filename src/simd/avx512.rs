@@ -42,22 +42,17 @@ unsafe impl Simd for Avx512 {
         fn sub(a: __m512, b: __m512) -> __m512 { _mm512_sub_ps(a, b) }
         fn mul(a: __m512, b: __m512) -> __m512 { _mm512_mul_ps(a, b) }
         fn sqrt(a: __m512) -> __m512 { _mm512_sqrt_ps(a) }
+        fn add_integers(a: __m512, b: __m512) -> __m512 {
+            _mm512_castsi512_ps(_mm512_add_epi32(_mm512_castps_si512(a), _mm512_castps_si512(b)))
+        }
+        fn add_pairs(a: __m512, b: __m512) -> __m512 {
+            _mm512_castsi512_ps(_mm512_add_epi16(_mm512_castps_si512(a), _mm512_castps_si512(b)))
+        }
+        fn shift_right(a: __m512, bits: u32) -> __m512 {
+            _mm512_castsi512_ps(_mm512_srl_epi32(_mm512_castps_si512(a), _mm_cvtsi32_si128(bits as i32)))
+        }
+        fn splat_two(lanes: u64) -> __m512 { _mm512_castpd_ps(_mm512_set1_pd(f64::from_bits(lanes))) }
         fn and_bits(a: __m512, mask: u32) -> __m512 { _mm512_and_ps(a, _mm512_set1_ps(f32::from_bits(mask))) }
-        fn upper_halves(a: __m512) -> __m512 { _mm512_castsi512_ps(_mm512_srli_epi32::<16>(_mm512_castps_si512(a))) }
-        fn odd_bytes(a: __m512) -> __m512 { _mm512_castsi512_ps(_mm512_srai_epi16::<8>(_mm512_castps_si512(a))) }
-        fn even_bytes(a: __m512) -> __m512 {
-            _mm512_castsi512_ps(_mm512_srai_epi16::<8>(_mm512_slli_epi16::<8>(_mm512_castps_si512(a))))
-        }
-        fn pick_lanes(a: __m512, numbers: __m512) -> __m512 { _mm512_permutexvar_ps(_mm512_castps_si512(numbers), a) }
-        fn mul_half_bytes(codes: __m512, lower: __m512, upper: __m512) -> __m512 {
-            // Four products of 15 and a byte fit 16 bits, so nothing saturates.
-            let codes = _mm512_castps_si512(codes);
-            let mask = _mm512_set1_epi8(0x0F);
-            let lower = _mm512_maddubs_epi16(_mm512_and_si512(codes, mask), _mm512_castps_si512(lower));
-            let upper_codes = _mm512_and_si512(_mm512_srli_epi16::<4>(codes), mask);
-            let upper = _mm512_maddubs_epi16(upper_codes, _mm512_castps_si512(upper));
-            _mm512_castsi512_ps(_mm512_madd_epi16(_mm512_add_epi16(lower, upper), _mm512_set1_epi16(1)))
-        }
         fn round_to_pairs(low: __m512, high: __m512) -> __m512 {
             let low = _mm512_and_si512(_mm512_cvtps_epi32(low), _mm512_set1_epi32(0xFFFF));
             _mm512_castsi512_ps(_mm512_or_si512(low, _mm512_slli_epi32::<16>(_mm512_cvtps_epi32(high))))
@@ -134,6 +129,18 @@ unsafe impl Simd for Avx512 {
     unsafe fn read_halves(self, from: *const u16) -> __m512 {
         // SAFETY: the caller vouches for the memory.
         unsafe { _mm512_cvtph_ps(_mm256_loadu_si256(from.cast())) }
+    }
+
+    #[inline(always)]
+    unsafe fn read_bytes(self, from: *const u8) -> __m512 {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { _mm512_castsi512_ps(_mm512_cvtepu8_epi32(_mm_loadu_si128(from.cast()))) }
+    }
+
+    #[inline(always)]
+    unsafe fn read_bytes_as_pairs(self, from: *const i8) -> __m512 {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { _mm512_castsi512_ps(_mm512_cvtepi8_epi16(_mm256_loadu_si256(from.cast()))) }
     }
 
     #[inline(always)]

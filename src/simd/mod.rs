@@ -86,9 +86,10 @@ pub use span::{Dst, Grid, GridShape, Listed, ListedTogether, Offsets, Span, Src,
 
 #[cfg(target_arch = "aarch64")]
 pub use word::NeonBytes;
+pub(crate) use word::return_with_fused_quads;
 #[cfg(target_arch = "x86_64")]
-pub use word::{Avx512Bytes, Avx512Vnni, AvxVnni, AvxVnniBytes};
-pub use word::{Multiplier, Plain};
+pub use word::{Avx512Bytes, Avx512Vnni, AvxVnni, AvxVnniBytes, SmallQuads};
+pub use word::{Multiplier, Plain, QuadMultiplier};
 
 use std::ops::{IndexMut, Range};
 
@@ -168,6 +169,34 @@ pub unsafe trait Simd: Copy {
     /// # Safety
     /// `LANES` floats at `to` are writable.
     unsafe fn write(self, to: *mut f32, value: Self::Vector);
+
+    /// Widens bytes to 32-bit integers.
+    ///
+    /// # Safety
+    /// `LANES` bytes at `from` are readable.
+    #[inline(always)]
+    unsafe fn read_bytes(self, from: *const u8) -> Self::Vector {
+        let mut lanes = [0u32; PANEL];
+        for lane in 0..Self::LANES {
+            // SAFETY: the caller vouches for this byte.
+            lanes[lane] = unsafe { from.add(lane).read() }.into();
+        }
+        self.vector_of(&bytemuck::cast(lanes))
+    }
+
+    /// Widens signed bytes to 16-bit integers.
+    ///
+    /// # Safety
+    /// Twice `LANES` bytes at `from` are readable.
+    #[inline(always)]
+    unsafe fn read_bytes_as_pairs(self, from: *const i8) -> Self::Vector {
+        let mut halves = [0i16; 2 * PANEL];
+        for index in 0..2 * Self::LANES {
+            // SAFETY: the caller vouches for this byte.
+            halves[index] = unsafe { from.add(index).read() }.into();
+        }
+        self.vector_of(&bytemuck::cast(halves))
+    }
 
     /// Writes past the caches, where the CPU can.
     ///
@@ -290,47 +319,37 @@ pub unsafe trait Simd: Copy {
         self.vector_of(&self.to_array(a).map(|lane| f32::from_bits(lane.to_bits() & mask)))
     }
 
-    /// The upper 16 bits of each lane, as its lower ones.
+    /// Moves the bits of each lane down.
     #[inline(always)]
-    fn upper_halves(self, a: Self::Vector) -> Self::Vector {
-        self.vector_of(&self.to_array(a).map(|lane| f32::from_bits(lane.to_bits() >> 16)))
+    fn shift_right(self, a: Self::Vector, bits: u32) -> Self::Vector {
+        self.vector_of(&self.to_array(a).map(|lane| f32::from_bits(lane.to_bits() >> bits)))
     }
 
-    /// Widens the signed bytes 0 and 2 of each lane to a pair.
+    /// Adds the 32-bit integers in the bits of each lane, and wraps.
     #[inline(always)]
-    fn even_bytes(self, a: Self::Vector) -> Self::Vector {
-        self.odd_bytes(self.vector_of(&self.to_array(a).map(|lane| f32::from_bits(lane.to_bits() << 8))))
+    fn add_integers(self, a: Self::Vector, b: Self::Vector) -> Self::Vector {
+        let [a, b] = [a, b].map(|vector| self.to_array(vector).map(f32::to_bits));
+        self.vector_of(&std::array::from_fn(|lane| f32::from_bits(a[lane].wrapping_add(b[lane]))))
     }
 
-    /// The same for the bytes 1 and 3.
+    /// The same for both 16-bit integers of each lane.
     #[inline(always)]
-    fn odd_bytes(self, a: Self::Vector) -> Self::Vector {
-        let widened = |lane: f32| bytemuck::cast(bytemuck::cast::<f32, [i16; 2]>(lane).map(|half| half >> 8));
-        self.vector_of(&self.to_array(a).map(widened))
+    fn add_pairs(self, a: Self::Vector, b: Self::Vector) -> Self::Vector {
+        let [a, b]: [[u16; 2 * PANEL]; 2] = [a, b].map(|vector| bytemuck::cast(self.to_array(vector)));
+        let sums: [u16; 2 * PANEL] = std::array::from_fn(|index| a[index].wrapping_add(b[index]));
+        self.vector_of(&bytemuck::cast(sums))
     }
 
-    /// Each lane's sum of eight products, as a 32-bit integer: the lower halves of the bytes of `codes` with the signed
-    /// bytes of `lower`, and their upper halves with those of `upper`.
+    /// Repeats the bits of two lanes.
     #[inline(always)]
-    fn mul_half_bytes(self, codes: Self::Vector, lower: Self::Vector, upper: Self::Vector) -> Self::Vector {
-        let shifted = self.vector_of(&self.to_array(codes).map(|lane| f32::from_bits(lane.to_bits() >> 4)));
-        let mut sums = self.zero();
-        for (halves, bytes) in [(codes, lower), (shifted, upper)] {
-            sums = self.mul_add_pairs(self.and_bits(halves, 0x000F_000F), self.even_bytes(bytes), sums);
-            sums = self.mul_add_pairs(
-                self.and_bits(self.odd_bytes(halves), 0x000F_000F),
-                self.odd_bytes(bytes),
-                sums,
-            );
-        }
-        sums
+    fn splat_two(self, lanes: u64) -> Self::Vector {
+        self.vector_of(&bytemuck::cast([lanes; PANEL / 2]))
     }
 
-    /// Each lane is the one of `a` whose number is in the bits of that lane of `numbers`.
+    /// Repeats a 32-bit integer.
     #[inline(always)]
-    fn pick_lanes(self, a: Self::Vector, numbers: Self::Vector) -> Self::Vector {
-        let lanes = self.to_array(a);
-        self.vector_of(&self.to_array(numbers).map(|number| lanes[number.to_bits() as usize % PANEL]))
+    fn splat_integer(self, value: i32) -> Self::Vector {
+        self.splat(bytemuck::cast(value))
     }
 
     /// 0, 1, 2, …

@@ -24,10 +24,11 @@ unsafe impl Simd for Neon {
     intrinsics! {
         fn splat(value: f32) -> V { vdupq_n_f32(value) }
         fn add(a: V, b: V) -> V { vaddq_f32(a, b) }
+        fn add_integers(a: V, b: V) -> V { vreinterpretq_f32_s32(vaddq_s32(vreinterpretq_s32_f32(a), vreinterpretq_s32_f32(b))) }
+        fn add_pairs(a: V, b: V) -> V { vreinterpretq_f32_s16(vaddq_s16(vreinterpretq_s16_f32(a), vreinterpretq_s16_f32(b))) }
+        fn shift_right(a: V, bits: u32) -> V { vreinterpretq_f32_u32(vshlq_u32(vreinterpretq_u32_f32(a), vdupq_n_s32(-(bits as i32)))) }
+        fn splat_two(lanes: u64) -> V { vreinterpretq_f32_u64(vdupq_n_u64(lanes)) }
         fn and_bits(a: V, mask: u32) -> V { vreinterpretq_f32_u32(vandq_u32(vreinterpretq_u32_f32(a), vdupq_n_u32(mask))) }
-        fn upper_halves(a: V) -> V { vreinterpretq_f32_u32(vshrq_n_u32::<16>(vreinterpretq_u32_f32(a))) }
-        fn odd_bytes(a: V) -> V { vreinterpretq_f32_s16(vshrq_n_s16::<8>(vreinterpretq_s16_f32(a))) }
-        fn even_bytes(a: V) -> V { vreinterpretq_f32_s16(vshrq_n_s16::<8>(vshlq_n_s16::<8>(vreinterpretq_s16_f32(a)))) }
         fn integers_to_floats(a: V) -> V { vcvtq_f32_s32(vreinterpretq_s32_f32(a)) }
         fn mul_add_pairs(a: V, b: V, sums: V) -> V {
             let [a, b] = [vreinterpretq_s16_f32(a), vreinterpretq_s16_f32(b)];
@@ -82,6 +83,21 @@ unsafe impl Simd for Neon {
         // SAFETY: the caller vouches for the memory. The intrinsic for this cast would ask for a CPU with
         // half-precision arithmetic, which the conversion does not need.
         unsafe { vcvt_f32_f16(std::mem::transmute::<uint16x4_t, float16x4_t>(vld1_u16(from))) }
+    }
+
+    #[inline(always)]
+    unsafe fn read_bytes(self, from: *const u8) -> V {
+        // SAFETY: the caller vouches for the memory.
+        unsafe {
+            let bytes = vcreate_u8(from.cast::<u32>().read_unaligned().into());
+            vreinterpretq_f32_u32(vmovl_u16(vget_low_u16(vmovl_u8(bytes))))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn read_bytes_as_pairs(self, from: *const i8) -> V {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { vreinterpretq_f32_s16(vmovl_s8(vld1_s8(from))) }
     }
 
     #[inline(always)]

@@ -23,10 +23,11 @@ unsafe impl Simd for Simd128 {
         fn sub(a: v128, b: v128) -> v128 { f32x4_sub(a, b) }
         fn mul(a: v128, b: v128) -> v128 { f32x4_mul(a, b) }
         fn sqrt(a: v128) -> v128 { f32x4_sqrt(a) }
+        fn add_integers(a: v128, b: v128) -> v128 { i32x4_add(a, b) }
+        fn add_pairs(a: v128, b: v128) -> v128 { i16x8_add(a, b) }
+        fn shift_right(a: v128, bits: u32) -> v128 { u32x4_shr(a, bits) }
+        fn splat_two(lanes: u64) -> v128 { u64x2_splat(lanes) }
         fn and_bits(a: v128, mask: u32) -> v128 { v128_and(a, u32x4_splat(mask)) }
-        fn upper_halves(a: v128) -> v128 { u32x4_shr(a, 16) }
-        fn odd_bytes(a: v128) -> v128 { i16x8_shr(a, 8) }
-        fn even_bytes(a: v128) -> v128 { i16x8_shr(i16x8_shl(a, 8), 8) }
         fn round_to_pairs(low: v128, high: v128) -> v128 {
             // The sum with this has the rounded value in its low bits, which is quicker than a saturating conversion.
             let rounder = f32x4_splat((3 << 22) as f32);
@@ -75,6 +76,18 @@ unsafe impl Simd for Simd128 {
         let sign = i32x4_shl(v128_xor(halves, magnitude), 16);
         let not_finite = v128_and(i32x4_gt(magnitude, i32x4_splat(0x7BFF)), f32x4_splat(f32::INFINITY));
         v128_or(f32x4_mul(i32x4_shl(magnitude, 13), f32x4_splat(REBIAS)), v128_or(sign, not_finite))
+    }
+
+    #[inline(always)]
+    unsafe fn read_bytes(self, from: *const u8) -> v128 {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { u32x4_extend_low_u16x8(u16x8_extend_low_u8x16(v128_load32_zero(from.cast()))) }
+    }
+
+    #[inline(always)]
+    unsafe fn read_bytes_as_pairs(self, from: *const i8) -> v128 {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { i16x8_load_extend_i8x8(from) }
     }
 
     #[inline(always)]

@@ -24,12 +24,17 @@ unsafe impl Simd for Sse2 {
         fn sub(a: __m128, b: __m128) -> __m128 { _mm_sub_ps(a, b) }
         fn mul(a: __m128, b: __m128) -> __m128 { _mm_mul_ps(a, b) }
         fn sqrt(a: __m128) -> __m128 { _mm_sqrt_ps(a) }
-        fn and_bits(a: __m128, mask: u32) -> __m128 { _mm_and_ps(a, _mm_set1_ps(f32::from_bits(mask))) }
-        fn upper_halves(a: __m128) -> __m128 { _mm_castsi128_ps(_mm_srli_epi32::<16>(_mm_castps_si128(a))) }
-        fn odd_bytes(a: __m128) -> __m128 { _mm_castsi128_ps(_mm_srai_epi16::<8>(_mm_castps_si128(a))) }
-        fn even_bytes(a: __m128) -> __m128 {
-            _mm_castsi128_ps(_mm_srai_epi16::<8>(_mm_slli_epi16::<8>(_mm_castps_si128(a))))
+        fn add_integers(a: __m128, b: __m128) -> __m128 {
+            _mm_castsi128_ps(_mm_add_epi32(_mm_castps_si128(a), _mm_castps_si128(b)))
         }
+        fn add_pairs(a: __m128, b: __m128) -> __m128 {
+            _mm_castsi128_ps(_mm_add_epi16(_mm_castps_si128(a), _mm_castps_si128(b)))
+        }
+        fn shift_right(a: __m128, bits: u32) -> __m128 {
+            _mm_castsi128_ps(_mm_srl_epi32(_mm_castps_si128(a), _mm_cvtsi32_si128(bits as i32)))
+        }
+        fn splat_two(lanes: u64) -> __m128 { _mm_castpd_ps(_mm_set1_pd(f64::from_bits(lanes))) }
+        fn and_bits(a: __m128, mask: u32) -> __m128 { _mm_and_ps(a, _mm_set1_ps(f32::from_bits(mask))) }
         fn round_to_pairs(low: __m128, high: __m128) -> __m128 {
             let low = _mm_and_si128(_mm_cvtps_epi32(low), _mm_set1_epi32(0xFFFF));
             _mm_castsi128_ps(_mm_or_si128(low, _mm_slli_epi32::<16>(_mm_cvtps_epi32(high))))
@@ -90,6 +95,24 @@ unsafe impl Simd for Sse2 {
             let not_finite = _mm_and_si128(not_finite, _mm_castps_si128(_mm_set1_ps(f32::INFINITY)));
             let value = self.select(is_subnormal, subnormal, _mm_castsi128_ps(normal));
             _mm_or_ps(value, _mm_castsi128_ps(_mm_or_si128(sign, not_finite)))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn read_bytes(self, from: *const u8) -> __m128 {
+        // SAFETY: the caller vouches for the memory.
+        unsafe {
+            let pairs = _mm_unpacklo_epi8(_mm_loadu_si32(from), _mm_setzero_si128());
+            _mm_castsi128_ps(_mm_unpacklo_epi16(pairs, _mm_setzero_si128()))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn read_bytes_as_pairs(self, from: *const i8) -> __m128 {
+        // SAFETY: the caller vouches for the memory.
+        unsafe {
+            let bytes = _mm_loadl_epi64(from.cast());
+            _mm_castsi128_ps(_mm_srai_epi16::<8>(_mm_unpacklo_epi8(bytes, bytes)))
         }
     }
 

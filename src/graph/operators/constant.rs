@@ -1,6 +1,6 @@
 //! Weights, and the constants that a front end or a composite operator makes up.
 
-use super::{Operator, PackedMatrix, View, cast, expand, list, listed};
+use super::{Operator, PackedMatrix, View, WayBack, cast, expand, list, listed};
 use crate::graph::plan::Planner;
 use crate::graph::{ElementType, Fingerprint, Graph, Node, Result, Side, Value};
 use crate::runtime::Bytes;
@@ -21,6 +21,19 @@ pub enum Contents {
     Plain(Arc<Bytes>),
     /// As products read it, which are its only users. So no second copy is kept.
     Packed(Arc<PackedMatrix>),
+    /// The same for a layer of bytes or of codes.
+    Rearranged(Arc<Bytes>, Arc<WayBack>),
+}
+
+impl Contents {
+    /// Dense and row-major.
+    pub fn elements(&self) -> Result<Arc<Bytes>> {
+        match self {
+            Self::Plain(bytes) => Ok(bytes.clone()),
+            Self::Packed(matrix) => matrix.unpack().map(Arc::new),
+            Self::Rearranged(packed, way_back) => way_back.follow(packed),
+        }
+    }
 }
 
 impl Hash for Constant {
@@ -45,11 +58,7 @@ impl Constant {
 
 impl Operator for Constant {
     fn plan(&self, planner: &mut Planner, node: &Node) -> Result<()> {
-        let bytes = match &self.contents {
-            Contents::Plain(bytes) => bytes.clone(),
-            Contents::Packed(matrix) => Arc::new(matrix.unpack()?),
-        };
-        planner.constant(node.value, bytes).map(drop)
+        planner.constant(node.value, self.contents.elements()?).map(drop)
     }
 }
 

@@ -6,7 +6,7 @@ use super::{Fused, Operator};
 use crate::graph::plan::tensor::{Tensor, channels_last, row_major};
 use crate::graph::plan::{Key, Planner};
 use crate::graph::{
-    ElementType, Fingerprint, Graph, Node, Origin, Precision, Result, Side, Sides, Value, ensure,
+    ElementType, Fingerprint, Graph, Node, Origin, Precision, Result, Shape, Side, Sides, Value, ensure,
 };
 use crate::layers::convolution::{FormsKey, Gaps, Weights};
 use crate::{Conv, Layout};
@@ -36,6 +36,13 @@ pub struct Convolution {
 impl Filter {
     pub fn is_transposed(&self) -> bool {
         self.output_padding.is_some()
+    }
+
+    /// What its paddings follow from.
+    pub fn origin(&self) -> Origin {
+        Side::origin_of(
+            self.padding_before.iter().chain(&self.padding_after).chain(self.output_padding.iter().flatten()),
+        )
     }
 
     /// The inputs from the first tap of the first window to the last tap of the last.
@@ -83,6 +90,20 @@ pub fn convolve(
 ) -> Result<Value> {
     let inputs: Vec<Value> = [x, kernel].into_iter().chain(bias).collect();
     graph.require_floats(&inputs)?;
+    let shape = convolved_shape(graph, x, kernel, &filter)?;
+    let bias_shape = bias.map_or(vec![shape[1]], |bias| graph.shape(bias));
+    ensure!(
+        graph.sides.may_match(&bias_shape, &shape[1..2]),
+        Invalid,
+        "the bias does not suit the kernel {}",
+        graph.show(kernel)
+    );
+    let fused = Fused { bias: bias.map(|_| 2), ..Fused::default() };
+    graph.add(Convolution { filter, fused }, &inputs, ElementType::F32, shape)
+}
+
+/// Checks the operands too, but for their types.
+pub fn convolved_shape(graph: &mut Graph, x: Value, kernel: Value, filter: &Filter) -> Result<Shape> {
     let image = graph.shape(x);
     let weights = graph.shape(kernel);
     let misfit = |graph: &Graph| {
@@ -111,20 +132,12 @@ pub fn convolve(
     let is_divided =
         filter.groups > 0 && weights[0].as_size().is_none_or(|count| count.is_multiple_of(filter.groups));
     ensure!(is_divided && graph.sides.may_be_equal(input_channels, image[1]), Invalid, "{}", misfit(graph));
-    let bias_shape = bias.map_or(vec![output_channels], |bias| graph.shape(bias));
-    ensure!(
-        graph.sides.may_match(&bias_shape, &[output_channels]),
-        Invalid,
-        "the bias does not suit the kernel {}",
-        graph.show(kernel)
-    );
     let mut shape = vec![image[0], output_channels];
     for axis in 0..image.len() - 2 {
         let side = filter.output_side(&mut graph.sides, axis, image[2 + axis], weights[2 + axis]);
         shape.push(side.ok_or_else(|| crate::graph::refusal!(Invalid, "{}", misfit(graph)))?);
     }
-    let fused = Fused { bias: bias.map(|_| 2), ..Fused::default() };
-    graph.add(Convolution { filter, fused }, &inputs, ElementType::F32, shape)
+    Ok(shape)
 }
 
 impl Convolution {
@@ -194,8 +207,7 @@ impl Operator for Convolution {
     }
 
     fn origin(&self) -> Origin {
-        let Filter { padding_before, padding_after, output_padding, .. } = &self.filter;
-        Side::origin_of(padding_before.iter().chain(padding_after).chain(output_padding.iter().flatten()))
+        self.filter.origin()
     }
 }
 

@@ -106,7 +106,7 @@ fn of_sides(sides: &mut Sides, formula: Formula, words @ [a, b, c]: [Side; 3]) -
 }
 
 /// Elements that are only repeats are computed once.
-fn compute(graph: &mut Graph, formula: Formula, operands: &[Value]) -> Result<Value> {
+pub(super) fn compute(graph: &mut Graph, formula: Formula, operands: &[Value]) -> Result<Value> {
     let shape_of = |graph: &mut Graph, values: &[Value]| {
         let shapes: Vec<_> = values.iter().map(|&value| graph.shape(value)).collect();
         broadcast(&mut graph.sides, &shapes)
@@ -222,4 +222,28 @@ pub fn range_of_bytes(element: ElementType) -> Option<(f32, f32)> {
         ElementType::I8 => Some((i8::MIN.into(), i8::MAX.into())),
         _ => None,
     }
+}
+
+/// Adds 128 to signed bytes or takes it from unsigned ones, and changes their type. That keeps their distances.
+pub fn with_other_sign(graph: &mut Graph, bytes: Value) -> Result<Value> {
+    let from = graph.element(bytes);
+    let half = number(graph, from, Side::Fixed(1 << (u8::BITS - 1)))?;
+    let to = if from == ElementType::U8 { ElementType::I8 } else { ElementType::U8 };
+    let instructions = vec![
+        Instruction::Load(0),
+        Instruction::Load(1),
+        Instruction::Compute(Formula::Apply(Operation::Add, from)),
+        Instruction::Compute(Formula::Cast { from, to }),
+    ];
+    graph.add(Elementwise::new(instructions), &[bytes, half], to, graph.shape(bytes))
+}
+
+/// Whether [`with_other_sign`] has made it of its node's first input.
+pub fn has_other_sign(graph: &mut Graph, value: Value) -> bool {
+    let inputs = &graph.node(value).inputs;
+    let Some(&bytes) = inputs.first().filter(|&&first| range_of_bytes(graph.element(first)).is_some()) else {
+        return false;
+    };
+    graph.operator::<Elementwise>(value).is_some()
+        && with_other_sign(graph, bytes).is_ok_and(|own| own == value)
 }

@@ -1,21 +1,18 @@
 //! Exact products and convolutions of bytes, which give `int32`.
 //!
-//! The one step multiplies unsigned bytes with packed signed ones. Changing signs, packing, gathering windows and the
-//! shares of zero points are other operators, so for steady weights they are folded.
+//! A [`ByteLayer`] multiplies unsigned bytes with packed signed ones. Changing signs and packing are other operators, so for
+//! steady weights they are folded.
 
+use super::{ByteLayer, ByteWeights, Constant, Filter, FindColumnTerms, Fused, Sliding, View};
 use super::{
-    Constant, Elementwise, Filter, Margins, Operator, PadMode, View, apply, apply_to_side, broadcast, cast,
-    concat, expand, filled, flatten_from, listed, number, pad, permute, reduce, reshape, slice, squeeze,
-    strided_slice, unsqueeze,
+    apply, apply_to_side, broadcast, cast, convolved_shape, expand, filled, in_panels, in_whole_units,
+    listed, number, permute, reshape, select, slice, squeeze, transpose, unsqueeze, with_other_sign,
 };
-use crate::graph::plan::Planner;
-use crate::graph::plan::tensor::{channels_last, inverse, row_major};
-use crate::graph::{ElementType, Graph, Node, Result, Shape, Side, Value, ensure};
-use crate::kernels::bytes::QUAD;
-use crate::layers::elementwise::Formula;
+use crate::graph::plan::tensor::{channels_last, inverse};
+use crate::graph::{ElementType, Graph, Result, Shape, Side, Value, ensure};
+use crate::kernels::bytes::{OCTET, QUAD};
 use crate::layers::elementwise::Operation::{Add, Mul, Sub};
-use crate::layers::quantised::{ByteOperands, ByteProduct};
-use crate::layers::reduce::Reduction::Sum;
+use crate::layers::quantised::MAX_DEPTHWISE_TAPS;
 use crate::simd::PANEL;
 use ElementType::{I8, I32, U8};
 
@@ -32,90 +29,76 @@ impl Centred {
         const HALF: i64 = 128;
         let own = graph.element(self.bytes);
         ensure!(matches!(own, I8 | U8), Invalid, "it takes bytes, and not {own}");
-        let zero = if is_all_zero(graph, self.zero) {
-            number(graph, I32, Side::ZERO)
-        } else {
-            cast(graph, self.zero, I32)
+        let zero = match common_byte(graph, self.zero) {
+            Some(byte) => number(graph, I32, Side::Fixed(byte)),
+            None => cast(graph, self.zero, I32),
         }?;
         if own == element {
             return Ok(Self { zero, ..self });
         }
-        // The sum wraps.
-        let moved = apply_to_side(graph, Add, self.bytes, Side::Fixed(HALF))?;
         let shift = Side::Fixed(if element == U8 { HALF } else { -HALF });
-        Ok(Self { bytes: cast(graph, moved, element)?, zero: apply_to_side(graph, Add, zero, shift)? })
+        Ok(Self { bytes: with_other_sign(graph, self.bytes)?, zero: apply_to_side(graph, Add, zero, shift)? })
     }
 }
 
-fn is_all_zero(graph: &Graph, mut value: Value) -> bool {
-    let is_cast = |value| {
-        matches!(graph.operator(value).and_then(Elementwise::only_formula), Some(Formula::Cast { .. }))
-    };
-    while graph.operator::<View>(value).is_some() || is_cast(value) {
+/// What all its elements are, if it is plainly a constant of equal bytes.
+fn common_byte(graph: &Graph, mut value: Value) -> Option<i64> {
+    while graph.operator::<View>(value).is_some() {
         value = graph.node(value).inputs[0];
     }
-    graph
-        .operator::<Constant>(value)
-        .and_then(Constant::plain_bytes)
-        .is_some_and(|bytes| bytes.iter().all(|&byte| byte == 0))
+    let bytes = graph.operator::<Constant>(value)?.plain_bytes()?;
+    let element = graph.element(value);
+    let is_uniform = matches!(element, I8 | U8) && bytes.iter().all(|&byte| byte == bytes[0]);
+    bytes.get(..1).filter(|_| is_uniform).map(|first| element.word_of(first))
 }
 
-/// Appends zeros along each axis, up to a multiple of its unit. Gives the numbers of units too.
-fn in_whole_units(graph: &mut Graph, x: Value, units: [usize; 3]) -> Result<(Value, [Side; 3])> {
-    let shape = graph.shape(x);
-    let counts = [0, 1, 2].map(|axis| graph.sides.div_ceil(shape[axis], units[axis].into()));
-    let margins = [0, 1, 2].map(|axis| {
-        let whole = graph.sides.mul(counts[axis], units[axis].into());
-        Margins { before: Side::ZERO, after: graph.sides.sub(whole, shape[axis]) }
-    });
-    let zero = number(graph, graph.element(x), Side::ZERO)?;
-    Ok((pad(graph, x, &margins, PadMode::Constant(zero))?, counts))
+/// What a layer reads of its weights.
+struct PackedBytes {
+    packed: Value,
+    terms: Value,
+    zeros: Option<Value>,
 }
 
-/// Its operands are those of [`ByteOperands`], in that order.
-#[derive(Hash)]
-struct MultiplyBytes;
+impl PackedBytes {
+    /// Of signed bytes as `[matrix][column][depth]`, whose zero broadcasts to `[matrix][column][1]`.
+    fn new(graph: &mut Graph, weights: Centred) -> Result<Self> {
+        let shape = graph.shape(weights.bytes);
+        let padded = in_whole_units(graph, weights.bytes, 2, OCTET)?;
+        let packed = in_panels(graph, padded, QUAD)?;
+        let stored_columns = graph.shape(packed)[1];
+        let stored_columns = graph.sides.mul(stored_columns, PANEL.into());
+        let terms = graph.add(FindColumnTerms, &[packed], I32, vec![2.into(), shape[0], stored_columns])?;
+        let zeros = expand(graph, weights.zero, &[shape[0], shape[1], Side::ONE])?;
+        let are_zero = listed(graph, weights.zero).is_some_and(|listed| listed.words == [Side::ZERO]);
+        Ok(Self { packed, terms, zeros: (!are_zero).then_some(zeros) })
+    }
 
-/// Of `[matrix][row][depth]` and `[matrix][depth][column]`, less the scalar `zero` of A. Gives the sums of B's columns too.
-fn multiply(graph: &mut Graph, a: Value, zero: Value, b: Value) -> Result<[Value; 2]> {
-    let columns = graph.shape(b)[2];
-    let (a, [count, rows, quads]) = in_whole_units(graph, a, [1, 1, QUAD])?;
-    let (b, [.., panels]) = in_whole_units(graph, b, [1, QUAD, PANEL])?;
-    let split = reshape(graph, b, &[count, quads, QUAD.into(), panels, PANEL.into()])?;
-    let packed = permute(graph, split, &[0, 3, 1, 4, 2])?;
-    let wide = cast(graph, b, I32)?;
-    let sums = reduce(graph, Sum, wide, &[1])?;
-    let product = graph.add(MultiplyBytes, &[a, zero, packed, sums], I32, vec![count, rows, columns])?;
-    Ok([product, slice(graph, sums, 2, Side::ZERO, columns)?])
-}
+    /// The input's zero is a scalar.
+    fn multiply(
+        &self,
+        graph: &mut Graph,
+        input: Centred,
+        sliding: Option<Sliding>,
+        shape: Shape,
+    ) -> Result<Value> {
+        let weights = ByteWeights::Packed { has_zeros: self.zeros.is_some() };
+        let operands: Vec<Value> =
+            [input.bytes, input.zero, self.packed, self.terms].into_iter().chain(self.zeros).collect();
+        graph.add(
+            ByteLayer { weights, sliding, fused: Fused::default(), quantisation: None },
+            &operands,
+            I32,
+            shape,
+        )
+    }
 
-impl Operator for MultiplyBytes {
-    fn plan(&self, planner: &mut Planner, node: &Node) -> Result<()> {
-        let mut reads = Vec::new();
-        for &input in &node.inputs {
-            let is_steady = planner.graph.origin(input).is_steady();
-            reads.push(if is_steady { planner.folded_tensor(input) } else { planner.row_major(input) }?);
-        }
-        let c = planner.dense_result(node.value, &row_major(3))?;
-        let layer = ByteProduct {
-            count: c.shape[0],
-            rows: c.shape[1],
-            quads: reads[0].shape[2] / QUAD,
-            columns: c.shape[2],
-        };
-        planner
-            .step("byte product", &reads, &[c], layer.need(planner.context), move |frame| {
-                let operands = ByteOperands {
-                    a: frame.input(0),
-                    zero: frame.input(1).get(0),
-                    b: frame.input(2),
-                    column_sums: frame.input(3),
-                    c: frame.output(0),
-                };
-                layer.run(frame.context, frame.workspace, &operands)
-            })
-            .detail(format_args!("depth={}", layer.quads * QUAD));
-        Ok(())
+    /// The sum of each column, less its zero point, as `[matrix][column][1]`.
+    fn column_sums(&self, graph: &mut Graph, columns: Side, depth: Side) -> Result<Value> {
+        let stored = select(graph, self.terms, 0, Side::ZERO)?;
+        let sums = slice(graph, stored, 1, Side::ZERO, columns).and_then(|sums| unsqueeze(graph, sums, 2))?;
+        let Some(zeros) = self.zeros else { return Ok(sums) };
+        let depth = number(graph, I32, depth)?;
+        less_product(graph, sums, zeros, depth)
     }
 }
 
@@ -152,26 +135,31 @@ pub fn integer_matmul(graph: &mut Graph, a: Centred, b: Centred) -> Result<Value
         if batches[1].iter().all(|&side| side == Side::ONE) { batches[1].clone() } else { batch.clone() };
     let count = graph.sides.product(&b_batch);
     let rows = if b_batch == batch { left[0] } else { graph.sides.product(&shape[..shape.len() - 1]) };
-    let mut matrices = |x: Value, own: Shape, joined: [Side; 3]| {
-        expand(graph, x, &own).and_then(|whole| reshape(graph, whole, &joined))
-    };
-    let a_matrices = matrices(a.bytes, [&batch[..], &left].concat(), [count, rows, left[1]])?;
-    let b_matrices = matrices(b.bytes, [&b_batch[..], &right].concat(), [count, right[0], right[1]])?;
+    let a_matrices = matrices_of(graph, a.bytes, [&batch[..], &left].concat(), [count, rows, left[1]])?;
+    let b_matrices =
+        matrices_of(graph, b.bytes, [&b_batch[..], &right].concat(), [count, right[0], right[1]])?;
+    let mut zero = b.zero;
+    if graph.rank(zero) > 0 {
+        zero = matrices_of(
+            graph,
+            zero,
+            [&b_batch[..], &[Side::ONE, right[1]]].concat(),
+            [count, Side::ONE, right[1]],
+        )?;
+        zero = transpose(graph, zero)?;
+    }
+    let columns = Centred { bytes: transpose(graph, b_matrices)?, zero };
+    let weights = PackedBytes::new(graph, columns)?;
     let has_one_zero = graph.volume(a.zero) == Side::ONE;
     let common_zero =
         if has_one_zero { reshape(graph, a.zero, &[]) } else { number(graph, I32, Side::ZERO) }?;
-    let [product, column_sums] = multiply(graph, a_matrices, common_zero, b_matrices)?;
+    let input = Centred { bytes: a_matrices, zero: common_zero };
+    let product = weights.multiply(graph, input, None, vec![count, rows, right[1]])?;
     let mut product = reshape(graph, product, &shape)?;
     if !has_one_zero {
-        let column_sums = reshape(graph, column_sums, &[&b_batch[..], &[Side::ONE, right[1]]].concat())?;
-        product = less_product(graph, product, a.zero, column_sums)?;
-    }
-    if listed(graph, b.zero).is_none_or(|listed| listed.words != [Side::ZERO]) {
-        let wide = cast(graph, a.bytes, I32)?;
-        let row_sums = reduce(graph, Sum, wide, &[graph.rank(wide) - 1])?;
-        let depth = number(graph, I32, left[1])?;
-        let row_sums = less_product(graph, row_sums, a.zero, depth)?;
-        product = less_product(graph, product, b.zero, row_sums)?;
+        let sums = weights.column_sums(graph, right[1], right[0])?;
+        let sums = reshape(graph, sums, &[&b_batch[..], &[Side::ONE, right[1]]].concat())?;
+        product = less_product(graph, product, a.zero, sums)?;
     }
     let own = graph.shape(product);
     ensure!(
@@ -189,81 +177,52 @@ fn less_product(graph: &mut Graph, x: Value, one: Value, other: Value) -> Result
     apply(graph, Sub, &[x, product])
 }
 
-/// `[image][position…][channel]` becomes `[image][window…][tap… · channel]`. The padding is the zero point.
-fn windows(
-    graph: &mut Graph,
-    x: Centred,
-    taps: &[usize],
-    outputs: &[Side],
-    filter: &Filter,
-) -> Result<Value> {
-    let mut margins = vec![Margins { before: Side::ZERO, after: Side::ZERO }; taps.len() + 2];
-    for axis in 0..taps.len() {
-        margins[1 + axis] =
-            Margins { before: filter.padding_before[axis], after: filter.padding_after[axis] };
-    }
-    let zero = cast(graph, x.zero, graph.element(x.bytes))?;
-    let mut windows = pad(graph, x.bytes, &margins, PadMode::Constant(zero))?;
-    for axis in (0..taps.len()).rev() {
-        let tap = |tap: usize| {
-            strided_slice(
-                graph,
-                windows,
-                1 + axis,
-                (tap * filter.dilation[axis]).into(),
-                outputs[axis],
-                filter.stride[axis],
-            )
-        };
-        let parts = (0..taps[axis]).map(tap).collect::<Result<Vec<_>>>()?;
-        windows = concat(graph, &parts, taps.len() + 1)?;
-    }
-    Ok(windows)
+/// Broadcasts it, and joins the batch.
+fn matrices_of(graph: &mut Graph, x: Value, whole: Shape, joined: [Side; 3]) -> Result<Value> {
+    expand(graph, x, &whole).and_then(|whole| reshape(graph, whole, &joined))
+}
+
+/// Whether a kernel of this shape has a layer of its own, with a channel in each lane.
+pub fn is_depthwise_in_bytes(kernel: &[usize], groups: usize) -> bool {
+    kernel[..2] == [groups, 1]
+        && groups >= PANEL
+        && kernel[2..].iter().product::<usize>() <= MAX_DEPTHWISE_TAPS
 }
 
 /// It is not transposed. The input has one zero, and the kernel perhaps one for each filter.
 pub fn integer_convolve(graph: &mut Graph, x: Centred, kernel: Centred, filter: &Filter) -> Result<Value> {
-    const MAX_TAPS_ALONG_AN_AXIS: usize = 256;
-    // The layer in floats checks the operands and finds the shape. Nothing uses it.
-    let floats = [cast(graph, x.bytes, ElementType::F32)?, cast(graph, kernel.bytes, ElementType::F32)?];
-    let shape = super::convolve(graph, floats[0], floats[1], None, filter.clone())
-        .map(|result| graph.shape(result))?;
-    let kernel_shape = graph.shape(kernel.bytes);
-    let taps = kernel_shape[2..]
-        .iter()
-        .map(|&side| Ok(graph.sides.pin(side)? as usize))
-        .collect::<Result<Vec<_>>>()?;
-    ensure!(
-        taps.iter().all(|&count| count <= MAX_TAPS_ALONG_AN_AXIS),
-        Unsupported,
-        "its kernel has more than {MAX_TAPS_ALONG_AN_AXIS} taps along an axis"
-    );
-    let groups = Side::from(filter.groups);
-    let filters = graph.sides.div(shape[1], groups);
-    let channels_last = channels_last(shape.len());
-    let pixels =
-        Centred { bytes: permute(graph, x.bytes, &channels_last)?, zero: reshape(graph, x.zero, &[])? };
-    let windows = windows(graph, pixels, &taps, &shape[2..], filter)?;
-    let positions = graph.sides.product(&[&shape[..1], &shape[2..]].concat());
-    let split = reshape(
-        graph,
-        windows,
-        &[positions, taps.iter().product::<usize>().into(), groups, kernel_shape[1]],
-    )?;
-    let by_group = permute(graph, split, &[2, 0, 1, 3])?;
-    let a = Centred { bytes: flatten_from(graph, by_group, 2)?, ..pixels };
-
-    let weights = permute(graph, kernel.bytes, &channels_last)?;
-    let depth = graph.sides.product(&kernel_shape[1..]);
-    let weights = reshape(graph, weights, &[groups, filters, depth])?;
-    let zero_shape =
-        if graph.volume(kernel.zero) == Side::ONE { Vec::new() } else { vec![groups, Side::ONE, filters] };
-    let b =
-        Centred { bytes: super::transpose(graph, weights)?, zero: reshape(graph, kernel.zero, &zero_shape)? };
-
-    let product = integer_matmul(graph, a, b)?;
-    let by_position = permute(graph, product, &[1, 0, 2])?;
-    let result =
-        reshape(graph, by_position, &channels_last.iter().map(|&axis| shape[axis]).collect::<Shape>())?;
-    permute(graph, result, &inverse(&channels_last))
+    let planar_shape = convolved_shape(graph, x.bytes, kernel.bytes, filter)?;
+    let order = channels_last(planar_shape.len());
+    let shape: Shape = order.iter().map(|&axis| planar_shape[axis]).collect();
+    let sides = graph.shape(kernel.bytes).into_iter().map(|side| Ok(graph.sides.pin(side)? as usize));
+    let sides = sides.collect::<Result<Vec<_>>>()?;
+    if sides[1] == 0 {
+        return filled(graph, I32, &planar_shape, 0);
+    }
+    let x = x.in_bytes_of(graph, U8)?;
+    let input = Centred { bytes: permute(graph, x.bytes, &order)?, zero: reshape(graph, x.zero, &[])? };
+    let sliding = Some(Sliding { filter: filter.clone(), taps: sides[2..].to_vec() });
+    let depth = sides[1..].iter().product();
+    let result = if is_depthwise_in_bytes(&sides, filter.groups) {
+        let operands = [cast(graph, kernel.bytes, I32)?, cast(graph, kernel.zero, I32)?];
+        let centred = apply(graph, Sub, &operands)?;
+        let by_channel = reshape(graph, centred, &Side::of_sizes(&[sides[0], depth]))?;
+        let operands = [input.bytes, input.zero, transpose(graph, by_channel)?];
+        let layer = ByteLayer {
+            weights: ByteWeights::Depthwise,
+            sliding,
+            fused: Fused::default(),
+            quantisation: None,
+        };
+        graph.add(layer, &operands, I32, shape)?
+    } else {
+        let Centred { bytes, mut zero } = kernel.in_bytes_of(graph, I8)?;
+        let filters = sides[0] / filter.groups;
+        let by_tap = permute(graph, bytes, &order)?;
+        let bytes = reshape(graph, by_tap, &Side::of_sizes(&[filter.groups, filters, depth]))?;
+        let zero_sides = if graph.volume(zero) == Side::ONE { &[][..] } else { &[filter.groups, filters, 1] };
+        zero = reshape(graph, zero, &Side::of_sizes(zero_sides))?;
+        PackedBytes::new(graph, Centred { bytes, zero })?.multiply(graph, input, sliding, shape)?
+    };
+    permute(graph, result, &inverse(&order))
 }

@@ -3,6 +3,7 @@
 
 mod attention;
 mod boxes;
+mod byte_layer;
 mod coded;
 mod concat;
 mod constant;
@@ -15,6 +16,7 @@ mod list;
 mod lookup;
 mod matmul;
 mod norm;
+mod packed;
 mod pad;
 mod pool;
 mod quantise;
@@ -29,9 +31,10 @@ mod softmax;
 mod view;
 
 pub use {
-    attention::*, boxes::*, coded::*, concat::*, constant::*, convolution::*, elementwise::*, epilogue::*,
-    input::*, integer_product::*, list::*, lookup::*, matmul::*, norm::*, pad::*, pool::*, quantise::*,
-    random::*, range::*, ranking::*, recurrent::*, reduce::*, resize::*, scatter::*, softmax::*, view::*,
+    attention::*, boxes::*, byte_layer::*, coded::*, concat::*, constant::*, convolution::*, elementwise::*,
+    epilogue::*, input::*, integer_product::*, list::*, lookup::*, matmul::*, norm::*, packed::*, pad::*,
+    pool::*, quantise::*, random::*, range::*, ranking::*, recurrent::*, reduce::*, resize::*, scatter::*,
+    softmax::*, view::*,
 };
 
 use super::plan::Planner;

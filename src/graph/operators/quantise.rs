@@ -1,10 +1,11 @@
 //! Conversions between floats and the bytes that stand for them. They are elementwise arithmetic, which gets joined with
-//! its neighbours, or taken into a product by `rewrite/integers.rs`.
+//! its neighbours, or taken into a layer by `rewrite/integers.rs` and `rewrite/epilogues.rs`.
 
-use super::{apply, apply_to_scalar, cast, function, negate, range_of_bytes, reduce, reshape, scalar};
-use crate::Function;
-use crate::graph::{ElementType, Graph, Result, Value, refusal};
-use crate::layers::elementwise::Operation::{Add, Div, Equal, Max, Min, Mul, Round, Sub, Where};
+use super::elementwise::compute;
+use super::{apply, apply_to_scalar, cast, negate, range_of_bytes, reduce, reshape, scalar};
+use crate::graph::{ElementType, Graph, Result, Value, ensure};
+use crate::layers::elementwise::Formula;
+use crate::layers::elementwise::Operation::{Div, Equal, Max, Min, Mul, Sub, Where};
 use crate::layers::reduce::Reduction;
 
 /// An integer stands for `(integer − zero) · scale`. Both broadcast to the tensor, and `zero` has the integers' type.
@@ -15,22 +16,23 @@ pub struct Quantisation {
 }
 
 pub fn dequantise(graph: &mut Graph, integers: Value, quantisation: Quantisation) -> Result<Value> {
-    let operands =
-        [cast(graph, integers, ElementType::F32)?, cast(graph, quantisation.zero, ElementType::F32)?];
+    let Quantisation { scale, zero } = quantisation;
+    let element = graph.element(integers);
+    graph.require_floats(&[scale])?;
+    if range_of_bytes(element).is_some() && graph.element(zero) == element {
+        return compute(graph, Formula::Dequantise(element), &[integers, scale, zero]);
+    }
+    let operands = [cast(graph, integers, ElementType::F32)?, cast(graph, zero, ElementType::F32)?];
     let centred = apply(graph, Sub, &operands)?;
-    apply(graph, Mul, &[centred, quantisation.scale])
+    apply(graph, Mul, &[centred, scale])
 }
 
 /// It rounds to even, and saturates.
 pub fn quantise(graph: &mut Graph, x: Value, quantisation: Quantisation) -> Result<Value> {
     let element = graph.element(quantisation.zero);
-    let (lowest, highest) =
-        range_of_bytes(element).ok_or_else(|| refusal!(Unsupported, "it does not give {element}"))?;
-    let steps = apply(graph, Div, &[x, quantisation.scale])?;
-    let operands = [apply(graph, Round, &[steps])?, cast(graph, quantisation.zero, ElementType::F32)?];
-    let moved = apply(graph, Add, &operands)?;
-    let held = function(graph, Function::Clamp(lowest, highest), moved)?;
-    cast(graph, held, element)
+    ensure!(range_of_bytes(element).is_some(), Unsupported, "it does not give {element}");
+    graph.require_floats(&[x, quantisation.scale])?;
+    compute(graph, Formula::Quantise(element), &[x, quantisation.scale, quantisation.zero])
 }
 
 /// That of unsigned bytes which spans zero and all its elements.

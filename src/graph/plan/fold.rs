@@ -2,10 +2,12 @@
 //!
 //! It is done on demand, so that a kernel that has been prepared already is not folded again.
 
-use super::{Compiled, Key, Request};
+use super::{Compiled, Key, Request, Store};
 use crate::graph::operators::Constant;
-use crate::graph::{Fingerprint, Graph, ModelError, ModelErrorKind, Node, Origin, Output, Result, Value};
-use crate::runtime::Bytes;
+use crate::graph::{
+    Fingerprint, Graph, Input, ModelError, ModelErrorKind, Node, Origin, Output, Result, Value,
+};
+use crate::runtime::{Bytes, Context};
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -26,6 +28,12 @@ pub fn fold(graph: &Graph, value: Value, request: &Request) -> Result<Arc<Bytes>
         program.run(request.context, request.steady_inputs, outputs).map_err(blame_the_model)?;
         Ok(bytes)
     })
+}
+
+/// The same for a steady value outside any plan, on the calling thread.
+pub fn fold_alone(graph: &Graph, value: Value, store: &Store, steady_inputs: &[Input]) -> Result<Arc<Bytes>> {
+    let context = &Context::default();
+    fold(graph, value, &Request { context, store, sizes: &[], steady_inputs, names_steps: false })
 }
 
 /// A graph that computes the value in its run. It starts from what has been folded already.

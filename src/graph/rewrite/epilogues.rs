@@ -1,4 +1,5 @@
 //! Moves the scales, shifts, residuals and functions that follow a convolution or a matrix product into its epilogue.
+//! A layer of bytes also takes the conversion of its sums to floats, and that of those to bytes.
 //!
 //! An epilogue does what the separate operators do, in their order. Only learned weights allow more: there nobody
 //! counts on an exact sum, so a moderate factor may move into the kernel and across the bias.
@@ -6,24 +7,32 @@
 use super::Uses;
 use super::matching::as_operation;
 use crate::Function;
-use crate::graph::operators::{self as ops, Convolution, Filter, Fused, Product, View, is_moderate};
-use crate::graph::plan::fold::fold;
+use crate::graph::operators::{
+    self as ops, ByteLayer, Convolution, Elementwise, Filter, Fused, Product, View, is_moderate,
+};
+use crate::graph::plan::fold::fold_alone;
 use crate::graph::plan::tensor::inverse;
-use crate::graph::{ElementType, Graph, Request, Result, Side, Store, Value};
+use crate::graph::{ElementType, Graph, Result, Side, Store, Value};
 use crate::layers::convolution::is_hand_made_weight;
+use crate::layers::elementwise::Formula;
 use crate::layers::elementwise::Operation::{self, Add, Div, Mul, Sub};
-use crate::runtime::Context;
 use crate::simd::Src;
 
 const MAX_VIEWS: usize = 4;
 /// The place of the weights among a product's operands.
 const WEIGHTS: usize = 1;
 
+enum Kind {
+    Matrix,
+    Convolution(Filter),
+    Bytes(ByteLayer),
+}
+
 /// A product that nothing sees but one operator, through some views. It is changed here, and then added anew.
 struct Candidate {
     product: Value,
-    /// Only a convolution has it.
-    filter: Option<Filter>,
+    kind: Kind,
+    element: ElementType,
     fused: Fused,
     operands: Vec<Value>,
     /// From the operator back to the product.
@@ -33,16 +42,18 @@ struct Candidate {
 }
 
 pub fn fuse(graph: &mut Graph, value: Value, uses: &Uses) -> Result<Option<Value>> {
-    let Some((operation, operands)) = as_operation(graph, value) else { return Ok(None) };
+    let Some((operation, operands)) = as_operation(graph, value) else {
+        return fuse_conversion(graph, value, uses);
+    };
     let orders = match *operands {
         [a, b] if matches!(operation, Add | Mul) => vec![[a, b], [b, a]],
         [first, .., last] | [first @ last] => vec![[first, last]],
         [] => Vec::new(),
     };
     for [operand, other] in orders {
-        let is_alike = graph.shape(operand) == graph.shape(value)
-            && graph.origin(operand).is_steady() == graph.origin(value).is_steady();
-        if let Some(mut candidate) = Candidate::behind(graph, operand, uses).filter(|_| is_alike)
+        if let Some(mut candidate) = Candidate::behind(graph, operand, value, uses)
+            && candidate.element == ElementType::F32
+            && candidate.fused.function == Function::Identity
             && candidate.absorb(graph, operation, other, value, uses)?
         {
             return candidate.add(graph).map(Some);
@@ -51,34 +62,74 @@ pub fn fuse(graph: &mut Graph, value: Value, uses: &Uses) -> Result<Option<Value
     Ok(None)
 }
 
+fn fuse_conversion(graph: &mut Graph, value: Value, uses: &Uses) -> Result<Option<Value>> {
+    let formula = graph.operator::<Elementwise>(value).and_then(Elementwise::only_formula);
+    let operands = graph.node(value).inputs.clone();
+    let quantisation = match formula {
+        Some(Formula::Cast { from: ElementType::I32, to: ElementType::F32 }) => None,
+        Some(Formula::Quantise(_)) if operands[1..].iter().all(|&term| graph.volume(term) == Side::ONE) => {
+            Some([operands[1], operands[2]])
+        }
+        _ => return Ok(None),
+    };
+    let Some(mut candidate) = Candidate::behind(graph, operands[0], value, uses) else { return Ok(None) };
+    let places = quantisation.map(|terms| terms.map(|term| candidate.push(term)));
+    let Kind::Bytes(layer) = &mut candidate.kind else { return Ok(None) };
+    layer.quantisation = places;
+    candidate.element = graph.element(value);
+    candidate.add(graph).map(Some)
+}
+
 impl Candidate {
-    fn behind(graph: &mut Graph, mut value: Value, uses: &Uses) -> Option<Self> {
+    /// For an operand of `user`.
+    fn behind(graph: &mut Graph, mut value: Value, user: Value, uses: &Uses) -> Option<Self> {
+        let is_alike = graph.shape(value) == graph.shape(user)
+            && graph.origin(value).is_steady() == graph.origin(user).is_steady();
+        is_alike.then_some(())?;
         let mut views = Vec::new();
         while let Some(View::Reshape | View::Permute(_)) = graph.operator(value) {
             (uses.is_private(value) && views.len() < MAX_VIEWS).then_some(())?;
             views.push(value);
             value = graph.node(value).inputs[0];
         }
-        let (filter, fused) = match graph.operator(value) {
-            Some(Convolution { filter, fused }) => (Some(filter.clone()), *fused),
-            None => (None, graph.operator::<Product>(value)?.fused),
+        let (kind, fused) = match (graph.operator(value), graph.operator::<ByteLayer>(value)) {
+            (Some(Convolution { filter, fused }), _) => (Kind::Convolution(filter.clone()), *fused),
+            (_, Some(layer)) => (Kind::Bytes(layer.clone()), layer.fused),
+            _ => (Kind::Matrix, graph.operator::<Product>(value)?.fused),
         };
-        (uses.is_private(value) && fused.function == Function::Identity).then_some(())?;
-        let channels = if filter.is_some() { 1 } else { graph.rank(value) - 1 };
+        uses.is_private(value).then_some(())?;
+        let channels = if let Kind::Convolution(_) = kind { 1 } else { graph.rank(value) - 1 };
         let axis = views.iter().try_rfold(channels, |axis, &view| axis_in_view(graph, view, axis))?;
-        Some(Self { product: value, filter, fused, operands: graph.node(value).inputs.clone(), views, axis })
+        let operands = graph.node(value).inputs.clone();
+        Some(Self { product: value, kind, element: graph.element(value), fused, operands, views, axis })
     }
 
     /// Adds the changed product, and the views of it.
     fn add(self, graph: &mut Graph) -> Result<Value> {
+        let Self { element, fused, ref operands, .. } = self;
         let shape = graph.shape(self.product);
-        let product = match self.filter {
-            Some(filter) => {
-                graph.add(Convolution { filter, fused: self.fused }, &self.operands, ElementType::F32, shape)
-            }
-            None => graph.add(Product { fused: self.fused }, &self.operands, ElementType::F32, shape),
+        let product = match self.kind {
+            Kind::Matrix => graph.add(Product { fused }, operands, element, shape),
+            Kind::Convolution(filter) => graph.add(Convolution { filter, fused }, operands, element, shape),
+            Kind::Bytes(layer) => graph.add(ByteLayer { fused, ..layer }, operands, element, shape),
         }?;
-        self.views.into_iter().try_rfold(product, |value, view| graph.with_inputs(view, vec![value]))
+        self.views.into_iter().try_rfold(product, |value, view| {
+            let operator: &View = graph.operator(view).expect("it is a view");
+            graph.add(operator.clone(), &[value], element, graph.shape(view))
+        })
+    }
+
+    fn filter(&self) -> Option<&Filter> {
+        if let Kind::Convolution(filter) = &self.kind { Some(filter) } else { None }
+    }
+
+    /// Whether they are floats that are steady, and some of their first slice are not hand-made.
+    fn has_learned_weights(&self, graph: &mut Graph, uses: &Uses) -> Result<bool> {
+        if let Kind::Bytes(_) = self.kind {
+            Ok(false)
+        } else {
+            are_learned(graph, self.operands[WEIGHTS], uses)
+        }
     }
 
     /// Whether the epilogue now also does the operation of `user`.
@@ -139,7 +190,7 @@ impl Candidate {
     }
 
     fn shift(&mut self, graph: &mut Graph, terms: Value, uses: &Uses) -> Result<bool> {
-        if self.fused.bias.is_some() && !has_learned_weights(graph, self.operands[WEIGHTS], uses)? {
+        if self.fused.bias.is_some() && !self.has_learned_weights(graph, uses)? {
             return Ok(false);
         }
         self.fused.bias = self.combine(graph, self.fused.bias, Add, terms)?;
@@ -153,10 +204,10 @@ impl Candidate {
                 (0..factors.len()).all(|at| is_moderate(factors.get(at)))
             })
         };
-        if has_learned_weights(graph, weights, uses)? && are_moderate(graph)? {
+        if self.has_learned_weights(graph, uses)? && are_moderate(graph)? {
             let one = ops::scalar(graph, 1.0)?;
             let factors = if operation == Mul { list } else { ops::apply(graph, Div, &[one, list])? };
-            match self.filter.as_ref().filter(|_| self.fused.scale.is_none()) {
+            match self.filter().filter(|_| self.fused.scale.is_none()) {
                 Some(filter) => self.operands[WEIGHTS] = scaled_kernel(graph, filter, weights, factors)?,
                 None => self.fused.scale = self.combine(graph, self.fused.scale, Mul, factors)?,
             }
@@ -165,7 +216,7 @@ impl Candidate {
             }
             return Ok(true);
         }
-        let takes_offset = self.filter.is_some() && !graph.origin(weights).is_steady();
+        let takes_offset = self.filter().is_some() && !graph.origin(weights).is_steady();
         let keeps_order =
             operation == Mul && self.fused.scale.is_none() && (self.fused.bias.is_none() || takes_offset);
         if keeps_order {
@@ -206,20 +257,11 @@ fn check_steady(graph: &Graph, value: Value, uses: &Uses, test: impl Fn(Src) -> 
     if let Some(bytes) = graph.operator::<ops::Constant>(value).and_then(ops::Constant::plain_bytes) {
         return Ok(test(bytes.src()));
     }
-    let store = &Store::default();
-    let request = Request {
-        context: &Context::default(),
-        store,
-        sizes: &[],
-        steady_inputs: uses.steady_inputs,
-        names_steps: false,
-    };
-    Ok(test(fold(graph, value, &request)?.src()))
+    Ok(test(fold_alone(graph, value, &Store::default(), uses.steady_inputs)?.src()))
 }
 
-/// Whether they are steady, and some of their first slice are not hand-made.
-fn has_learned_weights(graph: &mut Graph, weights: Value, uses: &Uses) -> Result<bool> {
-    let are_learned = |weights: Src| !(0..weights.len()).all(|at| is_hand_made_weight(weights.get(at)));
+fn are_learned(graph: &mut Graph, weights: Value, uses: &Uses) -> Result<bool> {
+    let has_learned = |weights: Src| !(0..weights.len()).all(|at| is_hand_made_weight(weights.get(at)));
     if let Some(packed) = ops::packed_matrix(graph, weights) {
         return Ok(packed.has_weight(|weight| !is_hand_made_weight(weight)));
     }
@@ -228,7 +270,7 @@ fn has_learned_weights(graph: &mut Graph, weights: Value, uses: &Uses) -> Result
     }
     let is_stored = graph.operator::<ops::Constant>(weights).is_some();
     let sample = if is_stored { weights } else { ops::slice(graph, weights, 0, Side::ZERO, Side::ONE)? };
-    check_steady(graph, sample, uses, are_learned)
+    check_steady(graph, sample, uses, has_learned)
 }
 
 /// Multiplies each filter by its channel's factor.

@@ -1,22 +1,16 @@
 //! Turns a product or a convolution of two dequantised tensors into an exact one of their bytes, and one scale.
 //! Where only a product's weights are dequantised, they stay bytes too.
 
-use super::Uses;
-use super::matching::operands_of;
-use crate::graph::operators::{
-    Centred, CodedWeights, Convolution, Elementwise, Product, View, apply, cast, coded_matmul, expand,
-    integer_convolve, integer_matmul, listed, permute, range_of_bytes, reshape, transpose,
-    with_trailing_axes,
-};
+use crate::graph::operators::{self as ops, Centred, CodedWeights, Convolution, Elementwise, Product, View};
+use crate::graph::operators::{apply, cast, expand, permute, reshape};
 use crate::graph::{ElementType, Graph, Result, Shape, Side, Value};
 use crate::layers::elementwise::Formula;
-use crate::layers::elementwise::Operation::{Add, Mul, Sub};
+use crate::layers::elementwise::Operation::{Add, Mul};
 
 /// No sum of so many products of distances between bytes overflows.
 const MAX_DEPTH: usize = i32::MAX as usize / (255 * 255);
 /// Smaller groups waste most of a tile, and are faster in floats.
 const MIN_FILTERS_OF_A_GROUP: usize = 16;
-const MAX_TAPS_ALONG_AN_AXIS: usize = 16;
 
 /// `(bytes − zero) · scale`. The zero and the scale have the rank of the bytes.
 #[derive(Clone, Copy)]
@@ -25,7 +19,13 @@ struct Dequantised {
     scale: Value,
 }
 
-pub fn fuse(graph: &mut Graph, value: Value, _uses: &Uses) -> Result<Option<Value>> {
+pub fn fuse(graph: &mut Graph, value: Value) -> Result<Option<Value>> {
+    if let Some(weights) = ops::state_weights(graph, value) {
+        let Some(weights) = as_dequantised(graph, weights, 0)? else { return Ok(None) };
+        return as_codes(graph, weights)?
+            .map(|codes| ops::with_coded_state_weights(graph, value, &codes))
+            .transpose();
+    }
     let filter = graph.operator::<Convolution>(value).map(|convolution| convolution.filter.clone());
     if filter.is_none() && graph.operator::<Product>(value).is_none() {
         return Ok(None);
@@ -33,7 +33,8 @@ pub fn fuse(graph: &mut Graph, value: Value, _uses: &Uses) -> Result<Option<Valu
     let inputs = graph.node(value).inputs.clone();
     let Some(weights) = as_dequantised(graph, inputs[1], 0)? else { return Ok(None) };
     let Some(x) = as_dequantised(graph, inputs[0], 0)? else {
-        return if filter.is_none() { with_floats(graph, inputs[0], weights) } else { Ok(None) };
+        let codes = if filter.is_none() { as_codes(graph, weights)? } else { None };
+        return codes.map(|codes| ops::coded_matmul(graph, inputs[0], codes)).transpose();
     };
     let Some(shape) = graph.fixed_shape(inputs[1]).filter(|_| x.varies_only_along(graph, None)) else {
         return Ok(None);
@@ -44,56 +45,49 @@ pub fn fuse(graph: &mut Graph, value: Value, _uses: &Uses) -> Result<Option<Valu
         return Ok(None);
     }
     let (sums, trailing_axes) = match filter {
-        None => (integer_matmul(graph, x.centred, weights.centred)?, 0),
+        None => (ops::integer_matmul(graph, x.centred, weights.centred)?, 0),
         Some(filter) => {
             let is_wide = filter.groups == 1 || shape[0] / filter.groups >= MIN_FILTERS_OF_A_GROUP;
-            if filter.is_transposed()
-                || !is_wide
-                || shape[2..].iter().any(|&taps| taps > MAX_TAPS_ALONG_AN_AXIS)
-            {
+            if filter.is_transposed() || !(is_wide || ops::is_depthwise_in_bytes(&shape, filter.groups)) {
                 return Ok(None);
             }
-            (integer_convolve(graph, x.centred, weights.centred, &filter)?, shape.len() - 2)
+            (ops::integer_convolve(graph, x.centred, weights.centred, &filter)?, shape.len() - 2)
         }
     };
     let scale = apply(graph, Mul, &[x.scale, weights.scale])?;
     let mut result = cast(graph, sums, ElementType::F32)?;
     for (operation, list) in [(Mul, scale)].into_iter().chain(inputs.get(2).map(|&bias| (Add, bias))) {
         let len = graph.volume(list);
-        let term =
-            reshape(graph, list, &[len]).and_then(|list| with_trailing_axes(graph, list, trailing_axes))?;
+        let term = reshape(graph, list, &[len])
+            .and_then(|list| ops::with_trailing_axes(graph, list, trailing_axes))?;
         result = apply(graph, operation, &[result, term])?;
     }
     Ok(Some(result))
 }
 
-/// A product of floats with steady bytes, which folding would make four times as large.
-fn with_floats(graph: &mut Graph, x: Value, weights: Dequantised) -> Result<Option<Value>> {
-    const BLOCKS: std::ops::RangeInclusive<usize> = 16..=1024;
+/// A steady matrix, which folding would make four times as large, with each column as one block.
+fn as_codes(graph: &mut Graph, weights: Dequantised) -> Result<Option<CodedWeights>> {
+    const DEPTH_UNIT: usize = 16;
     let Some(&[depth, columns]) = graph.fixed_shape(weights.centred.bytes).as_deref() else {
         return Ok(None);
     };
-    let block = (depth & depth.wrapping_neg()).min(*BLOCKS.end());
     let is_steady = [weights.centred.bytes, weights.centred.zero, weights.scale]
         .iter()
         .all(|&own| graph.origin(own).is_steady());
-    if !is_steady || !BLOCKS.contains(&block) || !weights.varies_only_along(graph, Some(1)) {
+    if !is_steady || depth < DEPTH_UNIT || !weights.varies_only_along(graph, Some(1)) {
         return Ok(None);
     }
-    let shape = Side::of_sizes(&[columns, depth / block, block]);
     let Centred { bytes, zero } = weights.centred.in_bytes_of(graph, ElementType::U8)?;
     let zero = cast(graph, zero, ElementType::F32)?;
     let [scales, zeros] = [weights.scale, zero].map(|term| {
         let len = graph.volume(term);
-        reshape(graph, term, &[len, Side::ONE]).and_then(|column| expand(graph, column, &shape[..2]))
+        reshape(graph, term, &[len, Side::ONE])
+            .and_then(|column| expand(graph, column, &[columns.into(), Side::ONE]))
     });
-    let codes = transpose(graph, bytes).and_then(|rows| reshape(graph, rows, &shape))?;
-    coded_matmul(
-        graph,
-        x,
-        CodedWeights { bits: 8, may_round: false, codes, scales: scales?, zeros: Some(zeros?) },
-    )
-    .map(Some)
+    let by_column = ops::transpose(graph, bytes)?;
+    let padded = ops::in_whole_units(graph, by_column, 1, DEPTH_UNIT)?;
+    let codes = ops::unsqueeze(graph, padded, 1)?;
+    Ok(Some(CodedWeights { bits: 8, may_round: false, codes, scales: scales?, zeros: Some(zeros?) }))
 }
 
 impl Dequantised {
@@ -124,7 +118,7 @@ impl Dequantised {
 
 /// It looks through a few views.
 fn as_dequantised(graph: &mut Graph, value: Value, views: usize) -> Result<Option<Dequantised>> {
-    const MAX_VIEWS: usize = 4;
+    const MAX_VIEWS: usize = 6;
     let shape = graph.shape(value);
     let Some(view) = graph.operator::<View>(value).filter(|_| views < MAX_VIEWS).cloned() else {
         let with_rank = |graph: &mut Graph, term: Value| {
@@ -147,31 +141,25 @@ fn as_dequantised(graph: &mut Graph, value: Value, views: usize) -> Result<Optio
                 .with(graph, bytes, |graph, term| reshape(graph, term, &vec![Side::ONE; shape.len()]))
                 .map(Some)
         }
+        View::Reshape if graph.shape(found.centred.bytes) == [&[Side::ONE], &shape[..]].concat() => {
+            let bytes = ops::squeeze(graph, found.centred.bytes, &[0])?;
+            found.with(graph, bytes, |graph, term| ops::squeeze(graph, term, &[0])).map(Some)
+        }
+        View::Slice { axis, start, step } => {
+            let slice = |graph: &mut Graph, x: Value| match graph.shape(x)[axis] {
+                Side::ONE => Ok(x),
+                _ => ops::strided_slice(graph, x, axis, start, shape[axis], step),
+            };
+            let bytes = ops::strided_slice(graph, found.centred.bytes, axis, start, shape[axis], step)?;
+            found.with(graph, bytes, slice).map(Some)
+        }
         _ => Ok(None),
     }
 }
 
-/// The bytes that it is the floats of.
-fn as_bytes(graph: &Graph, value: Value) -> Option<Value> {
-    let formula = graph.operator::<Elementwise>(value)?.only_formula()?;
-    matches!(formula, Formula::Cast { from: ElementType::I8 | ElementType::U8, to: ElementType::F32 })
-        .then(|| graph.node(value).inputs[0])
-}
-
-/// A file may spell a normalisation of pixels the same way, so the zero must be one that a byte can hold.
 fn as_conversion(graph: &Graph, value: Value) -> Option<Dequantised> {
-    let [centred, scale] = operands_of(graph, value, Mul)?;
-    let [floats, zero] = operands_of(graph, centred, Sub)?;
-    let bytes = as_bytes(graph, floats).filter(|&bytes| graph.shape(bytes) == graph.shape(value))?;
-    let (lowest, highest) = range_of_bytes(graph.element(bytes))?;
-    let is_byte = |word: &Side| {
-        word.fixed()
-            .map(|bits| f32::from_bits(bits as u32))
-            .is_some_and(|zero| zero.fract() == 0.0 && (lowest..=highest).contains(&zero))
-    };
-    let fits = match as_bytes(graph, zero) {
-        Some(own) => graph.element(own) == graph.element(bytes),
-        None => listed(graph, zero)?.words.iter().all(is_byte),
-    };
-    fits.then_some(Dequantised { centred: Centred { bytes, zero }, scale })
+    let Formula::Dequantise(_) = graph.operator::<Elementwise>(value)?.only_formula()? else { return None };
+    let [bytes, scale, zero] = graph.node(value).inputs[..].try_into().ok()?;
+    (graph.shape(bytes) == graph.shape(value))
+        .then_some(Dequantised { centred: Centred { bytes, zero }, scale })
 }

@@ -8,6 +8,8 @@ mod integers;
 mod matching;
 mod patterns;
 
+pub use integers::fuse as fuse_integers;
+
 use super::{Graph, Input, Result, Value};
 
 /// What a pass knows besides the graph.
@@ -29,10 +31,16 @@ impl Uses<'_> {
     }
 }
 
-/// Gives a value that can take the place of this one. The pass has seen all that comes before it.
+/// Gives a node that can take the place of this one, by their first results. The pass has seen all that comes before it.
 type Pass = fn(&mut Graph, Value, &Uses) -> Result<Option<Value>>;
 
-const PASSES: [Pass; 5] = [integers::fuse, patterns::fuse, attention::fuse, epilogues::fuse, chains::fuse];
+const PASSES: [Pass; 5] = [
+    |graph, value, _| fuse_integers(graph, value),
+    patterns::fuse,
+    attention::fuse,
+    epilogues::fuse,
+    chains::fuse,
+];
 
 /// Gives the outputs' successors.
 pub fn rewrite(graph: &mut Graph, outputs: &[Value], steady_inputs: &[Input]) -> Result<Vec<Value>> {
@@ -53,9 +61,7 @@ fn run(graph: &mut Graph, pass: Pass, outputs: &[Value], steady_inputs: &[Input]
         let result_count = graph.node(value).results.len();
         let inputs = graph.node(value).inputs.iter().map(|&input| successors[input]).collect();
         let mut successor = graph.with_inputs(value, inputs)?;
-        if result_count == 1 {
-            successor = pass(graph, successor, &uses)?.unwrap_or(successor);
-        }
+        successor = pass(graph, successor, &uses)?.unwrap_or(successor);
         for result in 0..result_count {
             successors[value + result] = successor + result;
             uses.add(successor + result, old_counts[value + result]);

@@ -272,7 +272,7 @@ fn dynamic_product(call: &mut Call) -> Result<Value> {
     scaled_sums(call.graph, sums, [own.scale, call.input(2)?], call.optional(4))
 }
 
-/// It runs in floats, and so rounds neither its inputs nor its states.
+/// Its weights stay bytes, and it rounds neither its inputs nor its states.
 fn lstm(call: &mut Call) -> Result<Value> {
     for (index, first_term) in [(1, 8), (2, 10)] {
         let (bytes, _) = call.of_rank::<3>(index)?;

@@ -170,6 +170,10 @@ impl<'a, T: Pod, const W: bool> Span<'a, T, W> {
         unsafe { self.part(index, N).start.cast::<[T; N]>().read_unaligned() }
     }
 
+    pub fn is_aligned_for<U>(self) -> bool {
+        self.start.cast::<U>().is_aligned()
+    }
+
     /// The same bytes as elements of another type. Only a span that is written need be aligned for them.
     #[inline(always)]
     pub fn cast<U: Pod>(self) -> Span<'a, U, W> {
@@ -275,5 +279,22 @@ impl Src<'_, u16> {
     pub fn load_halves<S: Simd>(self, simd: S, index: usize) -> S::Vector {
         // SAFETY: `part` checks the vector.
         unsafe { simd.read_halves(self.part(index, S::LANES).start) }
+    }
+}
+
+impl Src<'_, u8> {
+    /// As 32-bit integers.
+    #[inline(always)]
+    pub fn load_bytes<S: Simd>(self, simd: S, index: usize) -> S::Vector {
+        // SAFETY: `part` checks the bytes.
+        unsafe { simd.read_bytes(self.part(index, S::LANES).start) }
+    }
+}
+
+impl Src<'_, i8> {
+    #[inline(always)]
+    pub fn load_as_pairs<S: Simd>(self, simd: S, index: usize) -> S::Vector {
+        // SAFETY: `part` checks the bytes.
+        unsafe { simd.read_bytes_as_pairs(self.part(index, 2 * S::LANES).start) }
     }
 }

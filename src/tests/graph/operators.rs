@@ -358,19 +358,25 @@ fn weights_in_halves_serve_one_row_and_many() {
         .into_iter()
         .flat_map(|sides| [(sides, false), (sides, true)])
     {
+        let shape = if is_transposed { [columns, depth] } else { [depth, columns] };
+        let weights: Vec<half::f16> =
+            uniform(depth * columns, 2).into_iter().map(half::f16::from_f32).collect();
         let build: Build = &|graph, x| {
-            let halves = ops::cast(graph, x[1], ElementType::F16)?;
+            let constant = ops::Constant::known_by_contents(crate::runtime::Bytes::copy_of(
+                bytemuck::cast_slice(&weights),
+            )?);
+            let halves = ops::constant(graph, constant, ElementType::F16, &shape)?;
             let floats = ops::cast(graph, halves, ElementType::F32)?;
             let b = if is_transposed { ops::transpose(graph, floats)? } else { floats };
             ops::matmul(graph, x[0], b)
         };
-        let shape = if is_transposed { [columns, depth] } else { [depth, columns] };
-        let case = Case::new(&[&[rows, depth], &shape], build);
+        let case = Case::new(&[&[rows, depth]], build);
         let (program, ..) = case.compile(&Context::default(), Arrangement::LastAndSteady, &Store::default());
         assert!(program.step_names().any(|name| name.contains("PackedHalves")));
         case.check(|x, at| {
-            let weight = |k: usize| x[1].at(&if is_transposed { [at[1], k] } else { [k, at[1]] });
-            (0..depth).map(|k| x[0].at(&[at[0], k]) * half::f16::from_f32(weight(k) as f32).to_f64()).sum()
+            let weight =
+                |k: usize| weights[if is_transposed { at[1] * depth + k } else { k * columns + at[1] }];
+            (0..depth).map(|k| x[0].at(&[at[0], k]) * weight(k).to_f64()).sum()
         });
     }
 }

@@ -1,16 +1,23 @@
 //! Products of bytes against plain integers, bit for bit, and those with codes against f64.
 
 use super::*;
+use crate::Function;
 use crate::graph::operators::{Centred, CodedWeights, Filter, Quantisation};
-use crate::kernels::bytes::{ByteBlock, MAX_PARTS, QUAD, multiply_bytes, multiply_quads_by};
-use crate::simd::{Dst, Multiplier, PANEL, Simd, Src, TILE_ROWS, dispatch};
+use crate::kernels::bytes::{self, BAND_ROWS, Band, ColumnTerms, OCTET, QUAD};
+use crate::kernels::coded::{self, Coded, Coding, Staging};
+use crate::layers::elementwise::Operation::{Add, Mul};
+use crate::simd::{Dst, Multiplier, PANEL, QuadMultiplier, Simd, Src, dispatch};
 use ElementType::{I8, U8};
 
 /// What `vpdpbusd` does, or `sdot` if the first operand is signed, in plain arithmetic.
 #[derive(Clone, Copy)]
-struct ModelOfQuads<S>(S, bool);
+struct ModelOfQuads<S, const IS_SIGNED: bool>(S);
 
-impl<S: Simd> Multiplier<S> for ModelOfQuads<S> {
+impl<S: Simd, const IS_SIGNED: bool> QuadMultiplier<S> for ModelOfQuads<S, IS_SIGNED> {
+    const IS_SIGNED: bool = IS_SIGNED;
+}
+
+impl<S: Simd, const IS_SIGNED: bool> Multiplier<S> for ModelOfQuads<S, IS_SIGNED> {
     #[inline(always)]
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
         self.0.enter(kernel)
@@ -25,7 +32,7 @@ impl<S: Simd> Multiplier<S> for ModelOfQuads<S> {
     fn mul_add(self, a: S::Vector, b: S::Vector, sums: S::Vector) -> S::Vector {
         let [a, b, sums] = [a, b, sums].map(|vector| self.0.to_array(vector).map(f32::to_bits));
         let product =
-            |(a, b): (u8, u8)| if self.1 { i32::from(a as i8) } else { i32::from(a) } * i32::from(b as i8);
+            |(a, b): (u8, u8)| if IS_SIGNED { i32::from(a as i8) } else { i32::from(a) } * i32::from(b as i8);
         let sum = |lane: usize| {
             a[lane].to_le_bytes().into_iter().zip(b[lane].to_le_bytes()).map(product).sum::<i32>()
         };
@@ -42,58 +49,116 @@ fn bytes(values: &mut [f64], element: ElementType) {
 
 #[test]
 fn each_form_of_the_kernel_is_exact_for_any_tail_and_for_extremes() {
-    let tails = (1..=70).map(|columns| ([1 + columns % 13, 1 + columns % 5, columns], None));
-    let largest_depth = i32::MAX as usize / (255 * 128) / QUAD;
-    let extremes =
-        [127, -128].map(|weight| ([4, if is_emulated() { 99 } else { largest_depth }, 3], Some(weight)));
-    for ([rows, quads, columns], extreme) in tails.chain(extremes) {
-        let stored = columns.next_multiple_of(PANEL);
+    let tails = (0..60).map(|case| ([1 + case % BAND_ROWS, 1 + case % 7, 1 + case % 5], None));
+    let largest_depth = if is_emulated() { 99 } else { i32::MAX as usize / (255 * 128) / OCTET };
+    let extremes = [(255, 0), (0, 255)]
+        .map(|input| [127, -128].map(|weight| ([4, largest_depth, 1], Some((input, weight)))));
+    for ([rows, octets, panels], extreme) in tails.chain(extremes.into_iter().flatten()) {
+        let depth = octets * OCTET;
+        let columns = panels * PANEL;
         let random =
             |len: usize, seed| uniform(len, seed).into_iter().map(|value| (value * 128.0).floor() as i8);
-        let a: Vec<u8> =
-            random(rows * quads * QUAD, 1).map(|byte| extreme.map_or(byte as u8, |_| 255)).collect();
-        let b: Vec<i8> = random(stored * quads * QUAD, 2).map(|byte| extreme.unwrap_or(byte)).collect();
-        let weight = |column: usize, depth: usize| {
+        let mut a: Vec<u8> = random(rows * depth, 1).map(|byte| byte as u8).collect();
+        let mut b: Vec<i8> = random(columns * depth, 2).collect();
+        let mut zero = [0, 255, 77][octets % 3];
+        if let Some(((input, own_zero), weight)) = extreme {
+            a.fill(input);
+            b.fill(weight);
+            zero = own_zero;
+        }
+        let weight = |column: usize, k: usize| {
             i32::from(
-                b[((column / PANEL * quads + depth / QUAD) * PANEL + column % PANEL) * QUAD + depth % QUAD],
+                b[column / PANEL * PANEL * depth + (k / QUAD * PANEL + column % PANEL) * QUAD + k % QUAD],
             )
         };
-        let column_sums: Vec<i32> =
-            (0..stored).map(|column| (0..quads * QUAD).map(|depth| weight(column, depth)).sum()).collect();
-        let zero = if extreme.is_some() { 0 } else { [0, 255, 77][columns % 3] };
-        let sum = |at: usize| {
-            (0..quads * QUAD)
-                .map(|depth| {
-                    (i32::from(a[at / columns * quads * QUAD + depth]) - zero) * weight(at % columns, depth)
-                })
-                .sum()
+        let term = |at: usize, k: usize| {
+            (i32::from(a[at / columns * depth + k]) - i32::from(zero)) * weight(at % columns, k)
         };
-        let wanted: Vec<i32> = (0..rows * columns).map(sum).collect();
+        let wanted: Vec<i32> = (0..rows * columns).map(|at| (0..depth).map(|k| term(at, k)).sum()).collect();
         for (context, model) in
             contexts().flat_map(|context| [None, Some(false), Some(true)].map(|model| (context, model)))
         {
+            let mut terms = [vec![0; columns], vec![0; columns]];
+            let [sums, crossed] = terms.each_mut().map(|list| Dst::new(list));
+            for (panel, first) in b.chunks(PANEL * depth).zip((0..).step_by(PANEL)) {
+                let own = ColumnTerms { sums: sums.skip(first), crossed: crossed.skip(first) };
+                bytes::find_column_terms(context.isa, Src::new(panel), own);
+            }
             let mut got = vec![0; wanted.len()];
-            let mut staged = vec![0; MAX_PARTS * TILE_ROWS * quads];
-            let block = &ByteBlock {
+            let mut staged = vec![0u32; bytes::staged_bytes(octets) / QUAD];
+            let band = &Band {
                 rows,
                 columns,
-                quads,
-                a: Src::new(&a).cast(),
+                octets,
+                a: Src::new(&a),
+                a_row: depth,
                 zero,
-                b: Src::new(&b).cast(),
-                column_sums: Src::new(&column_sums),
-                c: Dst::new(&mut got).cast(),
-                c_row: columns,
-                staged: Dst::new(&mut staged),
+                b: Src::new(&b),
+                terms: ColumnTerms { sums: sums.src(), crossed: crossed.src() },
+                sums: Dst::new(&mut got).cast(),
+                staged: Dst::new(&mut staged).cast(),
+                upcoming: Src::new(&b),
             };
             match model {
-                Some(is_signed) => {
-                    dispatch!(context.isa, simd => multiply_quads_by(ModelOfQuads(simd, is_signed), is_signed, block))
+                Some(false) => {
+                    dispatch!(context.isa, simd => bytes::quads::multiply(ModelOfQuads::<_, false>(simd), band))
                 }
-                None => multiply_bytes(context.isa, block),
+                Some(true) => {
+                    dispatch!(context.isa, simd => bytes::quads::multiply(ModelOfQuads::<_, true>(simd), band))
+                }
+                None => bytes::multiply_bytes(context.isa, band),
             }
-            assert_eq!(got, wanted, "{:?}, {model:?}: {rows}×{quads}×{columns}", context.isa);
+            assert_eq!(got, wanted, "{:?}, {model:?}: {rows}×{depth}×{columns}", context.isa);
         }
+    }
+}
+
+/// The inputs are whole, and each run has 127, so rounding them loses nothing. Every sum is exact in floats.
+#[test]
+fn codes_times_bytes_are_exact_by_the_instruction_and_by_its_model() {
+    const ROWS: usize = 6;
+    const COLUMNS: usize = 150;
+    let coding = Coding { bits: 4, blocks: 3, block_words: 4 };
+    let depth = coding.words() * coding.places();
+    let stored_columns = COLUMNS.next_multiple_of(PANEL);
+    let mut a: Vec<f32> = uniform(ROWS * depth, 1).iter().map(|value| (value * 127.0).trunc()).collect();
+    a.iter_mut().step_by(32).for_each(|input| *input = 127.0);
+    a[..depth].fill(-127.0);
+    let mut words: Vec<u32> =
+        (1..=(stored_columns * coding.words()) as u32).map(|at| at.wrapping_mul(0x9E37_79B9)).collect();
+    words[..PANEL * coding.words()].fill(u32::MAX);
+    let code = |column: usize, k: usize| {
+        words[(column / PANEL * coding.words() + k / 8) * PANEL + column % PANEL] >> (k % 8 * 4) & 15
+    };
+    let sum = |at: usize| {
+        (0..depth).map(|k| a[at / COLUMNS * depth + k] * (code(at % COLUMNS, k) as f32 - 8.0)).sum()
+    };
+    let wanted: Vec<f32> = (0..ROWS * COLUMNS).map(sum).collect();
+    let scales = vec![1.0; stored_columns * coding.blocks];
+    let weights = Coded { coding, words: Src::new(&words).cast(), scales: Src::new(&scales), zeros: None };
+    for (Context { isa, .. }, is_model) in contexts().flat_map(|context| [(context, true), (context, false)])
+    {
+        let staging = if is_model || Staging::has_fast_bytes(isa) { Staging::Bytes } else { Staging::Floats };
+        let mut staged = vec![0.0; ROWS * staging.row_floats(&coding)];
+        for (row, to) in a.chunks(depth).zip(staged.chunks_mut(staging.row_floats(&coding))) {
+            staging.stage(isa, &coding, Src::new(row), Dst::new(to));
+        }
+        let mut got = vec![f32::NAN; wanted.len()];
+        let product = &coded::tile::Product {
+            rows: ROWS,
+            columns: COLUMNS,
+            staging,
+            staged: Src::new(&staged),
+            weights,
+            c: Dst::new(&mut got),
+            c_row: COLUMNS,
+        };
+        if is_model {
+            dispatch!(isa, simd => coded::tile::multiply_bytes_by(ModelOfQuads::<_, false>(simd), product));
+        } else {
+            coded::tile::multiply(isa, product);
+        }
+        assert_eq!(got, wanted, "{isa:?}, {staging:?}");
     }
 }
 
@@ -125,42 +190,101 @@ fn products_of_each_pairing_of_signs_are_exact() {
     }
 }
 
+fn quantisation(graph: &mut Graph, element: ElementType, scale: f32, zero: i64) -> Result<Quantisation> {
+    Ok(Quantisation {
+        scale: ops::scalar(graph, scale)?,
+        zero: ops::number(graph, element, Side::Fixed(zero))?,
+    })
+}
+
+/// Of whole numbers that are given as floats.
+fn dequantised(graph: &mut Graph, x: Value, element: ElementType, zero: i64) -> Result<Value> {
+    let own = quantisation(graph, element, 0.5, zero)?;
+    ops::cast(graph, x, element).and_then(|bytes| ops::dequantise(graph, bytes, own))
+}
+
 #[test]
 fn a_convolution_between_conversions_takes_bytes_and_pads_with_the_zero_point() {
-    const ZERO: f64 = 200.0;
-    let build: Build = &|graph, x| {
-        let mut floats = |x: Value, element, zero: f64| {
-            let quantisation = Quantisation {
-                scale: ops::scalar(graph, 0.5)?,
-                zero: ops::number(graph, element, Side::Fixed(zero as i64))?,
+    let layers =
+        [(1, 5, 19, "product"), (2, 3, 17, "product"), (107, 1, 1, "depthwise"), (16, 1, 1, "depthwise")];
+    for ((groups, inputs, filters, step), weight_zero) in layers.into_iter().zip([0, -128, 127, 0]) {
+        let build: Build = &|graph, x| {
+            let [image, kernel] =
+                [dequantised(graph, x[0], U8, 200)?, dequantised(graph, x[1], I8, weight_zero)?];
+            let padding = Side::of_sizes(&[1, 2]);
+            let filter = Filter {
+                groups,
+                stride: vec![2, 1],
+                dilation: vec![1, 2],
+                padding_before: padding.clone(),
+                padding_after: padding,
+                output_padding: None,
             };
-            ops::cast(graph, x, element).and_then(|bytes| ops::dequantise(graph, bytes, quantisation))
+            ops::convolve(graph, image, kernel, None, filter)
         };
-        let [image, kernel] = [floats(x[0], U8, ZERO)?, floats(x[1], I8, 0.0)?];
-        let padding = Side::of_sizes(&[1, 2]);
-        let filter = Filter {
-            groups: 1,
-            stride: vec![2, 1],
-            dilation: vec![1, 2],
-            padding_before: padding.clone(),
-            padding_after: padding,
-            output_padding: None,
+        let shapes: [&[usize]; 2] = [&[2, groups * inputs, 7, 6], &[groups * filters, inputs, 3, 3]];
+        let mut case = Case { limit: 0.0, ..Case::new(&shapes, build) };
+        case.inputs.iter_mut().zip([U8, I8]).for_each(|(input, element)| bytes(&mut input.values, element));
+        let (program, ..) = case.compile(&Context::default(), Arrangement::LastAndSteady, &Store::default());
+        assert!(program.step_names().any(|name| name.starts_with(&format!("byte {step}"))));
+        case.check(|x, at| {
+            let product = |tap: Vec<usize>| {
+                let row = (2 * at[2] + tap[1]).checked_sub(1).filter(|&row| row < 7)?;
+                let column = (at[3] + 2 * tap[2]).checked_sub(2).filter(|&column| column < 6)?;
+                let input = x[0].at(&[at[0], at[1] / filters * inputs + tap[0], row, column]) - 200.0;
+                Some(input * (x[1].at(&[at[1], tap[0], tap[1], tap[2]]) - weight_zero as f64) / 4.0)
+            };
+            indices(&[inputs, 3, 3]).filter_map(product).sum()
+        });
+    }
+}
+
+/// All its numbers are exact in floats, and one result in 512 lies on a half.
+#[test]
+fn the_epilogue_of_a_product_of_bytes_rounds_to_even_and_saturates() {
+    const STEP: f64 = 128.0;
+    for (element, zero, columns) in [(U8, 100, 300), (I8, -20, 45)] {
+        let build: Build = &|graph, x| {
+            let [a, b] = [dequantised(graph, x[0], U8, 130)?, dequantised(graph, x[1], I8, 0)?];
+            let product = ops::matmul(graph, a, b)?;
+            let shifted = ops::apply(graph, Add, &[product, x[2]])?;
+            let sum = ops::apply(graph, Add, &[shifted, x[3]])?;
+            let held = ops::function(graph, Function::Clamp(-9e3, 1e6), sum)?;
+            let own = quantisation(graph, element, STEP as f32, zero)?;
+            ops::quantise(graph, held, own)
         };
-        ops::convolve(graph, image, kernel, None, filter)
+        let mut case =
+            Case { limit: 0.0, ..Case::new(&[&[29, 40], &[40, columns], &[columns], &[29, columns]], build) };
+        case.inputs.iter_mut().zip([U8, I8, I8, I8]).for_each(|(input, own)| bytes(&mut input.values, own));
+        let (program, ..) = case.compile(&Context::default(), Arrangement::LastAndSteady, &Store::default());
+        assert!(program.step_names().any(|name| name.contains(&format!("depth=40 to={element}"))));
+        let (lowest, highest) = ops::range_of_bytes(element).unwrap();
+        case.check(|x, at| {
+            let sum: f64 = (0..40).map(|k| (x[0].at(&[at[0], k]) - 130.0) * x[1].at(&[k, at[1]]) / 4.0).sum();
+            let held = (sum + x[2].at(at) + x[3].at(at)).max(-9e3);
+            ((held / STEP).round_ties_even() + zero as f64).clamp(lowest.into(), highest.into())
+        });
+    }
+}
+
+#[test]
+fn a_dynamic_scale_and_a_costly_function_follow_a_product_of_bytes_in_its_step() {
+    let build: Build = &|graph, x| {
+        let zero = ops::number(graph, U8, Side::ZERO)?;
+        let [a, b] =
+            [ops::cast(graph, x[0], U8)?, ops::cast(graph, x[1], U8)?].map(|bytes| Centred { bytes, zero });
+        let sums = ops::integer_matmul(graph, a, b)?;
+        let floats = ops::cast(graph, sums, ElementType::F32)?;
+        let scaled = ops::apply(graph, Mul, &[floats, x[2]])?;
+        ops::function(graph, Function::Silu, scaled)
     };
-    let mut case = Case { limit: 0.0, ..Case::new(&[&[2, 5, 7, 6], &[19, 5, 3, 3]], build) };
-    case.inputs.iter_mut().zip([U8, I8]).for_each(|(input, element)| bytes(&mut input.values, element));
-    assert!(case.steps(Arrangement::LastAndSteady).contains("byte"));
+    let mut case = Case::new(&[&[14, 9], &[9, 21], &[21]], build);
+    case.inputs[..2].iter_mut().for_each(|input| bytes(&mut input.values, U8));
+    case.inputs[2].values.iter_mut().for_each(|scale| *scale /= 32768.0);
+    assert_eq!(case.steps(Arrangement::LastAndSteady), "elementwise byte");
     case.check(|x, at| {
-        let product = |tap: Vec<usize>| {
-            let row = (2 * at[2] + tap[1]).checked_sub(1).filter(|&row| row < 7)?;
-            let column = (at[3] + 2 * tap[2]).checked_sub(2).filter(|&column| column < 6)?;
-            Some(
-                (x[0].at(&[at[0], tap[0], row, column]) - ZERO) * x[1].at(&[at[1], tap[0], tap[1], tap[2]])
-                    / 4.0,
-            )
-        };
-        indices(&[5, 3, 3]).filter_map(product).sum()
+        let scaled = (0..9).map(|k| x[0].at(&[at[0], k]) * x[1].at(&[k, at[1]])).sum::<f64>() * x[2].at(at);
+        scaled / (1.0 + (-scaled).exp())
     });
 }
 

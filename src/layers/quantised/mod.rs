@@ -1,0 +1,11 @@
+//! Layers with quantised weights: exact ones of bytes, and products of floats with codes in blocks.
+
+mod bytes;
+mod coded;
+mod depthwise;
+mod windows;
+
+pub use bytes::{ByteOperands, ByteProduct};
+pub use coded::{CodedOperands, CodedProduct};
+pub use depthwise::{ByteDepthwise, MAX_DEPTHWISE_TAPS};
+pub use windows::{ByteInput, ByteWindows};
