@@ -72,7 +72,7 @@ fn nested_home(
         Some(Home::Output(number)) => Ok(Some(planner.outputs[number])),
         Some(Home::Part { whole: joined, number }) => {
             let Concat { axis } = *graph.operator(joined).expect("only a concatenation has parts");
-            let side_of = |part: Value| planner.size(graph.type_of(part).shape[axis]);
+            let side_of = |part: Value| planner.shape(part).map(|shape| shape[axis]);
             let start = graph.node(joined).inputs[..number]
                 .iter()
                 .map(|&part| side_of(part))
@@ -82,7 +82,7 @@ fn nested_home(
         }
         Some(Home::Viewed(user)) => {
             let view: &View = graph.operator(user).expect("it is a view");
-            let own = Tensor::dense(0, graph.element(value), planner.shape(value)?, order);
+            let own = Tensor::dense(0, planner.element(value), planner.shape(value)?, order);
             if own.volume() == 0 {
                 return Ok(None);
             }
@@ -99,7 +99,7 @@ fn nested_home(
 
 /// The memory of a concatenation. Its own home only serves if the parts can keep their innermost axis there.
 pub fn whole(planner: &mut Planner, value: Value, order: &[usize], nesting: usize) -> Result<Tensor> {
-    if let Some(tensor) = planner.tensors[value] {
+    if let Some(tensor) = planner.tensors.get(value) {
         return Ok(tensor);
     }
     let shape = planner.shape(value)?;

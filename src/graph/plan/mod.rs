@@ -6,6 +6,7 @@ pub mod fold;
 mod layout;
 mod memory;
 mod store;
+mod tables;
 pub mod tensor;
 
 pub use store::{Key, Store};
@@ -20,6 +21,7 @@ use crate::runtime::{Bytes, Context, Need};
 use layout::Homes;
 use std::sync::Arc;
 use store::Kept;
+use tables::{Tensors, Types};
 use tensor::{Axes, Tensor, row_major};
 
 /// A graph that has just the nodes that its outputs need, in the order in which they run. It serves any size.
@@ -29,6 +31,7 @@ pub struct Compiled {
     /// If it is empty, the outputs are dense and row-major.
     output_strides: Vec<Vec<usize>>,
     homes: Homes,
+    types: Types,
     /// For each value.
     kept: Vec<Kept>,
 }
@@ -58,7 +61,8 @@ impl Compiled {
     fn extract(whole: &Graph, order: &[Value], outputs: &[Value], copy: impl FnMut(&Node) -> Node) -> Self {
         let (graph, outputs) = whole.extract(order, outputs, copy);
         let kept = graph.makers.iter().map(|_| Kept::default()).collect();
-        Self { homes: Homes::new(&graph, &outputs), graph, outputs, output_strides: Vec::new(), kept }
+        let homes = Homes::new(&graph, &outputs);
+        Self { homes, types: Types::new(&graph), graph, outputs, output_strides: Vec::new(), kept }
     }
 
     pub fn with_output_strides(self, output_strides: Vec<Vec<usize>>) -> Self {
@@ -72,7 +76,8 @@ impl Compiled {
             request: *request,
             context: request.context,
             program: Program::new(self.graph.input_count, request.names_steps),
-            tensors: vec![None; self.kept.len()],
+            shapes: self.types.evaluate(request.sizes),
+            tensors: Tensors::new(self.kept.len()),
             outputs: Vec::with_capacity(self.outputs.len()),
         };
         for (number, &value) in self.outputs.iter().enumerate() {
@@ -98,8 +103,9 @@ pub struct Planner<'a> {
     pub request: Request<'a>,
     compiled: &'a Compiled,
     program: Program,
-    /// Where each value lies, once it has a place.
-    tensors: Vec<Option<Tensor>>,
+    /// Of each of the distinct types. One that is invalid only counts if it is asked for.
+    shapes: Vec<Result<Axes>>,
+    tensors: Tensors,
     outputs: Vec<Tensor>,
 }
 
@@ -107,7 +113,7 @@ impl<'a> Planner<'a> {
     fn add_output(&mut self, number: usize, value: Value) -> Result<()> {
         let shape = self.shape(value)?;
         let mut tensor =
-            self.in_buffer(Buffer::Output(number), self.graph.element(value), shape, &row_major(shape.len()));
+            self.in_buffer(Buffer::Output(number), self.element(value), shape, &row_major(shape.len()));
         if let Some(strides) = self.compiled.output_strides.get(number) {
             tensor.strides = strides.iter().copied().collect();
         }
@@ -125,7 +131,8 @@ impl<'a> Planner<'a> {
             }
         }
         for value in results {
-            self.tensors[value] = Some(self.allocate(value, &row_major(self.graph.rank(value)))?);
+            let empty = self.allocate(value, &row_major(self.graph.rank(value)))?;
+            self.set(value, empty);
         }
         Ok(())
     }
@@ -140,12 +147,11 @@ impl<'a> Planner<'a> {
     }
 
     pub fn shape(&self, value: Value) -> Result<Axes> {
-        let mut shape = Axes::new();
-        for &side in &self.graph.type_of(value).shape {
-            shape.push(self.size(side)?);
-        }
-        checked_volume(&shape)?;
-        Ok(shape)
+        self.shapes[self.compiled.types.number_of(value)].clone()
+    }
+
+    pub fn element(&self, value: Value) -> ElementType {
+        self.compiled.types.element_of(value)
     }
 
     fn in_buffer(&mut self, buffer: Buffer, element: ElementType, shape: Axes, order: &[usize]) -> Tensor {
@@ -157,7 +163,7 @@ impl<'a> Planner<'a> {
     pub fn input(&mut self, value: Value, number: usize, strides: Option<&[usize]>) -> Result<()> {
         let shape = self.shape(value)?;
         let mut tensor =
-            self.in_buffer(Buffer::Input(number), self.graph.element(value), shape, &row_major(shape.len()));
+            self.in_buffer(Buffer::Input(number), self.element(value), shape, &row_major(shape.len()));
         tensor.strides = strides.map_or(tensor.strides, |strides| strides.iter().copied().collect());
         self.program.inputs[number] = Some(Port { element: tensor.element, shape, len: tensor.extent() });
         self.set(value, tensor);
@@ -167,37 +173,33 @@ impl<'a> Planner<'a> {
     /// Says that a value is these bytes, dense and row-major.
     pub fn constant(&mut self, value: Value, bytes: Arc<Bytes>) -> Result<Tensor> {
         let shape = self.shape(value)?;
-        let tensor = self.in_buffer(
-            Buffer::Constant(bytes),
-            self.graph.element(value),
-            shape,
-            &row_major(shape.len()),
-        );
+        let tensor =
+            self.in_buffer(Buffer::Constant(bytes), self.element(value), shape, &row_major(shape.len()));
         self.set(value, tensor);
         Ok(tensor)
     }
 
     /// Says where a value lies.
     pub fn set(&mut self, value: Value, tensor: Tensor) {
-        self.tensors[value] = Some(tensor);
+        self.tensors.set(value, tensor);
     }
 
     /// Where an earlier value lies. A steady one gets its place only now, and a view of one stays a view.
     pub fn tensor(&mut self, value: Value) -> Result<Tensor> {
-        if let Some(tensor) = self.tensors[value] {
+        if let Some(tensor) = self.tensors.get(value) {
             return Ok(tensor);
         }
         let graph = self.graph;
         let mut views = Vec::new();
         let mut root = value;
-        while let Some(view) = graph.operator::<View>(root).filter(|_| self.tensors[root].is_none()) {
+        while let Some(view) = graph.operator::<View>(root).filter(|_| self.tensors.get(root).is_none()) {
             views.push((root, view));
             root = graph.node(root).inputs[0];
         }
         if graph.operator::<operators::Input>(root).is_some() {
             graph.node(root).operator.plan(self, graph.node(root))?;
         }
-        let mut tensor = self.tensors[root].map_or_else(|| self.folded_tensor(root), Ok)?;
+        let mut tensor = self.tensors.get(root).map_or_else(|| self.folded_tensor(root), Ok)?;
         for (value, view) in views.into_iter().rev() {
             let shape = self.shape(value)?;
             let viewed = if shape.contains(&0) { None } else { view.of(&tensor, shape, self.request.sizes)? };
@@ -240,7 +242,7 @@ impl<'a> Planner<'a> {
 
     /// The same, for a value's type and shape.
     pub fn allocate(&mut self, like: Value, order: &[usize]) -> Result<Tensor> {
-        self.temporary(self.graph.element(like), self.shape(like)?, order)
+        self.temporary(self.element(like), self.shape(like)?, order)
     }
 
     /// Gives a value the place that its step is to write to: its home if that `suits`, and else new memory.
@@ -299,7 +301,7 @@ impl<'a> Planner<'a> {
     }
 
     pub fn row_major(&mut self, value: Value) -> Result<Tensor> {
-        self.dense(value, &row_major(self.graph.rank(value)))
+        self.dense(value, &row_major(self.shape(value)?.len()))
     }
 
     /// The value, dense in an order in which some axes lie together. That is its own order, if it can be.
