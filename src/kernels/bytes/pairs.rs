@@ -55,7 +55,13 @@ pub fn multiply<S: Simd>(simd: S, band: &Band) {
 fn crossed<S: Simd>(simd: S, row: Src) -> i32 {
     const QUAD_LANES: usize = 2;
     let mut sums = simd.zero();
-    for at in (0..row.len()).step_by(S::LANES) {
+    let inner = (row.len() - QUAD_LANES) / S::LANES;
+    let steps = row.rows([(inner, S::LANES)], S::LANES + QUAD_LANES);
+    for step in 0..inner {
+        let lanes = steps.at([step]);
+        sums = simd.mul_add_pairs(lanes.load(simd, 0), lanes.load(simd, QUAD_LANES), sums);
+    }
+    for at in (inner * S::LANES..row.len()).step_by(S::LANES) {
         let firsts = row.load_or(simd, at as isize, simd.zero());
         let seconds = row.load_or(simd, (at + QUAD_LANES) as isize, simd.zero());
         sums = simd.mul_add_pairs(firsts, seconds, sums);
