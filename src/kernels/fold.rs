@@ -16,9 +16,21 @@ pub struct Lines<'a, T> {
     pub stride: usize,
 }
 
+/// The largest float of each line, or the smallest. A dynamic quantisation takes both of each tensor.
+pub fn fold_extremes(isa: Isa, is_smallest: bool, lines: Lines<f32>, results: Dst) {
+    dispatch!(isa, simd => if is_smallest {
+        fold(lines, results, f32::HIGHEST, f32::smaller);
+    } else {
+        fold(lines, results, f32::LOWEST, f32::larger);
+    });
+}
+
 /// `join` must not care for the order, and must leave alone what is joined with `neutral`.
 #[inline(always)]
 pub fn fold<T: Number>(lines: Lines<T>, results: Dst<T>, neutral: T, join: impl Fn(T, T) -> T) {
+    if lines.stride == 1 && lines.len < GROUP {
+        return fold_short_lines(lines, results, neutral, join);
+    }
     if lines.stride == 1 {
         for row in 0..results.len() {
             results.set(row, fold_line(lines.data.part(row * lines.len, lines.len), neutral, &join));
@@ -28,6 +40,28 @@ pub fn fold<T: Number>(lines: Lines<T>, results: Dst<T>, neutral: T, join: impl 
     results.fill(neutral);
     for index in 0..lines.len {
         zip(results.src(), lines.data.skip(index * lines.stride), results, &join);
+    }
+}
+
+/// With a line in each lane.
+#[inline(always)]
+fn fold_short_lines<T: Number>(lines: Lines<T>, results: Dst<T>, neutral: T, join: impl Fn(T, T) -> T) {
+    let whole = results.len() - results.len() % GROUP;
+    for first in (0..whole).step_by(GROUP) {
+        let group = lines.data.skip(first * lines.len).rows([(lines.len, 1), (GROUP, lines.len)], 1);
+        let mut totals = [neutral; GROUP];
+        for index in 0..lines.len {
+            for lane in 0..GROUP {
+                totals[lane] = join(totals[lane], group.at([index, lane]).get(0));
+            }
+        }
+        results.set_array(first, totals);
+    }
+    for row in whole..results.len() {
+        results.set(
+            row,
+            (0..lines.len).map(|index| lines.data.get(row * lines.len + index)).fold(neutral, &join),
+        );
     }
 }
 

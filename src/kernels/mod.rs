@@ -62,6 +62,7 @@ macro_rules! map {
 pub mod bytes;
 pub mod coded;
 pub mod depthwise;
+mod division;
 pub mod dot;
 pub mod element;
 pub mod elementwise;

@@ -5,8 +5,11 @@ use super::element::with_size;
 use super::loops::{Loop, Loops, View};
 use super::rearrange::{Mode, rearrange};
 use super::typed::GROUP;
-use crate::simd::{Dst, Isa, Src};
+use crate::simd::{Dst, Isa, Src, dispatch};
 use bytemuck::Pod;
+
+/// So few lines of floats are copied sooner than a better route is found.
+const MAX_SIMPLE_LINES: f64 = 32.0;
 
 /// The strides count elements of `size` bytes. No side is zero.
 pub fn move_block<const AXES: usize>(
@@ -18,8 +21,10 @@ pub fn move_block<const AXES: usize>(
 ) {
     let mut loops = Loops::new(sides, [from.strides, to.strides], |each| each.to);
     let mut line = loops.take_innermost();
-    let is_simple =
-        line.to == 1 && line.from <= 1 && line.len >= GROUP && (line.from == 0 || loops.turns() == 1.0);
+    let is_simple = line.to == 1
+        && line.from <= 1
+        && line.len >= GROUP
+        && (line.from == 0 || loops.turns() <= MAX_SIMPLE_LINES);
     if size == size_of::<f32>() && !is_simple {
         let from = View { data: from.data.cast(), strides: from.strides };
         return rearrange(
@@ -42,6 +47,14 @@ pub fn move_block<const AXES: usize>(
     if line.len < GROUP && across.len > line.len {
         std::mem::swap(&mut line, &mut across);
     }
+    if size == 1 && line.to == 1 && (2..=4).contains(&line.from) {
+        let planes = &loops;
+        return dispatch!(isa, simd => match line.from {
+            2 => pick_bytes::<2>(planes, [line, across], from.data, to.data),
+            3 => pick_bytes::<3>(planes, [line, across], from.data, to.data),
+            _ => pick_bytes::<4>(planes, [line, across], from.data, to.data),
+        });
+    }
     with_size!(size, T => move_planes::<T>(&loops, [line, across], from.data.cast(), to.data.cast()));
 }
 
@@ -51,6 +64,31 @@ fn moves_quads(line: Loop, others: &Loops, to: Dst<u8>) -> bool {
     [line.len, line.from, line.to] == [QUAD, 1, 1]
         && others.iter().all(is_whole)
         && to.is_aligned_for::<f32>()
+}
+
+/// One channel of an image's pixels. With a step that it knows, the compiler uses shuffles.
+#[inline(always)]
+fn pick_bytes<const STEP: usize>(planes: &Loops, [line, across]: [Loop; 2], from: Src<u8>, to: Dst<u8>) {
+    planes.for_each(
+        #[inline(always)]
+        |source, target| {
+            for index in 0..across.len {
+                let bytes = from.skip(source + index * across.from);
+                let picked = to.part(target + index * across.to, line.len);
+                // The last pixel may lack its other channels.
+                let whole = (line.len - 1) / GROUP * GROUP;
+                for first in (0..whole).step_by(GROUP) {
+                    let pixels = bytes.part(first * STEP, GROUP * STEP);
+                    let mut group = [0; GROUP];
+                    for pixel in 0..GROUP {
+                        group[pixel] = pixels.get(pixel * STEP);
+                    }
+                    picked.set_array(first, group);
+                }
+                (whole..line.len).for_each(|pixel| picked.set(pixel, bytes.get(pixel * STEP)));
+            }
+        },
+    );
 }
 
 fn move_planes<T: Pod>(planes: &Loops, [line, across]: [Loop; 2], from: Src<T>, to: Dst<T>) {

@@ -11,3 +11,10 @@ pub fn weigh(isa: Isa, weight: f32, from: Src, to: Dst, adds: bool) {
         zip_lines(simd, [from], to, #[inline(always)] |[x]| simd.mul(x, simd.splat(weight)));
     });
 }
+
+/// As [`weigh`] for two rows, which are read together.
+pub fn blend(isa: Isa, weights: [f32; 2], from: [Src; 2], to: Dst) {
+    dispatch!(isa, simd => zip_lines(simd, from, to, #[inline(always)] |[first, second]| {
+        simd.scale_add(second, weights[1], simd.mul(first, simd.splat(weights[0])))
+    }));
+}

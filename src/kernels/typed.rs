@@ -1,5 +1,6 @@
 //! Elementwise operations on lines of any type. They are plain loops over short arrays, which the compiler vectorises.
 
+use super::division::divide_small;
 use super::element::{ElementType, Number, with_number, with_size};
 use super::elementwise::Operation;
 use super::quantise::{ROUNDER, Sign, dequantise, quantise};
@@ -201,6 +202,14 @@ fn compute<T: Number>(
     if divides && element.is_integer() {
         let has_zero = (0..to.len()).fold(false, |found, index| found | (b.get(index) == T::ZERO));
         require(!has_zero, Error::Argument("an integer is divided by zero"))?;
+        let is_done = match element {
+            ElementType::I64 => divide_small::<i64>(isa, operation, a.cast(), b.cast(), to.cast()),
+            ElementType::I32 => divide_small::<i32>(isa, operation, a.cast(), b.cast(), to.cast()),
+            _ => false,
+        };
+        if is_done {
+            return Ok(());
+        }
     }
     match operation {
         Operation::Abs => map(a, to, |a| if a < T::ZERO { T::ZERO.sub(a) } else { a }),

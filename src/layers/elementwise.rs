@@ -101,16 +101,18 @@ impl Chain {
         // An operand that runs the other way gets the rows along its own innermost loop.
         let crossing = nest.strides.iter().find(|own| own[0] > 1);
         let across = crossing.and_then(|own| own.iter().position(|&stride| stride == 1));
+        // Narrow elements leave room for more.
+        let block = BLOCK_ELEMENTS * (size_of::<f32>() / recipe.widest).max(1);
         let most_columns = match across {
             Some(axis) => {
                 nest.exchange(1, axis);
-                BLOCK_ELEMENTS / nest.sides[1].min(LINE_FLOATS)
+                block / nest.sides[1].min(LINE_FLOATS)
             }
-            None if nest.sides[0] <= 2 * BLOCK_ELEMENTS => 2 * BLOCK_ELEMENTS,
-            None => BLOCK_ELEMENTS,
+            None if nest.sides[0] <= 2 * block => 2 * block,
+            None => block,
         };
         let columns = nest.cut(0, 2 * LINE_FLOATS, most_columns);
-        let rows = nest.cut(1, 1, BLOCK_ELEMENTS / columns);
+        let rows = nest.cut(1, 1, block / columns);
         Self { pitch: (columns * rows * recipe.widest).next_multiple_of(LINE_BYTES), recipe, nest }
     }
 

@@ -3,7 +3,7 @@
 use super::split::{Parts, unravel};
 use crate::kernels::element::{ElementType, Number, with_number};
 pub use crate::kernels::fold::Extreme;
-use crate::kernels::fold::{Lines, MAX_COLUMNS, find_extremes, fold};
+use crate::kernels::fold::{Lines, MAX_COLUMNS, find_extremes, fold, fold_extremes};
 pub use crate::kernels::reduce::Reduction;
 use crate::kernels::reduce::{Sums, reduce_columns, reduce_rows};
 use crate::runtime::{Context, Subnormals};
@@ -66,6 +66,10 @@ impl Reduce {
                 _ => true,
             };
         around.for_each_block(context, &|start, block| {
+            if !has_float_kernel && element == ElementType::F32 && reduction != Reduction::Product {
+                let own = results.cast().part(block.start, block.len());
+                return fold_extremes(context.isa, reduction == Reduction::Min, around.lines(data, start), own);
+            }
             if !has_float_kernel {
                 return with_number!(element, T => {
                     reduce_any::<T>(reduction, around.lines(data, start), results.cast().part(block.start, block.len()));

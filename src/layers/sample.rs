@@ -1,7 +1,8 @@
 //! Mixes slices along the middle axis of a dense `[outer][len][inner]`, for resizing.
 
 use super::reduce::Around;
-use crate::kernels::sample::weigh;
+use crate::kernels::moves::collect_line;
+use crate::kernels::sample::{blend, weigh};
 use crate::runtime::{Context, Subnormals};
 use crate::simd::{Dst, Isa, Src};
 
@@ -52,13 +53,23 @@ impl Sample {
     fn mix(&self, isa: Isa, from: Src, Taps { slices, weights }: Taps, to: Dst) {
         let inner = self.around.inner;
         if (inner, self.taps) == (1, 2) {
-            let term = |tap: usize| weights.get(tap) * from.get(slices.get(tap) as usize);
-            return (0..to.len()).for_each(|output| to.set(output, term(2 * output) + term(2 * output + 1)));
+            let slices = slices.rows([(to.len(), 2)], 2);
+            let weights = weights.rows([(to.len(), 2)], 2);
+            return collect_line(to, |output| {
+                let [first, second] = slices.at([output]).array(0).map(|slice| from.get(slice as usize));
+                let [of_first, of_second] = weights.at([output]).array(0);
+                of_first * first + of_second * second
+            });
         }
         let source = |tap: usize| from.part(slices.get(tap) as usize * inner, inner);
         for output in 0..to.len() / inner {
             let to = to.part(output * inner, inner);
             let taps = output * self.taps..(output + 1) * self.taps;
+            if inner >= MIN_RUN_FLOATS && self.taps == 2 {
+                let both = [taps.start, taps.start + 1];
+                blend(isa, both.map(|tap| weights.get(tap)), both.map(source), to);
+                continue;
+            }
             if inner >= MIN_RUN_FLOATS {
                 taps.clone().for_each(|tap| weigh(isa, weights.get(tap), source(tap), to, tap > taps.start));
                 continue;
