@@ -105,6 +105,7 @@ pub mod binding {
     pub use crate::layers::norm::BatchNorm;
     pub use crate::layers::pooling::{Pool, PoolWindow};
     pub use crate::layers::reduce::{Extreme, Reduction};
+    pub use crate::layers::running_sum::RunningSum;
 }
 
 /// The instruction set in use, as `NNPACK_ISA` spells it.

@@ -7,9 +7,9 @@ use crate::threads::context;
 use crate::{precision, refused};
 use nnpack::Function;
 use nnpack::binding::operators::{
-    self as ops, Coordinates, Filter, Interpolation, Negative, PadMode, PoolKind, Real, Selection,
+    self as ops, Coordinates, Filter, Interpolation, Join, Negative, PadMode, PoolKind, Real, Selection,
 };
-use nnpack::binding::{self, Extreme, Origin, Reduction, Side, ZeroRows};
+use nnpack::binding::{self, Extreme, Origin, Reduction, RunningSum, Side, ZeroRows};
 use pyo3::prelude::*;
 
 #[pyclass(frozen)]
@@ -66,8 +66,8 @@ macro_rules! operations {
 }
 
 operations! {
-    Abs Add Cos Div Equal Erf Exp ExpMinusOne Floor GeluByTanh Greater GreaterOrEqual Log
-    Max Min Mul Prelu Remainder Sin Softplus Sqrt Sub Tanh Where;
+    Abs Add Atan Cos Div Equal Erf Exp ExpMinusOne Floor GeluByTanh Greater GreaterOrEqual Log
+    Max Min Modulo Mul Prelu Remainder Round Sin Softplus Sqrt Sub Tanh Where;
     Gelu Hardswish Sigmoid Silu
 }
 
@@ -249,6 +249,21 @@ impl Graph {
         })
     }
 
+    /// The updates have the shape of the indices.
+    fn scatter_elements(
+        &mut self,
+        x: &Value,
+        axis: usize,
+        indices: &Value,
+        updates: &Value,
+        adds: bool,
+    ) -> PyResult<Value> {
+        self.value(|graph| {
+            let selection = Selection::by_elements(graph, x.id, axis, indices.id, Negative::IsRefused)?;
+            ops::scatter(graph, x.id, selection, updates.id, if adds { Join::Add } else { Join::Replace })
+        })
+    }
+
     fn index(&mut self, x: &Value, indices: Values, shape: Vec<usize>) -> PyResult<Value> {
         self.value(|graph| {
             let given: Vec<_> = ids(indices).into_iter().map(Some).collect();
@@ -314,6 +329,20 @@ impl Graph {
 
     fn largest(&mut self, x: &Value, axes: Vec<usize>) -> PyResult<Value> {
         self.value(|graph| ops::reduce(graph, Reduction::Max, x.id, &axes))
+    }
+
+    fn smallest(&mut self, x: &Value, axes: Vec<usize>) -> PyResult<Value> {
+        self.value(|graph| ops::reduce(graph, Reduction::Min, x.id, &axes))
+    }
+
+    fn running_sum(&mut self, x: &Value, axis: usize) -> PyResult<Value> {
+        self.value(|graph| {
+            ops::running_sum(graph, x.id, axis, RunningSum { is_exclusive: false, is_reversed: false })
+        })
+    }
+
+    fn arg_min(&mut self, x: &Value, axis: usize) -> PyResult<Value> {
+        self.value(|graph| ops::locate(graph, Extreme { is_smallest: true, is_last: false }, x.id, axis))
     }
 
     fn arg_max(&mut self, x: &Value, axis: usize) -> PyResult<Value> {

@@ -73,6 +73,23 @@ def test_stretches(body, frozen_steps, freezing):
     assert steps == frozen_steps if freezing else steps.count("|") == frozen_steps.count("|")
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, i: (x.triu(1), x.tril(-2), i.tril(), (x > 0).triu(-1)),
+        lambda x, i: (i.cumsum(0), (x > 0).cumsum(-1), i.int().cumsum(1)),
+        lambda x, i: (x.argmin(1), i.amin(0), x.amin(1), x.atan(), (4 * x).round(), x % -0.3, (i - 9) % 4),
+        lambda x, i: (x.scatter_add(1, i, x), x.scatter(1, i, 2.0), x.scatter(1, i[:, :1], x[:, 1:2])),
+    ],
+)
+@torch.no_grad()
+def test_operators_that_stay_in_one_stretch(function):
+    x, indices = torch.randn(5, 7), torch.randint(7, (5, 7))
+    with recording() as (made, left):
+        assert_close(torch.compile(function, backend="nnpack", fullgraph=True)(x, indices), function(x, indices))
+    assert len(made) == 1 and not left
+
+
 @torch.no_grad()
 def test_errors_are_pytorchs_own():
     table = torch.compile(nn.Embedding(5, 3), backend="nnpack")

@@ -6,15 +6,17 @@ use crate::kernels::typed::zip;
 use crate::runtime::Context;
 use crate::simd::{Dst, Src};
 
+/// Which elements each sum has.
 #[derive(Clone, Copy, Hash)]
 pub struct RunningSum {
     /// A sum leaves out its own element.
     pub is_exclusive: bool,
+    /// It has those after its own.
     pub is_reversed: bool,
 }
 
 impl RunningSum {
-    pub fn run<T: Number>(self, context: &Context, around: Around, terms: Src<T>, sums: Dst<T>) {
+    pub(crate) fn run<T: Number>(self, context: &Context, around: Around, terms: Src<T>, sums: Dst<T>) {
         let Around { len, inner, .. } = around;
         around.for_each_block(context, &|start, lines| {
             if inner > 1 {

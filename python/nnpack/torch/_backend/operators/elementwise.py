@@ -37,6 +37,7 @@ for names, form, operation in [
     ("maximum", apply, Operation.Max),
     ("minimum", apply, Operation.Min),
     ("fmod.Tensor fmod.Scalar", apply, Operation.Remainder),
+    ("remainder.Tensor remainder.Scalar", apply, Operation.Modulo),
     ("eq.Tensor eq.Scalar", apply, Operation.Equal),
     ("gt.Tensor gt.Scalar", apply, Operation.Greater),
     ("ge.Tensor ge.Scalar", apply, Operation.GreaterOrEqual),
@@ -48,6 +49,7 @@ for names, form, operation in [
     ("bitwise_or.Tensor", bitwise, Operation.Max),
     ("div.Tensor div.Scalar", in_floats, Operation.Div),
     ("_prelu_kernel", in_floats, Operation.Prelu),
+    ("atan", in_floats, Operation.Atan),
     ("cos", in_floats, Operation.Cos),
     ("erf", in_floats, Operation.Erf),
     ("exp", in_floats, Operation.Exp),
@@ -55,6 +57,7 @@ for names, form, operation in [
     ("floor", in_floats, Operation.Floor),
     ("hardswish", in_floats, Operation.Hardswish),
     ("log", in_floats, Operation.Log),
+    ("round", in_floats, Operation.Round),
     ("sigmoid", in_floats, Operation.Sigmoid),
     ("silu", in_floats, Operation.Silu),
     ("sin", in_floats, Operation.Sin),
@@ -126,6 +129,17 @@ def where(graph: Graph, condition: Value, a: Operand, b: Operand) -> Value:
 @translates("masked_fill.Scalar masked_fill.Tensor")
 def masked_fill(graph: Graph, x: Value, mask: Value, value: Operand) -> Value:
     return where(graph, mask, converted(graph, value, x.element), x)
+
+
+def triangle(bound: Operation, graph: Graph, x: Value, diagonal: int = 0) -> Value:
+    rows, columns = (graph.range(Element.Int64, 0, 1, count) for count in x.shape[-2:])
+    distances = apply(Operation.Sub, graph, columns, graph.reshape(rows, [x.shape[-2], 1]))
+    is_kept = apply(Operation.Equal, graph, distances, apply(bound, graph, distances, diagonal))
+    return where(graph, is_kept, x, converted(graph, 0, x.element))
+
+
+translates("triu")(partial(triangle, Operation.Max))
+translates("tril")(partial(triangle, Operation.Min))
 
 
 @translates("relu")

@@ -7,7 +7,7 @@ from typing import Any
 
 from nnpack._native import Element, Graph, Operation, Value
 from nnpack.torch._backend.interpolation import interpolate
-from nnpack.torch._backend.operators.elementwise import add, apply, negate, scaled, where
+from nnpack.torch._backend.operators.elementwise import add, apply, scaled, where
 from nnpack.torch._backend.operators.shapes import squeeze
 from nnpack.torch._backend.operators.table import OPERATORS, Operand, axis_of, require, translates
 from nnpack.torch._plan import Arguments, Filter
@@ -124,15 +124,10 @@ def reduce(
     return result if keepdim else squeeze(graph, result, axes)
 
 
-def smallest(graph: Graph, x: Value, axes: Ints) -> Value:
-    require(x.element == Element.Float32, "its operand is not a float")
-    return negate(graph, graph.largest(negate(graph, x), axes))
-
-
 translates("sum sum.dim_IntList")(partial(reduce, Graph.sum))
 translates("mean mean.dim")(partial(reduce, Graph.mean))
 translates("amax")(partial(reduce, Graph.largest))
-translates("amin")(partial(reduce, smallest))
+translates("amin")(partial(reduce, Graph.smallest))
 
 
 @translates("linalg_vector_norm")
@@ -149,6 +144,17 @@ def variance(
     count = math.prod(x.shape) / math.prod(biased.shape)
     freedom = count - (1 if correction is None else correction)
     return apply(Operation.Mul, graph, biased, count / freedom if freedom > 0 else math.inf)
+
+
+@translates("cumsum")
+def running_sum(graph: Graph, x: Value, dim: int, dtype: Any = None) -> Value:
+    require(dtype is None and x.element != Element.Float32, "PyTorch adds floats up as doubles")
+    return graph.running_sum(graph.cast(x, Element.Int64), axis_of(x, dim))
+
+
+@translates("argmin")
+def arg_min(graph: Graph, x: Value, dim: int, keepdim: bool = False) -> Value:
+    return reduce(lambda graph, x, axes: graph.arg_min(x, axes[0]), graph, x, [dim], keepdim)
 
 
 @translates("argmax")

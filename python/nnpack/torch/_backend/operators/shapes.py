@@ -179,6 +179,15 @@ def gather(graph: Graph, x: Value, dim: int, indices: Value, sparse_grad: bool =
     return graph.gather_elements(x, axis_of(x, dim), indices)
 
 
+def scatter(adds: bool, graph: Graph, x: Value, dim: int, indices: Value, source: Value | float) -> Value:
+    updates = source if isinstance(source, Value) else graph.expand(converted(graph, source, x.element), indices.shape)
+    return graph.scatter_elements(x, axis_of(x, dim), indices, updates, adds)
+
+
+translates("scatter.src scatter.value")(partial(scatter, False))
+translates("scatter_add")(partial(scatter, True))
+
+
 @translates("index.Tensor")
 def index(graph: Graph, x: Value, indices: Sequence[Value]) -> Value:
     require(None not in indices, "it skips an axis")
