@@ -76,7 +76,7 @@ def test_stretches(body, frozen_steps, freezing):
 @pytest.mark.parametrize(
     "function",
     [
-        lambda x, i: (x.triu(1), x.tril(-2), i.tril(), (x > 0).triu(-1)),
+        lambda x, i: (x.triu(1), x.tril(-2), i.tril(), (x > 0).triu(-1).long()),
         lambda x, i: (i.cumsum(0), (x > 0).cumsum(-1), i.int().cumsum(1)),
         lambda x, i: (x.argmin(1), i.amin(0), x.amin(1), x.atan(), (4 * x).round(), x % -0.3, (i - 9) % 4),
         lambda x, i: (x.scatter_add(1, i, x), x.scatter(1, i, 2.0), x.scatter(1, i[:, :1], x[:, 1:2])),
