@@ -172,3 +172,28 @@ def test_minilm_is_as_near_its_original_as_in_onnx_runtime():
     model = nnpack.Model(small)
     assert np.linalg.norm(model.run(feeds)["last_hidden_state"] - original) < 1.2 * np.linalg.norm(theirs - original)
     assert sum(name.startswith("byte product") for name, _ in model.profile(feeds)) == 36
+
+
+BETWEEN_LAYERS = {
+    "g = Sigmoid(f) p = QuantizeLinear(g, t, z) h = DequantizeLinear(p, t, z) e = Mul(f, h)": {"byte table"},
+    "e = LeakyRelu<alpha=0.25>(f)": {"byte table"},
+    "e = MaxPool<kernel_shape=[3, 2], strides=[2, 1], pads=[1, 1, 1, 0]>(f)": {"byte pool", "byte table"},
+    "g = Relu(f) e = Concat<axis=1>(f, g)": {"byte table"},
+    "g = Transpose<perm=[0, 3, 2, 1]>(f) e = Resize(g, , twice)": {"gather", "byte table"},
+}
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+@pytest.mark.parametrize("body", BETWEEN_LAYERS)
+def test_what_lies_between_conversions_stays_in_bytes(body, dtype):
+    text = f"f = DequantizeLinear(x, s, z) {body} q = QuantizeLinear(e, t, z) y = Cast<to=1>(q)"
+    constants = {"s": 0.0625, "t": 0.03125, "z": np.dtype(dtype).type(77), "twice": np.float32([1, 1, 2, 2])}
+    source = build(f"{dtype}[2, 19, 21, 35] x", text, **constants).SerializeToString()
+    feeds = {"x": Draw(0).bytes(np.dtype(dtype).type, 2, 19, 21, 35)}
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    model = nnpack.Model(source)
+    assert np.array_equal(model.run(feeds)["y"], onnxruntime.InferenceSession(source, options).run(None, feeds)[0])
+    steps = [name for name, _ in model.profile(feeds)]
+    assert all(any(name.startswith(kind) for name in steps) for kind in BETWEEN_LAYERS[body])
+    assert not any("uantise" in name for name in steps)

@@ -1,8 +1,13 @@
 //! Conversions between floats and the bytes that stand for them.
 
 use super::element::ElementType;
-use super::typed::{map, zip_three};
-use crate::simd::{Dst, Isa, Src, dispatch};
+use super::typed::zip_three;
+use crate::simd::{Dst, Isa, PANEL, Simd, Src, dispatch};
+use bytemuck::Pod;
+
+/// Those that are narrowed to one of bytes.
+const VECTORS: usize = 4;
+pub const LONGEST_GROUP: usize = VECTORS * PANEL;
 
 /// Adding it to a small float rounds that to even, and leaves the integer in the lowest bits.
 pub const ROUNDER: f32 = (3 << 22) as f32;
@@ -21,19 +26,52 @@ impl Sign {
         (byte ^ self.0).into()
     }
 
-    /// `zero + steps`, rounded to even and saturated. NaN gives the lowest.
+    /// Writes `zero + steps` for each element, rounded to even and saturated. `terms` gives a vector of each
+    /// from some place on, with the zeros as unsigned integers. There is at least one group, or none. NaN gives some byte.
     #[inline(always)]
-    fn byte_at(self, zero: u8, steps: f32) -> u8 {
+    fn round<S: Simd>(self, simd: S, to: Dst<u8>, terms: impl Fn(usize) -> [S::Vector; 2]) {
         const REACH: f32 = u8::MAX as f32;
-        let raised = if steps > -REACH { steps } else { -REACH };
-        let held = if raised < REACH { raised } else { REACH };
-        let whole = (held + ROUNDER).to_bits() as i16;
-        whole.wrapping_add(self.unsigned(zero)).clamp(0, u8::MAX.into()) as u8 ^ self.0
+        let group = VECTORS * S::LANES;
+        // The last group may overlap the one before.
+        for first in (0..to.len()).step_by(group).map(|first| first.min(to.len() - group)) {
+            let mut integers = [simd.zero(); VECTORS];
+            for vector in 0..VECTORS {
+                let [steps, zeros] = terms(first + vector * S::LANES);
+                let held = simd.min(simd.splat(REACH), simd.max(simd.splat(-REACH), steps));
+                let shift = simd.sub_integers(zeros, simd.splat(ROUNDER));
+                integers[vector] = simd.add_integers(simd.add(held, simd.splat(ROUNDER)), shift);
+            }
+            let flips = u32::from_ne_bytes([self.0; 4]);
+            to.store_bytes(simd, first, simd.xor_bits(simd.narrow_to_bytes(integers), flips));
+        }
     }
 }
 
+/// A short line, with room for a whole group.
+fn padded<T: Pod>(line: Src<T>, len: usize) -> [T; LONGEST_GROUP] {
+    let mut group = [T::zeroed(); LONGEST_GROUP];
+    Dst::new(&mut group).copy_from(line.part(0, len));
+    group
+}
+
+/// The result may start where `floats` does.
 pub fn quantise(isa: Isa, sign: Sign, floats: Src, scales: Src, zeros: Src<u8>, to: Dst<u8>) {
-    dispatch!(isa, simd => zip_three(floats, scales, zeros, to, #[inline(always)] |x, scale, zero| sign.byte_at(zero, x / scale)));
+    let whole = to.len() - to.len() % (VECTORS * isa.lanes());
+    let of_groups = |floats: Src, scales: Src, zeros: Src<u8>, to: Dst<u8>| {
+        dispatch!(isa, simd => sign.round(simd, to, #[inline(always)] |at| {
+            let steps = simd.div(floats.load(simd, at), scales.load(simd, at));
+            [steps, simd.xor_bits(zeros.load_bytes(simd, at), sign.0.into())]
+        }));
+    };
+    of_groups(floats, scales, zeros, to.part(0, whole));
+    let rest = to.len() - whole;
+    if rest > 0 {
+        let [floats, scales] = [floats, scales].map(|line| padded(line.skip(whole), rest));
+        let mut bytes = [0; LONGEST_GROUP];
+        let group = Dst::new(&mut bytes[..VECTORS * isa.lanes()]);
+        of_groups(Src::new(&floats), Src::new(&scales), Src::new(&padded(zeros.skip(whole), rest)), group);
+        to.skip(whole).copy_from(group.src().part(0, rest));
+    }
 }
 
 pub fn dequantise(isa: Isa, sign: Sign, bytes: Src<u8>, scales: Src, zeros: Src<u8>, to: Dst) {
@@ -51,14 +89,40 @@ pub struct Rounding {
 }
 
 impl Rounding {
-    /// As [`quantise`], but it multiplies by the reciprocal, so a value next to a half may go the other way.
-    pub fn apply(self, isa: Isa, floats: Src, to: Dst<u8>) {
+    /// As [`quantise`], but it multiplies by the reciprocal, so a value next to a half may go the other way. It may overwrite
+    /// `floats`, which is at least as long as `to` and as [`LONGEST_GROUP`].
+    pub fn apply(self, isa: Isa, floats: Dst, to: Dst<u8>) {
         let Self { sign, scale, zero } = self;
-        let factor = 1.0 / scale;
-        if factor.is_normal() {
-            dispatch!(isa, simd => map(floats, to, #[inline(always)] |x| sign.byte_at(zero, x * factor)));
-        } else {
-            (0..to.len()).for_each(|at| to.set(at, sign.byte_at(zero, floats.get(at) / scale)));
+        let mut factor = 1.0 / scale;
+        if !factor.is_normal() {
+            (0..to.len()).for_each(|at| floats.set(at, floats.get(at) / scale));
+            factor = 1.0;
+        }
+        dispatch!(isa, simd => {
+            let mut bytes = [0; LONGEST_GROUP];
+            let group = Dst::new(&mut bytes[..VECTORS * simd.lanes()]);
+            let is_short = to.len() < group.len();
+            let zeros = simd.splat_integer(sign.unsigned(zero).into());
+            sign.round(simd, if is_short { group } else { to }, #[inline(always)] |at| {
+                [simd.mul(floats.load(simd, at), simd.splat(factor)), zeros]
+            });
+            if is_short {
+                to.copy_from(group.src().part(0, to.len()));
+            }
+        });
+    }
+}
+
+/// `to = table[bytes]`.
+pub fn look_up(table: &[u8; 256], bytes: Src<u8>, to: Dst<u8>) {
+    const TOGETHER: usize = 8;
+    let groups = to.len() / TOGETHER;
+    let sources = bytes.rows([(groups, TOGETHER)], TOGETHER);
+    let targets = to.rows([(groups, TOGETHER)], TOGETHER);
+    for group in 0..groups {
+        for at in 0..TOGETHER {
+            targets.at([group]).set(at, table[usize::from(sources.at([group]).get(at))]);
         }
     }
+    (groups * TOGETHER..to.len()).for_each(|at| to.set(at, table[usize::from(bytes.get(at))]));
 }

@@ -13,7 +13,7 @@ use half::slice::HalfFloatSliceExt;
 /// Elements that go together.
 pub const GROUP: usize = 16;
 /// The same where bytes should fill the vectors.
-const LONG_GROUP: usize = 32;
+pub const LONG_GROUP: usize = 32;
 
 /// What is computed from up to three lines.
 #[derive(Clone, Copy, Debug, PartialEq, Hash)]

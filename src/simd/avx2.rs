@@ -43,6 +43,23 @@ unsafe impl Simd for Avx2 {
             _mm256_castsi256_ps(_mm256_srl_epi32(_mm256_castps_si256(a), _mm_cvtsi32_si128(bits as i32)))
         }
         fn splat_two(lanes: u64) -> __m256 { _mm256_castpd_ps(_mm256_set1_pd(f64::from_bits(lanes))) }
+        fn sub_integers(a: __m256, b: __m256) -> __m256 {
+            _mm256_castsi256_ps(_mm256_sub_epi32(_mm256_castps_si256(a), _mm256_castps_si256(b)))
+        }
+        fn sub_pairs(a: __m256, b: __m256) -> __m256 {
+            _mm256_castsi256_ps(_mm256_sub_epi16(_mm256_castps_si256(a), _mm256_castps_si256(b)))
+        }
+        fn xor_bits(a: __m256, mask: u32) -> __m256 { _mm256_xor_ps(a, _mm256_set1_ps(f32::from_bits(mask))) }
+        fn shift_right_signed(a: __m256, bits: u32) -> __m256 {
+            _mm256_castsi256_ps(_mm256_sra_epi32(_mm256_castps_si256(a), _mm_cvtsi32_si128(bits as i32)))
+        }
+        fn narrow_to_bytes(integers: [__m256; 4]) -> __m256 {
+            let low = _mm256_packs_epi32(_mm256_castps_si256(integers[0]), _mm256_castps_si256(integers[1]));
+            let high = _mm256_packs_epi32(_mm256_castps_si256(integers[2]), _mm256_castps_si256(integers[3]));
+            // Packing works within each 128 bits.
+            let order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+            _mm256_castsi256_ps(_mm256_permutevar8x32_epi32(_mm256_packus_epi16(low, high), order))
+        }
         fn and_bits(a: __m256, mask: u32) -> __m256 { _mm256_and_ps(a, _mm256_set1_ps(f32::from_bits(mask))) }
         fn round_to_pairs(low: __m256, high: __m256) -> __m256 {
             let low = _mm256_and_si256(_mm256_cvtps_epi32(low), _mm256_set1_epi32(0xFFFF));

@@ -52,6 +52,23 @@ unsafe impl Simd for Avx512 {
             _mm512_castsi512_ps(_mm512_srl_epi32(_mm512_castps_si512(a), _mm_cvtsi32_si128(bits as i32)))
         }
         fn splat_two(lanes: u64) -> __m512 { _mm512_castpd_ps(_mm512_set1_pd(f64::from_bits(lanes))) }
+        fn sub_integers(a: __m512, b: __m512) -> __m512 {
+            _mm512_castsi512_ps(_mm512_sub_epi32(_mm512_castps_si512(a), _mm512_castps_si512(b)))
+        }
+        fn sub_pairs(a: __m512, b: __m512) -> __m512 {
+            _mm512_castsi512_ps(_mm512_sub_epi16(_mm512_castps_si512(a), _mm512_castps_si512(b)))
+        }
+        fn xor_bits(a: __m512, mask: u32) -> __m512 { _mm512_xor_ps(a, _mm512_set1_ps(f32::from_bits(mask))) }
+        fn shift_right_signed(a: __m512, bits: u32) -> __m512 {
+            _mm512_castsi512_ps(_mm512_sra_epi32(_mm512_castps_si512(a), _mm_cvtsi32_si128(bits as i32)))
+        }
+        fn narrow_to_bytes(integers: [__m512; 4]) -> __m512 {
+            let low = _mm512_packs_epi32(_mm512_castps_si512(integers[0]), _mm512_castps_si512(integers[1]));
+            let high = _mm512_packs_epi32(_mm512_castps_si512(integers[2]), _mm512_castps_si512(integers[3]));
+            // Packing works within each 128 bits.
+            let order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+            _mm512_castsi512_ps(_mm512_permutexvar_epi32(order, _mm512_packus_epi16(low, high)))
+        }
         fn and_bits(a: __m512, mask: u32) -> __m512 { _mm512_and_ps(a, _mm512_set1_ps(f32::from_bits(mask))) }
         fn round_to_pairs(low: __m512, high: __m512) -> __m512 {
             let low = _mm512_and_si512(_mm512_cvtps_epi32(low), _mm512_set1_epi32(0xFFFF));

@@ -145,6 +145,20 @@ pub unsafe trait Simd: Copy {
     /// Shifts each lane's bits left by 23, which turns a biased exponent into a power of two.
     fn shift_into_exponent(self, a: Self::Vector) -> Self::Vector;
 
+    // These take the bits of each lane as one integer, or as a *pair* of 16-bit ones. Sums wrap.
+    fn add_integers(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn sub_integers(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn add_pairs(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn sub_pairs(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn and_bits(self, a: Self::Vector, mask: u32) -> Self::Vector;
+    fn xor_bits(self, a: Self::Vector, mask: u32) -> Self::Vector;
+    fn shift_right(self, a: Self::Vector, bits: u32) -> Self::Vector;
+    fn shift_right_signed(self, a: Self::Vector, bits: u32) -> Self::Vector;
+    /// Repeats the bits of two lanes.
+    fn splat_two(self, lanes: u64) -> Self::Vector;
+    /// All the integers in order, each held between 0 and 255.
+    fn narrow_to_bytes(self, integers: [Self::Vector; 4]) -> Self::Vector;
+
     fn greater(self, a: Self::Vector, b: Self::Vector) -> Self::Mask;
     fn equal(self, a: Self::Vector, b: Self::Vector) -> Self::Mask;
     fn sign_bit(self, a: Self::Vector) -> Self::Mask;
@@ -167,7 +181,7 @@ pub unsafe trait Simd: Copy {
     /// `LANES` halves at `from` are readable.
     unsafe fn read_halves(self, from: *const u16) -> Self::Vector;
     /// # Safety
-    /// `LANES` floats at `to` are writable.
+    /// `LANES` floats at `to` are writable. They need not be aligned.
     unsafe fn write(self, to: *mut f32, value: Self::Vector);
 
     /// Widens bytes to 32-bit integers.
@@ -311,39 +325,6 @@ pub unsafe trait Simd: Copy {
     #[inline(always)]
     fn integers_to_floats(self, a: Self::Vector) -> Self::Vector {
         self.vector_of(&self.to_array(a).map(|lane| lane.to_bits() as i32 as f32))
-    }
-
-    /// The bits of each lane that `mask` has too.
-    #[inline(always)]
-    fn and_bits(self, a: Self::Vector, mask: u32) -> Self::Vector {
-        self.vector_of(&self.to_array(a).map(|lane| f32::from_bits(lane.to_bits() & mask)))
-    }
-
-    /// Moves the bits of each lane down.
-    #[inline(always)]
-    fn shift_right(self, a: Self::Vector, bits: u32) -> Self::Vector {
-        self.vector_of(&self.to_array(a).map(|lane| f32::from_bits(lane.to_bits() >> bits)))
-    }
-
-    /// Adds the 32-bit integers in the bits of each lane, and wraps.
-    #[inline(always)]
-    fn add_integers(self, a: Self::Vector, b: Self::Vector) -> Self::Vector {
-        let [a, b] = [a, b].map(|vector| self.to_array(vector).map(f32::to_bits));
-        self.vector_of(&std::array::from_fn(|lane| f32::from_bits(a[lane].wrapping_add(b[lane]))))
-    }
-
-    /// The same for both 16-bit integers of each lane.
-    #[inline(always)]
-    fn add_pairs(self, a: Self::Vector, b: Self::Vector) -> Self::Vector {
-        let [a, b]: [[u16; 2 * PANEL]; 2] = [a, b].map(|vector| bytemuck::cast(self.to_array(vector)));
-        let sums: [u16; 2 * PANEL] = std::array::from_fn(|index| a[index].wrapping_add(b[index]));
-        self.vector_of(&bytemuck::cast(sums))
-    }
-
-    /// Repeats the bits of two lanes.
-    #[inline(always)]
-    fn splat_two(self, lanes: u64) -> Self::Vector {
-        self.vector_of(&bytemuck::cast([lanes; PANEL / 2]))
     }
 
     /// Repeats a 32-bit integer.

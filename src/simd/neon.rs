@@ -28,6 +28,15 @@ unsafe impl Simd for Neon {
         fn add_pairs(a: V, b: V) -> V { vreinterpretq_f32_s16(vaddq_s16(vreinterpretq_s16_f32(a), vreinterpretq_s16_f32(b))) }
         fn shift_right(a: V, bits: u32) -> V { vreinterpretq_f32_u32(vshlq_u32(vreinterpretq_u32_f32(a), vdupq_n_s32(-(bits as i32)))) }
         fn splat_two(lanes: u64) -> V { vreinterpretq_f32_u64(vdupq_n_u64(lanes)) }
+        fn sub_integers(a: V, b: V) -> V { vreinterpretq_f32_s32(vsubq_s32(vreinterpretq_s32_f32(a), vreinterpretq_s32_f32(b))) }
+        fn sub_pairs(a: V, b: V) -> V { vreinterpretq_f32_s16(vsubq_s16(vreinterpretq_s16_f32(a), vreinterpretq_s16_f32(b))) }
+        fn xor_bits(a: V, mask: u32) -> V { vreinterpretq_f32_u32(veorq_u32(vreinterpretq_u32_f32(a), vdupq_n_u32(mask))) }
+        fn shift_right_signed(a: V, bits: u32) -> V { vreinterpretq_f32_s32(vshlq_s32(vreinterpretq_s32_f32(a), vdupq_n_s32(-(bits as i32)))) }
+        fn narrow_to_bytes(integers: [V; 4]) -> V {
+            let low = vqmovn_high_s32(vqmovn_s32(vreinterpretq_s32_f32(integers[0])), vreinterpretq_s32_f32(integers[1]));
+            let high = vqmovn_high_s32(vqmovn_s32(vreinterpretq_s32_f32(integers[2])), vreinterpretq_s32_f32(integers[3]));
+            vreinterpretq_f32_u8(vqmovun_high_s16(vqmovun_s16(low), high))
+        }
         fn and_bits(a: V, mask: u32) -> V { vreinterpretq_f32_u32(vandq_u32(vreinterpretq_u32_f32(a), vdupq_n_u32(mask))) }
         fn integers_to_floats(a: V) -> V { vcvtq_f32_s32(vreinterpretq_s32_f32(a)) }
         fn mul_add_pairs(a: V, b: V, sums: V) -> V {

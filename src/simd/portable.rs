@@ -1,6 +1,7 @@
 //! Vectors as plain arrays, for any CPU.
 
 use super::Simd;
+use bytemuck::cast;
 use std::array::from_fn;
 
 #[derive(Clone, Copy, Debug)]
@@ -21,6 +22,12 @@ macro_rules! lanewise {
             result
         }
     )*};
+}
+
+#[inline(always)]
+fn by_halves(a: f32, b: f32, operation: impl Fn(u16, u16) -> u16) -> f32 {
+    let [a, b]: [[u16; 2]; 2] = [cast(a), cast(b)];
+    cast([operation(a[0], b[0]), operation(a[1], b[1])])
 }
 
 // SAFETY: it needs no feature, and each access is of one vector or of the lanes named.
@@ -93,9 +100,47 @@ unsafe impl<const N: usize> Simd for Portable<N> {
             .map(|bits| half::f16::from_bits(bits).to_f32_const())
     }
 
+    lanewise! {
+        fn add_integers(a: f32, b: f32) -> f32 { f32::from_bits(a.to_bits().wrapping_add(b.to_bits())) }
+        fn sub_integers(a: f32, b: f32) -> f32 { f32::from_bits(a.to_bits().wrapping_sub(b.to_bits())) }
+        fn add_pairs(a: f32, b: f32) -> f32 { by_halves(a, b, u16::wrapping_add) }
+        fn sub_pairs(a: f32, b: f32) -> f32 { by_halves(a, b, u16::wrapping_sub) }
+    }
+
+    #[inline(always)]
+    fn and_bits(self, a: [f32; N], mask: u32) -> [f32; N] {
+        a.map(|lane| f32::from_bits(lane.to_bits() & mask))
+    }
+
+    #[inline(always)]
+    fn xor_bits(self, a: [f32; N], mask: u32) -> [f32; N] {
+        a.map(|lane| f32::from_bits(lane.to_bits() ^ mask))
+    }
+
+    #[inline(always)]
+    fn shift_right(self, a: [f32; N], bits: u32) -> [f32; N] {
+        a.map(|lane| f32::from_bits(lane.to_bits() >> bits))
+    }
+
+    #[inline(always)]
+    fn shift_right_signed(self, a: [f32; N], bits: u32) -> [f32; N] {
+        a.map(|lane| cast(cast::<f32, i32>(lane) >> bits))
+    }
+
+    #[inline(always)]
+    fn splat_two(self, lanes: u64) -> [f32; N] {
+        from_fn(|lane| cast::<u64, [f32; 2]>(lanes)[lane % 2])
+    }
+
+    #[inline(always)]
+    fn narrow_to_bytes(self, integers: [[f32; N]; 4]) -> [f32; N] {
+        let byte = |at: usize| cast::<f32, i32>(integers.as_flattened()[at]).clamp(0, u8::MAX.into()) as u8;
+        from_fn(|lane| f32::from_ne_bytes(from_fn(|place| byte(4 * lane + place))))
+    }
+
     #[inline(always)]
     unsafe fn write(self, to: *mut f32, value: [f32; N]) {
         // SAFETY: the caller vouches for the memory.
-        unsafe { to.cast::<[f32; N]>().write(value) }
+        unsafe { to.cast::<[f32; N]>().write_unaligned(value) }
     }
 }

@@ -27,6 +27,13 @@ unsafe impl Simd for Simd128 {
         fn add_pairs(a: v128, b: v128) -> v128 { i16x8_add(a, b) }
         fn shift_right(a: v128, bits: u32) -> v128 { u32x4_shr(a, bits) }
         fn splat_two(lanes: u64) -> v128 { u64x2_splat(lanes) }
+        fn sub_integers(a: v128, b: v128) -> v128 { i32x4_sub(a, b) }
+        fn sub_pairs(a: v128, b: v128) -> v128 { i16x8_sub(a, b) }
+        fn xor_bits(a: v128, mask: u32) -> v128 { v128_xor(a, u32x4_splat(mask)) }
+        fn shift_right_signed(a: v128, bits: u32) -> v128 { i32x4_shr(a, bits) }
+        fn narrow_to_bytes(integers: [v128; 4]) -> v128 {
+            u8x16_narrow_i16x8(i16x8_narrow_i32x4(integers[0], integers[1]), i16x8_narrow_i32x4(integers[2], integers[3]))
+        }
         fn and_bits(a: v128, mask: u32) -> v128 { v128_and(a, u32x4_splat(mask)) }
         fn round_to_pairs(low: v128, high: v128) -> v128 {
             // The sum with this has the rounded value in its low bits, which is quicker than a saturating conversion.

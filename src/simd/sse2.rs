@@ -34,6 +34,21 @@ unsafe impl Simd for Sse2 {
             _mm_castsi128_ps(_mm_srl_epi32(_mm_castps_si128(a), _mm_cvtsi32_si128(bits as i32)))
         }
         fn splat_two(lanes: u64) -> __m128 { _mm_castpd_ps(_mm_set1_pd(f64::from_bits(lanes))) }
+        fn sub_integers(a: __m128, b: __m128) -> __m128 {
+            _mm_castsi128_ps(_mm_sub_epi32(_mm_castps_si128(a), _mm_castps_si128(b)))
+        }
+        fn sub_pairs(a: __m128, b: __m128) -> __m128 {
+            _mm_castsi128_ps(_mm_sub_epi16(_mm_castps_si128(a), _mm_castps_si128(b)))
+        }
+        fn xor_bits(a: __m128, mask: u32) -> __m128 { _mm_xor_ps(a, _mm_set1_ps(f32::from_bits(mask))) }
+        fn shift_right_signed(a: __m128, bits: u32) -> __m128 {
+            _mm_castsi128_ps(_mm_sra_epi32(_mm_castps_si128(a), _mm_cvtsi32_si128(bits as i32)))
+        }
+        fn narrow_to_bytes(integers: [__m128; 4]) -> __m128 {
+            let low = _mm_packs_epi32(_mm_castps_si128(integers[0]), _mm_castps_si128(integers[1]));
+            let high = _mm_packs_epi32(_mm_castps_si128(integers[2]), _mm_castps_si128(integers[3]));
+            _mm_castsi128_ps(_mm_packus_epi16(low, high))
+        }
         fn and_bits(a: __m128, mask: u32) -> __m128 { _mm_and_ps(a, _mm_set1_ps(f32::from_bits(mask))) }
         fn round_to_pairs(low: __m128, high: __m128) -> __m128 {
             let low = _mm_and_si128(_mm_cvtps_epi32(low), _mm_set1_epi32(0xFFFF));

@@ -10,7 +10,7 @@ use crate::kernels::bytes::{ColumnTerms, find_column_terms};
 use crate::kernels::quantise::{Rounding, Sign};
 use crate::kernels::window_axis::WindowAxis;
 use crate::layers::pooling::PoolWindow;
-use crate::layers::quantised::{ByteDepthwise, ByteInput, ByteOperands, ByteProduct, ByteWindows};
+use crate::layers::quantised::{ByteDepthwise, ByteInput, ByteOperands, ByteProduct, ByteTiles, ByteWindows};
 use crate::simd::PANEL;
 
 /// The places of a layer's first operands. Only one that is not depthwise has the last two.
@@ -69,12 +69,13 @@ impl ByteLayer {
             // Sums of huge settings may have wrapped.
             ensure!(axis.outputs == result.shape[own], Invalid, "a convolution's settings are too large");
         }
-        Ok(ByteWindows { images: input.shape[0], axes, channels: input.shape[input.rank() - 1] })
+        let pitch = input.row_pitch().expect("it has been given one");
+        Ok(ByteWindows { images: input.shape[0], axes, channels: input.shape[input.rank() - 1], pitch })
     }
 
-    /// Each operand is dense, and has its own place among those of the step.
-    fn target<'a>(&self, frame: &Frame<'_, 'a>, result: &Tensor) -> Target<'a> {
-        let results = match (self.quantisation, result.element) {
+    /// Each operand has its own place among those of the step.
+    fn target<'a>(&self, frame: &Frame<'_, 'a>, element: ElementType, pitch: usize) -> Target<'a> {
+        let results = match (self.quantisation, element) {
             (Some([scale, zero]), element) => {
                 let rounding = Rounding {
                     sign: Sign::of(element),
@@ -86,7 +87,7 @@ impl ByteLayer {
             (None, ElementType::F32) => Results::Floats(frame.output(0)),
             (None, _) => Results::Integers(frame.output(0)),
         };
-        Target { results, pitch: result.shape[result.rank() - 1], epilogue: self.fused.epilogue(frame) }
+        Target { results, pitch, epilogue: self.fused.epilogue(frame) }
     }
 }
 
@@ -96,18 +97,29 @@ fn input_of<'a>(frame: &Frame<'_, 'a>) -> ByteInput<'a> {
 
 impl Operator for ByteLayer {
     fn plan(&self, planner: &mut Planner, node: &Node) -> Result<()> {
-        let reads = node.inputs.iter().map(|&input| planner.row_major(input)).collect::<Result<Vec<_>>>()?;
-        let result = planner.dense_result(node.value, &row_major(reads[INPUT].rank()))?;
+        let order = row_major(planner.shape(node.value)?.len());
+        let has_rows = |tensor: &Tensor| tensor.row_pitch().is_some();
+        let mut reads = vec![planner.suited(node.inputs[INPUT], &order, has_rows)?];
+        for &operand in &node.inputs[INPUT + 1..] {
+            reads.push(planner.row_major(operand)?);
+        }
+        // A residual is dense, and must lie as the result does.
+        let suits = |home: &Tensor| {
+            if self.fused.residual.is_some() { home.is_dense_in(&order) } else { has_rows(home) }
+        };
+        let result = planner.result(node.value, &order, suits)?;
+        let element = result.element;
+        let pitch = result.row_pitch().expect("it has been given one");
         let windows = self.windows(planner, &reads[INPUT], &result)?;
         let outline = Self { sliding: None, ..*self };
         let ByteWeights::Packed { has_zeros } = self.weights else {
             let layer = ByteDepthwise(windows);
             planner
                 .step("byte depthwise", &reads, &[result], layer.need(planner.context), move |frame| {
-                    let target = outline.target(frame, &result);
+                    let target = outline.target(frame, element, pitch);
                     layer.run(frame.context, frame.workspace, input_of(frame), frame.input(WEIGHTS), &target)
                 })
-                .detail(format_args!("to={}", result.element));
+                .detail(format_args!("to={element}"));
             return Ok(());
         };
         let groups = self.sliding.as_ref().map_or(1, |sliding| sliding.filter.groups);
@@ -118,8 +130,10 @@ impl Operator for ByteLayer {
             columns: result.shape[result.rank() - 1] / groups,
             has_weights_for_each_image: self.sliding.is_none(),
         };
+        let tiles = ByteTiles::new(layer).filter(|_| !has_zeros);
+        let need = tiles.map_or_else(|| layer.need(planner.context), |tiles| tiles.need(planner.context));
         planner
-            .step("byte product", &reads, &[result], layer.need(planner.context), move |frame| {
+            .step("byte product", &reads, &[result], need, move |frame| {
                 let mut crossed = frame.input::<i32>(TERMS);
                 let sums = crossed.take(crossed.len() / 2);
                 let operands = ByteOperands {
@@ -127,11 +141,14 @@ impl Operator for ByteLayer {
                     weights: frame.input(WEIGHTS),
                     terms: ColumnTerms { sums, crossed },
                     weight_zeros: has_zeros.then(|| frame.input(WEIGHT_ZEROS)),
-                    target: outline.target(frame, &result),
+                    target: outline.target(frame, element, pitch),
                 };
-                layer.run(frame.context, frame.workspace, &operands)
+                match tiles {
+                    Some(tiles) => tiles.run(frame.context, frame.workspace, &operands),
+                    None => layer.run(frame.context, frame.workspace, &operands),
+                }
             })
-            .detail(format_args!("depth={} to={}", layer.depth(), result.element));
+            .detail(format_args!("depth={} to={element} tiles={}", layer.depth(), tiles.is_some()));
         Ok(())
     }
 

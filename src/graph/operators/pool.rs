@@ -1,10 +1,11 @@
 //! Maximum and average pooling.
 
-use super::{Margins, Operator};
+use super::{Margins, Operator, range_of_bytes};
 use crate::graph::plan::Planner;
 use crate::graph::plan::tensor::{Tensor, channels_last, row_major};
 use crate::graph::{ElementType, Graph, Node, Origin, Result, Side, Sides, Value, ensure};
 use crate::layers::pooling::{Pool, PoolWindow};
+use crate::layers::quantised::{BytePool, ByteWindows};
 
 #[derive(Clone, Copy, PartialEq, Hash)]
 pub enum PoolKind {
@@ -39,7 +40,9 @@ fn output_side(sides: &mut Sides, window: &PoolWindow, padding: Margins, input: 
 }
 
 pub fn pool(graph: &mut Graph, x: Value, pooling: Pooling) -> Result<Value> {
-    graph.require_floats(&[x])?;
+    if pooling.kind != PoolKind::Max || range_of_bytes(graph.element(x)).is_none() {
+        graph.require_floats(&[x])?;
+    }
     let mut shape = graph.shape(x);
     ensure!(shape.len() <= 5, Unsupported, "it has more than three spatial axes");
     let misfit = |graph: &Graph| crate::graph::refusal!(Invalid, "its windows do not suit {}", graph.show(x));
@@ -49,10 +52,19 @@ pub fn pool(graph: &mut Graph, x: Value, pooling: Pooling) -> Result<Value> {
     for ((side, window), &padding) in shape[2..].iter_mut().zip(&pooling.windows).zip(&pooling.padding) {
         *side = output_side(&mut graph.sides, window, padding, *side).ok_or_else(|| misfit(graph))?;
     }
-    graph.add(pooling, &[x], ElementType::F32, shape)
+    graph.add(pooling, &[x], graph.element(x), shape)
 }
 
 impl Pooling {
+    /// Whether each result is plainly one of the inputs.
+    pub fn only_picks(&self) -> bool {
+        let meets_input = |(window, padding): (&PoolWindow, &Margins)| {
+            let is_short = |side: Side| side.as_size().is_some_and(|len| len < window.taps);
+            window.dilation == 1 && is_short(padding.before) && is_short(padding.after)
+        };
+        self.kind == PoolKind::Max && self.windows.iter().zip(&self.padding).all(meets_input)
+    }
+
     fn layer(&self, planner: &Planner, input_size: &[usize]) -> Result<Pool> {
         let mut windows = self.windows.clone();
         for (window, padding) in windows.iter_mut().zip(&self.padding) {
@@ -66,6 +78,22 @@ impl Pooling {
     }
 }
 
+fn plan_bytes(planner: &mut Planner, node: &Node, pool: &Pool) -> Result<()> {
+    let order = channels_last(planner.shape(node.value)?.len());
+    let input = planner.dense(node.inputs[0], &order)?;
+    let result = planner.result(node.value, &order, Tensor::has_pixels)?;
+    let channels = input.shape[1];
+    let layer = BytePool {
+        windows: ByteWindows { images: input.shape[0], axes: pool.axes(), channels, pitch: channels },
+        element: input.element,
+        result_pitch: result.pixel_stride().unwrap_or(channels),
+    };
+    planner.step("byte pool", [&input], &[result], layer.need(planner.context), move |frame| {
+        layer.run(frame.context, frame.workspace, frame.input(0), frame.output(0))
+    });
+    Ok(())
+}
+
 impl Operator for Pooling {
     fn plan(&self, planner: &mut Planner, node: &Node) -> Result<()> {
         let x = node.inputs[0];
@@ -77,6 +105,9 @@ impl Operator for Pooling {
             Invalid,
             "a pooling's settings are too large"
         );
+        if given.element != ElementType::F32 {
+            return plan_bytes(planner, node, &pool);
+        }
         let [batch, channels] = [given.shape[0], given.shape[1]];
         if let Some(planar) = pool.planar(batch * channels).filter(|_| !given.is_channels_last()) {
             let input = planner.row_major(x)?;

@@ -2,14 +2,16 @@
 //! its neighbours, or taken into a layer by `rewrite/integers.rs` and `rewrite/epilogues.rs`.
 
 use super::elementwise::compute;
-use super::{apply, apply_to_scalar, cast, negate, range_of_bytes, reduce, reshape, scalar};
-use crate::graph::{ElementType, Graph, Result, Value, ensure};
+use super::{Operator, apply, apply_to_scalar, cast, negate, range_of_bytes, reduce, reshape, scalar};
+use crate::graph::plan::Planner;
+use crate::graph::{ElementType, Graph, Node, Result, Value, ensure};
 use crate::layers::elementwise::Formula;
 use crate::layers::elementwise::Operation::{Div, Equal, Max, Min, Mul, Sub, Where};
+use crate::layers::quantised::Table;
 use crate::layers::reduce::Reduction;
 
 /// An integer stands for `(integer − zero) · scale`. Both broadcast to the tensor, and `zero` has the integers' type.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Quantisation {
     pub scale: Value,
     pub zero: Value,
@@ -51,4 +53,31 @@ pub fn spanning_quantisation(graph: &mut Graph, x: Value) -> Result<Quantisation
     let below_zero = negate(graph, lowest)?;
     let none = super::number(graph, ElementType::U8, 0.into())?;
     Ok(Quantisation { scale, zero: quantise(graph, below_zero, Quantisation { scale, zero: none })? })
+}
+
+/// Its operands are bytes, and the result for each of their 256 patterns of bits.
+#[derive(Hash)]
+pub struct Tabulated;
+
+impl Operator for Tabulated {
+    fn plan(&self, planner: &mut Planner, node: &Node) -> Result<()> {
+        let reads = [planner.tensor(node.inputs[0])?, planner.row_major(node.inputs[1])?];
+        let [input, _] = reads;
+        let result = planner.result(node.value, &input.order(), |_| true)?;
+        let layer = Table::new(&result.shape, &input.strides, &result.strides);
+        let mut step = planner.step(
+            "byte table",
+            &reads,
+            &[result],
+            planner.threads_for(layer.cycles()),
+            move |frame| {
+                layer.run(frame.context, frame.input(1), frame.input(0), frame.output(0));
+                Ok(())
+            },
+        );
+        if input.has_strides(&result.strides) {
+            step.may_replace(0);
+        }
+        Ok(())
+    }
 }

@@ -147,6 +147,14 @@ impl Tensor {
         (padded[1] >= self.shape[1] && self.has_strides(&dense_strides(&padded, &order))).then_some(padded[1])
     }
 
+    /// The elements from one row to the next, if its last axis is dense and all the others count evenly spaced rows.
+    pub fn row_pitch(&self) -> Option<usize> {
+        let &len = self.shape.last()?;
+        let matrix = self.reshaped([self.volume() / len, len].into_iter().collect())?;
+        let pitch = if matrix.shape[0] == 1 { len } else { matrix.strides[0] };
+        (matrix.has_dense_rows() && pitch >= len).then_some(pitch)
+    }
+
     pub fn has_pixels(&self) -> bool {
         self.pixel_stride().is_some()
     }

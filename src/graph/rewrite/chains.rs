@@ -3,7 +3,7 @@
 use super::Uses;
 use crate::graph::operators::Elementwise;
 use crate::graph::{Graph, Result, Value};
-use crate::layers::elementwise::{Instruction, MAX_INSTRUCTIONS, MAX_OPERANDS};
+use crate::layers::elementwise::{Formula, Instruction, MAX_INSTRUCTIONS, MAX_OPERANDS};
 
 /// A chain in the making.
 #[derive(Default)]
@@ -39,12 +39,17 @@ impl Joined {
     }
 }
 
+/// Doing it again for each user costs less than writing its floats and reading them back.
+fn is_widening(graph: &Graph, value: Value) -> bool {
+    matches!(graph.operator(value).and_then(Elementwise::only_formula), Some(Formula::Dequantise(_)))
+}
+
 pub fn fuse(graph: &mut Graph, value: Value, uses: &Uses) -> Result<Option<Value>> {
     let Some(Elementwise(recipe)) = graph.operator(value) else { return Ok(None) };
     let operands = &graph.node(value).inputs;
     // A smaller operand would be computed again for each repeat, and a steady one in each run.
     let may_join = |operand: Value| {
-        uses.is_private(operand)
+        (uses.is_private(operand) || is_widening(graph, operand))
             && graph.shape(operand) == graph.shape(value)
             && graph.origin(operand).is_steady() == graph.origin(value).is_steady()
     };

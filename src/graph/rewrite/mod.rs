@@ -3,6 +3,7 @@
 
 mod attention;
 mod chains;
+mod conversions;
 mod epilogues;
 mod integers;
 mod matching;
@@ -34,7 +35,8 @@ impl Uses<'_> {
 /// Gives a node that can take the place of this one, by their first results. The pass has seen all that comes before it.
 type Pass = fn(&mut Graph, Value, &Uses) -> Result<Option<Value>>;
 
-const PASSES: [Pass; 5] = [
+const PASSES: [Pass; 6] = [
+    conversions::fuse,
     |graph, value, _| fuse_integers(graph, value),
     patterns::fuse,
     attention::fuse,

@@ -7,16 +7,19 @@ pub mod depthwise;
 mod pairs;
 pub mod quads;
 pub mod target;
+pub mod winograd;
 
-use super::typed::zip;
+use super::typed::{LONG_GROUP, map, zip};
 use crate::simd::{Dst, Isa, PANEL, Src, dispatch, return_with_fused_quads};
+use bytemuck::Pod;
 
 pub const QUAD: usize = 4;
 pub const OCTET: usize = 2 * QUAD;
 /// The bytes of one quad of a panel.
 const PANEL_QUAD: usize = PANEL * QUAD;
 /// It is a multiple of the height of each kernel's tile.
-pub const BAND_ROWS: usize = 12;
+pub const ROW_UNIT: usize = 12;
+pub const MAX_BAND_ROWS: usize = 8 * ROW_UNIT;
 
 /// What a kernel must know of each column of B, beside its bytes.
 #[derive(Clone, Copy)]
@@ -26,11 +29,11 @@ pub struct ColumnTerms<Data> {
     pub crossed: Data,
 }
 
-/// `sums = (a − zero) · b`, for at most [`BAND_ROWS`] rows.
+/// `sums = (a − zero) · b`, for at most [`MAX_BAND_ROWS`] rows.
 #[derive(Clone, Copy)]
 pub struct Band<'a> {
     pub rows: usize,
-    /// Whole panels.
+    /// Whole vectors.
     pub columns: usize,
     pub octets: usize,
     pub a: Src<'a, u8>,
@@ -46,9 +49,16 @@ pub struct Band<'a> {
     pub upcoming: Src<'a, i8>,
 }
 
-/// Room for a band in 16 bits, and for a vector that starts in its last quad.
-pub fn staged_bytes(octets: usize) -> usize {
-    BAND_ROWS * octets * OCTET * size_of::<i16>() + PANEL_QUAD
+/// Room for a band in 16 bits, and for the vectors that reach past it.
+pub fn staged_bytes(rows: usize, octets: usize) -> usize {
+    rows * octets * OCTET * size_of::<i16>() + 2 * PANEL_QUAD
+}
+
+/// Whether the CPU multiplies quads in one instruction.
+pub fn has_fused_quads(isa: Isa) -> bool {
+    return_with_fused_quads!(isa, _multiplier => true);
+    let _ = isa;
+    false
 }
 
 pub fn multiply_bytes(isa: Isa, band: &Band) {
@@ -84,6 +94,22 @@ pub fn subtract_weight_zeros(isa: Isa, row: Src<u8>, zero: u8, weight_zeros: Src
         let centred = all.wrapping_sub((row.len() as i32).wrapping_mul(zero.into()));
         zip(sums.src(), weight_zeros, sums, #[inline(always)] |sum, own| sum.wrapping_sub(own.wrapping_mul(centred)));
     });
+}
+
+/// Writes `value` of each byte of a band's rows, densely.
+#[inline(always)]
+fn stage_rows<T: Pod>(band: &Band, staged: Dst<T>, value: impl Fn(u8) -> T + Copy) {
+    let depth = band.octets * OCTET;
+    let joined = if band.a_row == depth { band.rows } else { 1 };
+    for row in (0..band.rows).step_by(joined) {
+        let bytes = band.a.part(row * band.a_row, joined * depth);
+        let to = staged.part(row * depth, joined * depth);
+        let long = to.len() - to.len() % LONG_GROUP;
+        map(bytes, to.part(0, long), value);
+        for first in (long..to.len()).step_by(OCTET) {
+            to.set_array(first, bytes.array::<OCTET>(first).map(value));
+        }
+    }
 }
 
 /// A band's progress through what it fetches, a little in each turn of its loops.

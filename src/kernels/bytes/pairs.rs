@@ -4,9 +4,8 @@
 //! quads of an octet. The last two terms belong to a row and to a column. That takes as many instructions as the plain
 //! sum, and CPUs have more adders than multipliers.
 
-use super::{BAND_ROWS, Band, Fetching, OCTET, PANEL_QUAD, QUAD};
-use crate::kernels::typed::map;
-use crate::simd::{PANEL, Simd, Src};
+use super::{Band, Fetching, MAX_BAND_ROWS, PANEL_QUAD, QUAD, stage_rows};
+use crate::simd::{PANEL, Simd};
 
 const TILE_ROWS: usize = 4;
 /// A column takes two lanes, so these have a vector of columns.
@@ -14,21 +13,14 @@ const VECTORS: usize = 2;
 
 #[inline(always)]
 pub fn multiply<S: Simd>(simd: S, band: &Band) {
-    let depth = band.octets * OCTET;
-    let staged = band.staged.cast::<i16>();
     let zero = i16::from(band.zero);
-    for row in 0..band.rows {
-        map(
-            band.a.skip(row * band.a_row),
-            staged.part(row * depth, depth),
-            #[inline(always)]
-            |byte| i16::from(byte) - zero,
-        );
-    }
-    let mut starts = [0; BAND_ROWS];
-    for row in 0..band.rows {
-        starts[row] = crossed(simd, staged.src().part(row * depth, depth).cast()).wrapping_neg();
-    }
+    stage_rows(
+        band,
+        band.staged.cast(),
+        #[inline(always)]
+        |byte| i16::from(byte) - zero,
+    );
+    let starts = negated_crossed(simd, band);
     let fetching = &mut Fetching::new(band, TILE_ROWS, S::LANES);
     let mut first = 0;
     while first < band.rows {
@@ -50,28 +42,32 @@ pub fn multiply<S: Simd>(simd: S, band: &Band) {
     }
 }
 
-/// The sum of `a₀a₁` over a staged row.
+/// For each staged row, minus the sum of `a₀a₁`.
 #[inline(always)]
-fn crossed<S: Simd>(simd: S, row: Src) -> i32 {
+fn negated_crossed<S: Simd>(simd: S, band: &Band) -> [i32; MAX_BAND_ROWS] {
     const QUAD_LANES: usize = 2;
-    let mut sums = simd.zero();
-    let inner = (row.len() - QUAD_LANES) / S::LANES;
-    let steps = row.rows([(inner, S::LANES)], S::LANES + QUAD_LANES);
-    for step in 0..inner {
-        let lanes = steps.at([step]);
-        sums = simd.mul_add_pairs(lanes.load(simd, 0), lanes.load(simd, QUAD_LANES), sums);
+    const OCTET_LANES: usize = 2 * QUAD_LANES;
+    let len = band.octets * OCTET_LANES;
+    let count = len.div_ceil(S::LANES);
+    let rows =
+        band.staged.src().cast::<f32>().rows([(band.rows, len), (count, S::LANES)], S::LANES + QUAD_LANES);
+    // The last vector may reach into the next row.
+    let is_inside = simd.greater(simd.splat((len - (count - 1) * S::LANES) as f32), simd.lane_numbers());
+    let mut terms = [0; MAX_BAND_ROWS];
+    for row in 0..band.rows {
+        let last = rows.at([row, count - 1]);
+        let firsts = simd.select(is_inside, last.load(simd, 0), simd.zero());
+        let mut sums = simd.mul_add_pairs(firsts, last.load(simd, QUAD_LANES), simd.zero());
+        for step in 0..count - 1 {
+            let lanes = rows.at([row, step]);
+            sums = simd.mul_add_pairs(lanes.load(simd, 0), lanes.load(simd, QUAD_LANES), sums);
+        }
+        // The other lanes pair a second quad with the next octet's first.
+        let lanes: [i32; PANEL] = bytemuck::cast(simd.to_array(sums));
+        let counted = (0..S::LANES).filter(|lane| lane % OCTET_LANES < QUAD_LANES);
+        terms[row] = counted.map(|lane| lanes[lane]).fold(0, i32::wrapping_sub);
     }
-    for at in (inner * S::LANES..row.len()).step_by(S::LANES) {
-        let firsts = row.load_or(simd, at as isize, simd.zero());
-        let seconds = row.load_or(simd, (at + QUAD_LANES) as isize, simd.zero());
-        sums = simd.mul_add_pairs(firsts, seconds, sums);
-    }
-    // The other lanes pair a second quad with the next octet's first.
-    let lanes: [i32; PANEL] = bytemuck::cast(simd.to_array(sums));
-    (0..S::LANES)
-        .filter(|lane| lane % (2 * QUAD_LANES) < QUAD_LANES)
-        .map(|lane| lanes[lane])
-        .fold(0, i32::wrapping_add)
+    terms
 }
 
 /// Gives its number of rows.
@@ -88,7 +84,7 @@ fn tiles<S: Simd, const ROWS: usize>(
         band.staged.src().cast::<u64>().skip(first * 2 * octets).rows([(ROWS, 2 * octets), (octets, 2)], 2);
     let panel_tiles = PANEL / S::LANES;
     let b_axes = [
-        (columns / PANEL, 2 * octets * PANEL_QUAD),
+        (columns.div_ceil(PANEL), 2 * octets * PANEL_QUAD),
         (panel_tiles, S::LANES * QUAD),
         (octets, 2 * PANEL_QUAD),
     ];
@@ -115,15 +111,11 @@ fn tiles<S: Simd, const ROWS: usize>(
                 }
             });
         }
-        let mut negated = [0i32; PANEL];
-        for lane in 0..S::LANES {
-            negated[lane] = crossed.at([tile]).get(lane).wrapping_neg();
-        }
-        let of_columns = simd.vector_of(&bytemuck::cast(negated));
+        let of_columns = crossed.at([tile]).cast::<f32>().load(simd, 0);
         unrolled!(row in 0..ROWS, {
             let [low, high] = sums[row];
             let products = simd.add_integers(simd.evens(low, high), simd.odds(low, high));
-            let terms = simd.add_integers(of_columns, simd.splat_integer(starts[row]));
+            let terms = simd.sub_integers(simd.splat_integer(starts[row]), of_columns);
             c.at([row, tile]).store(simd, 0, simd.add_integers(products, terms));
         });
     }

@@ -1,7 +1,6 @@
 //! Bytes that are multiplied four at a time, by VNNI or by Arm's dot product.
 
-use super::{Band, Fetching, OCTET, QUAD};
-use crate::kernels::typed::map;
+use super::{Band, Fetching, OCTET, QUAD, stage_rows};
 use crate::simd::{PANEL, QuadMultiplier, Simd, TILE_ROWS};
 
 const SHORT_ROWS: usize = TILE_ROWS / 2;
@@ -33,16 +32,13 @@ pub fn multiply<S: Simd, M: QuadMultiplier<S>>(multiplier: M, band: &Band) {
 
 #[inline(always)]
 fn with_signed_rows<'a>(band: &Band<'a>) -> Band<'a> {
-    let depth = band.octets * OCTET;
-    for row in 0..band.rows {
-        map(
-            band.a.skip(row * band.a_row),
-            band.staged.part(row * depth, depth),
-            #[inline(always)]
-            |byte| byte ^ SHIFT,
-        );
-    }
-    Band { a: band.staged.src(), a_row: depth, ..*band }
+    stage_rows(
+        band,
+        band.staged,
+        #[inline(always)]
+        |byte| byte ^ SHIFT,
+    );
+    Band { a: band.staged.src(), a_row: band.octets * OCTET, ..*band }
 }
 
 /// Gives its number of rows.

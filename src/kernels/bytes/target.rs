@@ -1,8 +1,10 @@
 //! Where exact sums go, and what they become on their way.
 
 use crate::kernels::epilogue::Epilogue;
-use crate::kernels::quantise::Rounding;
+use crate::kernels::quantise::{LONGEST_GROUP, Rounding};
 use crate::simd::{Dst, Isa, Simd, Src, dispatch};
+
+pub const SPARE_FLOATS: usize = LONGEST_GROUP;
 
 #[derive(Clone, Copy)]
 pub enum Results<'a> {
@@ -32,7 +34,7 @@ pub struct Sums<'a> {
 }
 
 impl Target<'_> {
-    /// `spare` has room for the sums.
+    /// `spare` has room for the sums, and for [`SPARE_FLOATS`] more.
     pub fn store(&self, isa: Isa, sums: &Sums, spare: Dst) {
         let Sums { rows, columns, .. } = *sums;
         let corner = sums.first_row * self.pitch + sums.first_column;
@@ -59,7 +61,7 @@ impl Target<'_> {
                 epilogue.function.apply(isa, line.src(), line);
             }
             if let Results::Bytes(to, rounding) = self.results {
-                rounding.apply(isa, line.src(), to.part(corner + row * self.pitch, len));
+                rounding.apply(isa, floats.skip(row * pitch), to.part(corner + row * self.pitch, len));
             }
         }
     }
@@ -76,22 +78,27 @@ fn to_floats<S: Simd>(
     pitch: usize,
 ) {
     let columns = to_floats_from::<S, 4>(simd, sums, epilogue, residual_pitch, (to, pitch), 0);
+    let columns = to_floats_from::<S, 2>(simd, sums, epilogue, residual_pitch, (to, pitch), columns);
     let columns = to_floats_from::<S, 1>(simd, sums, epilogue, residual_pitch, (to, pitch), columns);
+    if columns > 0 && columns < sums.columns {
+        to_floats_from::<S, 1>(simd, sums, epilogue, residual_pitch, (to, pitch), sums.columns - S::LANES);
+        return;
+    }
     let Epilogue { scale, bias, residual, function } = *epilogue;
-    let rest = sums.columns - columns;
-    for row in (0..sums.rows).filter(|_| rest > 0) {
-        let mut value = simd.integers_to_floats(sums.integers.load(simd, row * sums.pitch + columns));
+    // All the columns are less than a vector.
+    for row in (0..sums.rows).filter(|_| columns == 0) {
+        let mut value = simd.integers_to_floats(sums.integers.load(simd, row * sums.pitch));
         if let Some(scale) = scale {
-            value = simd.mul(value, scale.part(columns, rest).load_clipped(simd, 0, value));
+            value = simd.mul(value, scale.load_or(simd, 0, value));
         }
         if let Some(bias) = bias {
-            value = simd.add(value, bias.part(columns, rest).load_clipped(simd, 0, value));
+            value = simd.add(value, bias.load_or(simd, 0, value));
         }
         if let Some(residual) = residual {
             value = simd
-                .add(value, residual.part(row * residual_pitch + columns, rest).load_clipped(simd, 0, value));
+                .add(value, residual.part(row * residual_pitch, sums.columns).load_clipped(simd, 0, value));
         }
-        to.part(row * pitch + columns, rest).store_clipped(simd, 0, function.if_cheap(simd, value));
+        to.part(row * pitch, sums.columns).store_clipped(simd, 0, function.if_cheap(simd, value));
     }
 }
 

@@ -4,8 +4,9 @@
 //! point multiplies.
 
 use super::{Coding, weight_of_place};
+use crate::kernels::bytes::has_fused_quads;
 use crate::kernels::quantise::ROUNDER;
-use crate::simd::{Dst, Isa, Src, dispatch, return_with_fused_quads};
+use crate::simd::{Dst, Isa, Src, dispatch};
 
 pub(super) const RUN_TERMS: usize = 2;
 /// The codes of 4 bits in a word, and the quads that their inputs are.
@@ -27,13 +28,11 @@ pub enum Staging {
 impl Staging {
     /// Whether the CPU multiplies bytes faster than floats.
     pub fn has_fast_bytes(isa: Isa) -> bool {
-        return_with_fused_quads!(isa, _multiplier => true);
         #[cfg(target_arch = "x86_64")]
         if let Isa::Avx2(_) | Isa::Avx512(_) = isa {
             return true;
         }
-        let _ = isa;
-        false
+        has_fused_quads(isa)
     }
 
     pub(super) fn run_words(self, coding: &Coding) -> usize {

@@ -75,6 +75,10 @@ impl Pool {
         self.sides[3 - self.rank..].iter().map(|side| side.outputs).collect()
     }
 
+    pub(crate) fn axes(&self) -> [WindowAxis; 3] {
+        self.sides
+    }
+
     fn volumes(&self) -> Result<[usize; 2], Error> {
         Ok([
             tensor_len::<f32>(&self.sides.map(|side| side.input))?,

@@ -3,12 +3,14 @@
 
 use super::{ByteInput, ByteWindows};
 use crate::error::Error;
-use crate::kernels::bytes::target::{Sums, Target};
+use crate::kernels::bytes::target::{SPARE_FLOATS, Sums, Target};
 use crate::kernels::bytes::{
-    BAND_ROWS, Band, ColumnTerms, OCTET, multiply_bytes, staged_bytes, subtract_weight_zeros,
+    Band, ColumnTerms, MAX_BAND_ROWS, OCTET, ROW_UNIT, multiply_bytes, staged_bytes, subtract_weight_zeros,
 };
+use crate::kernels::moves::copy_rows;
 use crate::kernels::window_axis::WindowAxis;
 use crate::layers::split::{Cut, balance, chunks, unravel};
+use crate::runtime::blocks::L1_FLOATS;
 use crate::runtime::{Context, Machine, Need, Scratch, Subnormals};
 use crate::simd::{Dst, Isa, LINE_BYTES, MAX_TILE_COLUMNS, PANEL, Src};
 use std::ops::Range;
@@ -62,11 +64,22 @@ impl ByteProduct {
         self.windows.axes.iter().all(WindowAxis::is_identity) && self.depth() == self.stored_depth()
     }
 
+    fn widest_block(&self) -> usize {
+        self.columns.next_multiple_of(PANEL).min(MAX_BLOCK_COLUMNS)
+    }
+
+    /// Narrow and shallow bands are taller, so that setting one up does not count.
+    fn band_rows(&self) -> usize {
+        let row_words = self.widest_block() + self.stored_depth() / 2;
+        (L1_FLOATS / row_words / ROW_UNIT * ROW_UNIT).clamp(ROW_UNIT, MAX_BAND_ROWS)
+    }
+
     /// Bytes for a band's windows, the kernel's staging, the sums, and their floats.
     fn buffers(&self) -> [usize; 4] {
-        let windows = if self.reads_in_place() { 0 } else { BAND_ROWS * self.stored_depth() };
-        let sums = BAND_ROWS * MAX_BLOCK_COLUMNS * size_of::<i32>();
-        [windows, staged_bytes(self.stored_depth() / OCTET), sums, sums]
+        let rows = self.band_rows();
+        let windows = if self.reads_in_place() { 0 } else { rows * self.stored_depth() };
+        let sums = (rows * self.widest_block() + SPARE_FLOATS) * size_of::<i32>();
+        [windows, staged_bytes(rows, self.stored_depth() / OCTET), sums, sums]
             .map(|len| len.next_multiple_of(LINE_BYTES))
     }
 
@@ -83,7 +96,7 @@ impl ByteProduct {
         let resident = Machine::new(self.isa).resident_floats() * size_of::<f32>() / 2;
         let most_columns = (resident / self.stored_depth()).clamp(MAX_TILE_COLUMNS, MAX_BLOCK_COLUMNS);
         let cuts = [
-            Cut { len: self.rows(), unit: BAND_ROWS, limit: usize::MAX, overhead: BAND_ROWS / 2 },
+            Cut { len: self.rows(), unit: ROW_UNIT, limit: usize::MAX, overhead: ROW_UNIT / 2 },
             Cut { len: self.columns, unit: MAX_TILE_COLUMNS, limit: most_columns, overhead: PANEL },
         ];
         let [rows, columns] = balance(self.matrices(), cuts, need.workers);
@@ -113,14 +126,14 @@ impl ByteProduct {
         let ByteOperands { input, weights, terms, weight_zeros, target } = operands;
         let [windows, staged, sums, spare] = self.buffers().map(|len| slot.take(len));
         let depth = self.stored_depth();
-        let pitch = columns.len().next_multiple_of(PANEL);
+        let pitch = columns.len().next_multiple_of(self.isa.lanes());
         let stored_column = matrix * self.columns.next_multiple_of(PANEL) + columns.start;
         let group = if self.has_weights_for_each_image { 0 } else { matrix };
         let first_window = (matrix - group) * self.rows();
         // Each band fetches a share of the next block.
         let mut upcoming = weights.skip((stored_column + pitch) * depth);
-        let share = (pitch * depth).div_ceil(rows.len().div_ceil(BAND_ROWS));
-        for rows in chunks(first_window + rows.start..first_window + rows.end, BAND_ROWS) {
+        let share = (pitch * depth).div_ceil(rows.len().div_ceil(self.band_rows()));
+        for rows in chunks(first_window + rows.start..first_window + rows.end, self.band_rows()) {
             let mut band = Band {
                 rows: rows.len(),
                 columns: pitch,
@@ -139,7 +152,7 @@ impl ByteProduct {
             };
             let channels = ByteInput { bytes: input.bytes.skip(group * self.group_channels()), ..*input };
             if self.reads_in_place() {
-                band.a_row = self.windows.channels;
+                band.a_row = self.windows.pitch;
                 band.a = channels.bytes.skip(rows.start * band.a_row);
             } else {
                 self.copy_windows(channels, rows.clone(), windows);
@@ -170,20 +183,31 @@ impl ByteProduct {
     }
 
     /// The weights past the true depth are zeros, so what a row has there does not count.
-    fn copy_windows(&self, input: ByteInput, windows: Range<usize>, mut to: Dst<u8>) {
+    fn copy_windows(&self, input: ByteInput, windows: Range<usize>, to: Dst<u8>) {
         let channels = self.group_channels();
-        let tap_step = self.windows.axes[2].dilation * self.windows.channels;
-        let mut place = self.windows.place_of(windows.start);
-        for window in windows {
-            if place[3] == self.windows.axes[2].outputs {
-                place = self.windows.place_of(window);
+        let depth = self.stored_depth();
+        let tap_step = self.windows.tap_step();
+        if self.windows.axes.iter().all(WindowAxis::is_identity) {
+            let pitch = self.windows.pitch;
+            return copy_rows(
+                windows.len(),
+                channels,
+                (input.bytes.skip(windows.start * pitch), pitch),
+                (to, depth),
+            );
+        }
+        self.windows.for_each_run(windows, |place, run| {
+            let rows = to.part(run.start * depth, run.len() * depth);
+            if !self.windows.is_inside(place) {
+                rows.fill(input.zero);
             }
-            let row = to.take(self.stored_depth());
-            let mut written = 0;
-            let mut copy = |from: usize, start: usize, len: usize| {
-                row.part(written, start - written).fill(input.zero);
-                row.skip(start).copy_from(input.bytes.part(from, len));
-                written = start + len;
+            let copy = |from: usize, start: usize, len: usize| {
+                copy_rows(
+                    run.len(),
+                    len,
+                    (input.bytes.skip(from), self.windows.window_step()),
+                    (rows.skip(start), depth),
+                );
             };
             self.windows.for_each_line(place, channels, |first, taps| {
                 if tap_step == channels {
@@ -193,8 +217,6 @@ impl ByteProduct {
                     copy(first.input + tap * tap_step, first.weights + tap * channels, channels)
                 });
             });
-            row.part(written, self.depth() - written).fill(input.zero);
-            place[3] += 1;
-        }
+        });
     }
 }

@@ -3,8 +3,8 @@
 use super::{ByteInput, ByteWindows};
 use crate::error::Error;
 use crate::kernels::bytes::depthwise::{Tap, Windows, sum_windows};
-use crate::kernels::bytes::target::{Sums, Target};
-use crate::layers::split::Parts;
+use crate::kernels::bytes::target::{SPARE_FLOATS, Sums, Target};
+use crate::layers::split::chunks;
 use crate::runtime::blocks::L1_FLOATS;
 use crate::runtime::{Context, Need, Scratch, Subnormals};
 use crate::simd::{Dst, PANEL, Src};
@@ -21,19 +21,19 @@ impl ByteDepthwise {
         self.0.channels.next_multiple_of(PANEL)
     }
 
-    /// The parts of a line of windows that are finished together.
-    fn segments(&self) -> Parts {
-        Parts::at_most(self.0.axes[2].outputs, 1, L1_FLOATS / 2 / self.pitch())
+    /// The windows that are finished together.
+    fn band(&self) -> usize {
+        (L1_FLOATS / self.pitch()).max(1)
     }
 
     fn sum_floats(&self) -> usize {
-        self.segments().longest() * self.pitch()
+        self.band() * self.pitch()
     }
 
     pub fn need(&self, context: &Context) -> Need {
         let outputs = (self.0.images * self.0.in_an_image()) as f64 * self.0.channels as f64;
         let cycles = outputs * (self.0.taps() + 4) as f64 / context.isa.lanes() as f64;
-        Need::slots::<f32>(2 * self.sum_floats(), context.workers_for(cycles))
+        Need::slots::<f32>(2 * self.sum_floats() + SPARE_FLOATS, context.workers_for(cycles))
     }
 
     /// The weights are `[tap][channel]`, less their zero points.
@@ -47,43 +47,34 @@ impl ByteDepthwise {
     ) -> Result<(), Error> {
         let need = self.need(context);
         let scratch = Scratch::within(need, workspace)?;
-        let ByteWindows { images, channels, axes: [.., horizontal] } = self.0;
-        let segments = self.segments();
-        let lines = images * self.0.in_an_image() / horizontal.outputs;
+        let channels = self.0.channels;
+        let pitch = self.pitch();
         let crew = context.crew(need.workers, Subnormals::Keep).with_scratch(&scratch);
-        crew.run_ranges(lines * segments.count, 1, &|worker, tasks| {
+        crew.run_ranges(self.0.images * self.0.in_an_image(), self.band(), &|worker, all| {
             let mut spare = worker.slot;
             let sums = spare.take(self.sum_floats());
-            let mut taps = ArrayVec::<[Tap; MAX_DEPTHWISE_TAPS]>::new();
-            for task in tasks {
-                let segment = segments.get(task % segments.count);
-                let first_row = task / segments.count * horizontal.outputs + segment.start;
-                let [image, z, y, _] = self.0.place_of(first_row);
-                let mut x = segment.start;
-                while x < segment.end {
-                    let live = horizontal.live_taps(x);
-                    let count =
-                        (x..segment.end).take_while(|&other| horizontal.live_taps(other) == live).count();
-                    self.list_taps([image, z, y, x], &mut taps);
+            let mut taps = ArrayVec::new();
+            for band in chunks(all, self.band()) {
+                self.0.for_each_run(band.clone(), |place, run| {
+                    self.list_taps(place, &mut taps);
                     let windows = Windows {
-                        count,
+                        count: run.len(),
                         channels,
                         taps: &taps,
                         input: input.bytes,
                         zero: input.zero,
-                        input_step: horizontal.stride.wrapping_mul(channels),
+                        input_step: self.0.window_step(),
                         weights: weights.cast(),
-                        sums: sums.skip((x - segment.start) * self.pitch()),
-                        pitch: self.pitch(),
+                        sums: sums.skip(run.start * pitch),
+                        pitch,
                     };
                     sum_windows(context.isa, &windows);
-                    x += count;
-                }
+                });
                 let finished = Sums {
                     integers: sums.src(),
-                    pitch: self.pitch(),
-                    first_row,
-                    rows: segment.len(),
+                    pitch,
+                    first_row: band.start,
+                    rows: band.len(),
                     first_column: 0,
                     columns: channels,
                 };
@@ -95,13 +86,11 @@ impl ByteDepthwise {
 
     fn list_taps(&self, place: [usize; 4], taps: &mut ArrayVec<[Tap; MAX_DEPTHWISE_TAPS]>) {
         let channels = self.0.channels;
-        let dilation = self.0.axes[2].dilation;
+        let step = self.0.tap_step();
         taps.clear();
         self.0.for_each_line(place, channels, |first, count| {
-            let tap = |tap: usize| Tap {
-                input: first.input + tap * dilation * channels,
-                weights: first.weights + tap * channels,
-            };
+            let tap =
+                |tap: usize| Tap { input: first.input + tap * step, weights: first.weights + tap * channels };
             taps.extend((0..count).map(tap));
         });
     }

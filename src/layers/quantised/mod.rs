@@ -3,9 +3,15 @@
 mod bytes;
 mod coded;
 mod depthwise;
+mod pool;
+mod table;
+mod tiles;
 mod windows;
 
 pub use bytes::{ByteOperands, ByteProduct};
 pub use coded::{CodedOperands, CodedProduct};
 pub use depthwise::{ByteDepthwise, MAX_DEPTHWISE_TAPS};
+pub use pool::BytePool;
+pub use table::Table;
+pub use tiles::ByteTiles;
 pub use windows::{ByteInput, ByteWindows};

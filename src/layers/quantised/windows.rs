@@ -1,6 +1,7 @@
-//! The windows of a dense channels-last tensor of bytes. Those of a matrix are its rows.
+//! The windows of a channels-last tensor of bytes. Those of a matrix are its rows.
 
 use crate::kernels::bytes::depthwise::Tap;
+use crate::kernels::window::within;
 use crate::kernels::window_axis::WindowAxis;
 use crate::layers::split::unravel;
 use crate::simd::Src;
@@ -12,6 +13,8 @@ pub struct ByteWindows {
     pub axes: [WindowAxis; 3],
     /// Of a pixel.
     pub channels: usize,
+    /// From one pixel to the next.
+    pub pitch: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -31,9 +34,54 @@ impl ByteWindows {
     }
 
     /// The image of a window, and its place along each axis.
-    pub(super) fn place_of(&self, window: usize) -> [usize; 4] {
+    fn place_of(&self, window: usize) -> [usize; 4] {
         let [depth, height, width] = self.axes.map(|axis| axis.outputs);
         unravel(window, [self.images, depth, height, width])
+    }
+
+    /// Cuts some windows into runs that lie side by side and have the same live taps. Calls `visit` with the place of each
+    /// run's first window, and with their numbers within the range.
+    #[inline(always)]
+    pub(super) fn for_each_run(
+        &self,
+        windows: Range<usize>,
+        mut visit: impl FnMut([usize; 4], Range<usize>),
+    ) {
+        let horizontal = &self.axes[2];
+        let reach = (horizontal.window - 1) * horizontal.dilation;
+        let inner = within(
+            horizontal.position(0, 0),
+            horizontal.stride,
+            horizontal.input.saturating_sub(reach),
+            horizontal.outputs,
+        );
+        let mut place = self.place_of(windows.start);
+        let mut done = 0;
+        while done < windows.len() {
+            if place[3] == horizontal.outputs {
+                place = self.place_of(windows.start + done);
+            }
+            let count =
+                if inner.contains(&place[3]) { (inner.end - place[3]).min(windows.len() - done) } else { 1 };
+            visit(place, done..done + count);
+            done += count;
+            place[3] += count;
+        }
+    }
+
+    /// Whether a window meets no padding.
+    pub(super) fn is_inside(&self, [_, place @ ..]: [usize; 4]) -> bool {
+        self.axes.iter().zip(place).all(|(axis, output)| axis.live_taps(output).len() == axis.window)
+    }
+
+    /// From one window of a run to the next.
+    pub(super) fn window_step(&self) -> usize {
+        self.axes[2].stride.saturating_mul(self.pitch)
+    }
+
+    /// From one tap of a line to the next.
+    pub(super) fn tap_step(&self) -> usize {
+        self.axes[2].dilation.saturating_mul(self.pitch)
     }
 
     /// Calls `visit` for each line of a window's taps that meets the input, with its first live tap and their number.
@@ -46,7 +94,7 @@ impl ByteWindows {
         mut visit: impl FnMut(Tap, usize),
     ) {
         let [stack, vertical, horizontal] = &self.axes;
-        let live: Range<usize> = horizontal.live_taps(x);
+        let live = horizontal.live_taps(x);
         if live.is_empty() {
             return;
         }
@@ -57,7 +105,7 @@ impl ByteWindows {
             for line in lines.clone() {
                 let row = plane * vertical.input + vertical.position(y, line) as usize;
                 let tap = (slice * vertical.window + line) * horizontal.window + live.start;
-                let input = (row * horizontal.input + column) * self.channels;
+                let input = (row * horizontal.input + column) * self.pitch;
                 visit(Tap { input, weights: tap * tap_pitch }, live.len());
             }
         }

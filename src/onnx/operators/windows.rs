@@ -174,12 +174,7 @@ pub fn pool(call: &mut Call, kind: PoolKind, x: Value) -> Result<Value> {
 
 /// `storage_order` only concerns the indices, which are refused where they are used.
 pub fn max_pool(call: &mut Call) -> Result<Value> {
-    let x = call.input(0)?;
-    let element = call.graph.element(x);
-    // Floats hold bytes exactly.
-    let floats = if element.size() == 1 { ops::cast(call.graph, x, ElementType::F32)? } else { x };
-    let largest = pool(call, PoolKind::Max, floats)?;
-    ops::cast(call.graph, largest, element)
+    pool(call, PoolKind::Max, call.input(0)?)
 }
 
 pub fn average_pool(call: &mut Call) -> Result<Value> {

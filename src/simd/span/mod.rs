@@ -298,3 +298,12 @@ impl Src<'_, i8> {
         unsafe { simd.read_bytes_as_pairs(self.part(index, 2 * S::LANES).start) }
     }
 }
+
+impl Dst<'_, u8> {
+    /// All the bytes of a vector.
+    #[inline(always)]
+    pub fn store_bytes<S: Simd>(self, simd: S, index: usize, bytes: S::Vector) {
+        // SAFETY: `part` checks the bytes.
+        unsafe { simd.write(self.part(index, S::LANES * size_of::<f32>()).start.cast(), bytes) }
+    }
+}

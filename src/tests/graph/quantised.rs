@@ -3,7 +3,7 @@
 use super::*;
 use crate::Function;
 use crate::graph::operators::{Centred, CodedWeights, Filter, Quantisation};
-use crate::kernels::bytes::{self, BAND_ROWS, Band, ColumnTerms, OCTET, QUAD};
+use crate::kernels::bytes::{self, Band, ColumnTerms, OCTET, QUAD};
 use crate::kernels::coded::{self, Coded, Coding, Staging};
 use crate::layers::elementwise::Operation::{Add, Mul};
 use crate::simd::{Dst, Multiplier, PANEL, QuadMultiplier, Simd, Src, dispatch};
@@ -49,7 +49,7 @@ fn bytes(values: &mut [f64], element: ElementType) {
 
 #[test]
 fn each_form_of_the_kernel_is_exact_for_any_tail_and_for_extremes() {
-    let tails = (0..60).map(|case| ([1 + case % BAND_ROWS, 1 + case % 7, 1 + case % 5], None));
+    let tails = (0..60).map(|case| ([1 + case % 17, 1 + case % 7, 1 + case % 5], None));
     let largest_depth = if is_emulated() { 99 } else { i32::MAX as usize / (255 * 128) / OCTET };
     let extremes = [(255, 0), (0, 255)]
         .map(|input| [127, -128].map(|weight| ([4, largest_depth, 1], Some((input, weight)))));
@@ -85,7 +85,7 @@ fn each_form_of_the_kernel_is_exact_for_any_tail_and_for_extremes() {
                 bytes::find_column_terms(context.isa, Src::new(panel), own);
             }
             let mut got = vec![0; wanted.len()];
-            let mut staged = vec![0u32; bytes::staged_bytes(octets) / QUAD];
+            let mut staged = vec![0u32; bytes::staged_bytes(rows, octets) / QUAD];
             let band = &Band {
                 rows,
                 columns,
@@ -332,6 +332,61 @@ fn codes_in_blocks_are_right_for_few_rows_and_for_many() {
                 x[0].at(&[at[0], k]) * (code as f64 - zero) * x[2].at(&[at[1], k / block])
             };
             (0..depth).map(term).sum()
+        });
+    }
+}
+
+/// Winograd's tiles serve these where the CPU has no instruction for bytes, and so on every portable set.
+#[test]
+fn tiles_of_bytes_are_exact_for_odd_sides_volumes_and_extremes() {
+    let layers: [(&[usize], usize, usize, Option<f64>); 4] = [
+        (&[2, 32, 9, 15], 70, 1, None),
+        (&[1, 16, 11, 5], 17, 2, None),
+        (&[1, 32, 3, 6, 7], 9, 0, None),
+        (&[1, if is_emulated() { 32 } else { 1824 }, 7, 8], 16, 0, Some(-128.0)),
+    ];
+    for (input, filters, padding, extreme) in layers {
+        let rank = input.len() - 2;
+        let zero = if extreme.is_some() { 0 } else { 201 };
+        let build: Build = &|graph, x| {
+            let image = Centred {
+                bytes: ops::cast(graph, x[0], U8)?,
+                zero: ops::number(graph, U8, Side::Fixed(zero))?,
+            };
+            let kernel =
+                Centred { bytes: ops::cast(graph, x[1], I8)?, zero: ops::number(graph, I8, Side::ZERO)? };
+            let filter = Filter {
+                groups: 1,
+                stride: vec![1; rank],
+                dilation: vec![1; rank],
+                padding_before: vec![padding.into(); rank],
+                padding_after: vec![padding.into(); rank],
+                output_padding: None,
+            };
+            ops::integer_convolve(graph, image, kernel, &filter)
+        };
+        let taps = [&input[1..2], &vec![3; rank]].concat();
+        let mut case = Case { limit: 0.0, ..Case::new(&[input, &[&[filters], &taps[..]].concat()], build) };
+        case.inputs.iter_mut().zip([U8, I8]).for_each(|(input, element)| bytes(&mut input.values, element));
+        if let Some(weight) = extreme {
+            case.inputs[0].values.fill(255.0);
+            case.inputs[1].values.fill(weight);
+        }
+        let mut portable = Context::default();
+        portable.isa = crate::simd::Isa::PORTABLE[0];
+        let (program, ..) = case.compile(&portable, Arrangement::LastAndSteady, &Store::default());
+        assert!(program.step_names().any(|name| name.contains("tiles=true")));
+        case.check(|x, at| {
+            let product = |tap: Vec<usize>| {
+                let mut place = vec![at[0], tap[0]];
+                for axis in 2..input.len() {
+                    place.push(
+                        (at[axis] + tap[axis - 1]).checked_sub(padding).filter(|&own| own < input[axis])?,
+                    );
+                }
+                Some((x[0].at(&place) - zero as f64) * x[1].at(&[&[at[1]], &tap[..]].concat()))
+            };
+            f64::from(indices(&taps).filter_map(product).sum::<f64>() as f32)
         });
     }
 }

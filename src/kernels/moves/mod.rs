@@ -1,5 +1,9 @@
 //! Moves a block of elements of any size between two tensors with any strides.
 
+mod bytes;
+
+pub use bytes::copy_rows;
+
 use super::bytes::QUAD;
 use super::element::with_size;
 use super::loops::{Loop, Loops, View};
@@ -7,6 +11,7 @@ use super::rearrange::{Mode, rearrange};
 use super::typed::GROUP;
 use crate::simd::{Dst, Isa, Src, dispatch};
 use bytemuck::Pod;
+use bytes::{pick_bytes, transpose_bytes};
 
 /// So few lines of floats are copied sooner than a better route is found.
 const MAX_SIMPLE_LINES: f64 = 32.0;
@@ -43,7 +48,23 @@ pub fn move_block<const AXES: usize>(
         let to = View { data: to.data.cast(), strides: in_words(to.strides) };
         return rearrange(isa, words, &from, &to, Mode::Overwrite);
     }
+    if size == 1
+        && line.to == 1
+        && line.len >= GROUP
+        && line.from > 1
+        && let Some(across) = loops.take(|each| each.from == 1 && each.len >= GROUP)
+    {
+        return loops.for_each(|source, target| {
+            transpose_bytes([line, across], from.data.skip(source), to.data.skip(target))
+        });
+    }
     let mut across = loops.take_innermost();
+    if [line.from, line.to] == [1, 1] {
+        return loops.for_each(|source, target| {
+            let from = (from.data.skip(source * size), across.from * size);
+            copy_rows(across.len, line.len * size, from, (to.data.skip(target * size), across.to * size));
+        });
+    }
     if line.len < GROUP && across.len > line.len {
         std::mem::swap(&mut line, &mut across);
     }
@@ -64,31 +85,6 @@ fn moves_quads(line: Loop, others: &Loops, to: Dst<u8>) -> bool {
     [line.len, line.from, line.to] == [QUAD, 1, 1]
         && others.iter().all(is_whole)
         && to.is_aligned_for::<f32>()
-}
-
-/// One channel of an image's pixels. With a step that it knows, the compiler uses shuffles.
-#[inline(always)]
-fn pick_bytes<const STEP: usize>(planes: &Loops, [line, across]: [Loop; 2], from: Src<u8>, to: Dst<u8>) {
-    planes.for_each(
-        #[inline(always)]
-        |source, target| {
-            for index in 0..across.len {
-                let bytes = from.skip(source + index * across.from);
-                let picked = to.part(target + index * across.to, line.len);
-                // The last pixel may lack its other channels.
-                let whole = (line.len - 1) / GROUP * GROUP;
-                for first in (0..whole).step_by(GROUP) {
-                    let pixels = bytes.part(first * STEP, GROUP * STEP);
-                    let mut group = [0; GROUP];
-                    for pixel in 0..GROUP {
-                        group[pixel] = pixels.get(pixel * STEP);
-                    }
-                    picked.set_array(first, group);
-                }
-                (whole..line.len).for_each(|pixel| picked.set(pixel, bytes.get(pixel * STEP)));
-            }
-        },
-    );
 }
 
 fn move_planes<T: Pod>(planes: &Loops, [line, across]: [Loop; 2], from: Src<T>, to: Dst<T>) {

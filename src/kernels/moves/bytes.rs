@@ -1,0 +1,71 @@
+//! Ways to move bytes faster than one by one.
+
+use crate::kernels::loops::{Loop, Loops};
+use crate::kernels::typed::GROUP;
+use crate::simd::{Dst, Grid, Src};
+
+/// Copies `rows` rows of `len` bytes. Each side comes with its pitch. Short rows take a few moves each, and no call.
+pub fn copy_rows(rows: usize, len: usize, from: (Src<u8>, usize), to: (Dst<u8>, usize)) {
+    /// The last piece of a row may overlap the one before.
+    fn in_pieces<const PIECE: usize>(
+        rows: usize,
+        len: usize,
+        from: Grid<u8, false, 1>,
+        to: Grid<u8, true, 1>,
+    ) {
+        for first in (0..len).step_by(PIECE).map(|first| first.min(len - PIECE)) {
+            (0..rows).for_each(|row| to.at([row]).set_array(first, from.at([row]).array::<PIECE>(first)));
+        }
+    }
+    let from = from.0.rows([(rows, from.1)], len);
+    let to = to.0.rows([(rows, to.1)], len);
+    match len {
+        256.. => (0..rows).for_each(|row| to.at([row]).copy_from(from.at([row]))),
+        32.. => in_pieces::<32>(rows, len, from, to),
+        16.. => in_pieces::<16>(rows, len, from, to),
+        8.. => in_pieces::<8>(rows, len, from, to),
+        4.. => in_pieces::<4>(rows, len, from, to),
+        _ => in_pieces::<1>(rows, len, from, to),
+    }
+}
+
+/// Transposes a square at a time in the level-1 cache, because long strides would crowd into a few of its sets.
+pub fn transpose_bytes([line, across]: [Loop; 2], from: Src<u8>, to: Dst<u8>) {
+    // The last square along each side may overlap the one before.
+    let starts = |len: usize| (0..len).step_by(GROUP).map(move |first| first.min(len - GROUP));
+    for row in starts(across.len) {
+        for column in starts(line.len) {
+            let sources = from.skip(row + column * line.from).rows([(GROUP, line.from)], GROUP);
+            let targets = to.skip(row * across.to + column).rows([(GROUP, across.to)], GROUP);
+            let square: [[u8; GROUP]; GROUP] = std::array::from_fn(|index| sources.at([index]).array(0));
+            for index in 0..GROUP {
+                targets.at([index]).set_array(0, square.map(|source| source[index]));
+            }
+        }
+    }
+}
+
+/// One channel of an image's pixels. With a step that it knows, the compiler uses shuffles.
+#[inline(always)]
+pub fn pick_bytes<const STEP: usize>(planes: &Loops, [line, across]: [Loop; 2], from: Src<u8>, to: Dst<u8>) {
+    planes.for_each(
+        #[inline(always)]
+        |source, target| {
+            for index in 0..across.len {
+                let bytes = from.skip(source + index * across.from);
+                let picked = to.part(target + index * across.to, line.len);
+                // The last pixel may lack its other channels.
+                let whole = (line.len - 1) / GROUP * GROUP;
+                for first in (0..whole).step_by(GROUP) {
+                    let pixels = bytes.part(first * STEP, GROUP * STEP);
+                    let mut group = [0; GROUP];
+                    for pixel in 0..GROUP {
+                        group[pixel] = pixels.get(pixel * STEP);
+                    }
+                    picked.set_array(first, group);
+                }
+                (whole..line.len).for_each(|pixel| picked.set(pixel, bytes.get(pixel * STEP)));
+            }
+        },
+    );
+}
