@@ -94,14 +94,18 @@ impl<'a> Crew<'a> {
         // Each worker has a run of neighbouring tasks, which share cache lines, and then helps with the other
         // runs. It always does its own first task, so a repeated call finds its data in cache.
         let run = |number: usize| number * tasks / workers..(number + 1) * tasks / workers;
-        let taken = [const { AtomicUsize::new(1) }; MAX_THREADS];
+        let counters = [const { AtomicUsize::new(1) }; MAX_THREADS];
+        // They are spread out, so that each of up to 32 workers has a cache line to itself.
+        let spacing = MAX_THREADS / workers;
+        let taken = |owner: usize| &counters[owner * spacing];
         // The first worker's pace tells how long one thread would have taken.
         let time_alone = AtomicI64::new(0);
         let share = |number: usize, worker: &Worker| {
-            let (start, mut done) = ((number == 0).then(nanoseconds).flatten(), 1);
+            let start = (number == 0).then(nanoseconds).flatten();
+            let mut done = 1;
             task(worker, run(number).start);
             for owner in (number..workers).chain(0..number).filter(|&owner| run(owner).len() > 1) {
-                while let Some(index) = run(owner).nth(taken[owner].fetch_add(1, Relaxed)) {
+                while let Some(index) = run(owner).nth(taken(owner).fetch_add(1, Relaxed)) {
                     task(worker, index);
                     done += 1;
                 }
