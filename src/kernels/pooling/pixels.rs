@@ -39,19 +39,26 @@ impl Row<'_> {
         let [stack, vertical, horizontal] = self.sides;
         let (slices, lines) = (stack.live_taps(self.z), vertical.live_taps(self.y));
         let area = stack.divisor(self.z) * vertical.divisor(self.y);
-        let whole = self.channels - self.channels % (VECTORS * S::LANES);
         for x in 0..horizontal.outputs {
             let taps = [slices.clone(), lines.clone(), horizontal.live_taps(x)];
             let divisor = if MAX { 1.0 } else { area * horizontal.divisor(x) };
-            for first in (0..whole).step_by(VECTORS * S::LANES) {
-                self.reduce::<S, MAX, VECTORS>(simd, x, &taps, first..first + VECTORS * S::LANES, divisor);
-            }
-            for first in (whole..self.channels).step_by(S::LANES) {
-                self.reduce::<S, MAX, 1>(simd, x, &taps, first..self.channels.min(first + S::LANES), divisor);
+            let mut first = 0;
+            while first < self.channels {
+                let left = self.channels - first;
+                let width = left.min(VECTORS * S::LANES);
+                let channels = first..first + width;
+                match width.div_ceil(S::LANES) {
+                    1 => self.reduce::<S, MAX, 1>(simd, x, &taps, channels, divisor),
+                    2 => self.reduce::<S, MAX, 2>(simd, x, &taps, channels, divisor),
+                    3 => self.reduce::<S, MAX, 3>(simd, x, &taps, channels, divisor),
+                    _ => self.reduce::<S, MAX, VECTORS>(simd, x, &taps, channels, divisor),
+                }
+                first += width;
             }
         }
     }
 
+    /// The last of several vectors may overlap the one before.
     #[inline(always)]
     fn reduce<S: Simd, const MAX: bool, const N: usize>(
         &self,
@@ -63,6 +70,10 @@ impl Row<'_> {
     ) {
         let [stack, vertical, horizontal] = self.sides;
         let nothing = simd.splat(identity(MAX));
+        assert!(channels.len() >= (N - 1) * S::LANES);
+        let start_of = |vector: usize| {
+            if vector + 1 == N { channels.len().saturating_sub(S::LANES) } else { vector * S::LANES }
+        };
         let mut totals = [nothing; N];
         for slice in taps[0].clone() {
             for line in taps[1].clone() {
@@ -77,7 +88,7 @@ impl Row<'_> {
                         let value = if N == 1 {
                             values.load_or(simd, 0, nothing)
                         } else {
-                            values.load(simd, vector * S::LANES)
+                            values.load(simd, start_of(vector))
                         };
                         own[vector] = combine::<S, MAX>(simd, own[vector], value);
                     }
@@ -88,7 +99,7 @@ impl Row<'_> {
         let target = self.output.0.part(x * self.output.1 + channels.start, channels.len());
         for vector in 0..N {
             let value = if MAX { totals[vector] } else { simd.div(totals[vector], simd.splat(divisor)) };
-            target.store_clipped(simd, vector * S::LANES, value);
+            target.store_clipped(simd, start_of(vector), value);
         }
     }
 }
