@@ -90,6 +90,7 @@ pub mod softmax;
 pub mod softmax_columns;
 mod special;
 pub mod stencil;
+pub mod table;
 pub mod transform;
 pub mod typed;
 pub mod window;

@@ -26,19 +26,19 @@ impl Sign {
         (byte ^ self.0).into()
     }
 
-    /// Writes `zero + steps` for each element, rounded to even and saturated. `terms` gives a vector of each
+    /// Writes `zero + steps` for each element, rounded to even and saturated. `terms` gives a group of each
     /// from some place on, with the zeros as unsigned integers. There is at least one group, or none. NaN gives some byte.
     #[inline(always)]
-    fn round<S: Simd>(self, simd: S, to: Dst<u8>, terms: impl Fn(usize) -> [S::Vector; 2]) {
+    fn round<S: Simd>(self, simd: S, to: Dst<u8>, terms: impl Fn(usize) -> [[S::Vector; VECTORS]; 2]) {
         const REACH: f32 = u8::MAX as f32;
         let group = VECTORS * S::LANES;
         // The last group may overlap the one before.
         for first in (0..to.len()).step_by(group).map(|first| first.min(to.len() - group)) {
             let mut integers = [simd.zero(); VECTORS];
+            let [steps, zeros] = terms(first);
             for vector in 0..VECTORS {
-                let [steps, zeros] = terms(first + vector * S::LANES);
-                let held = simd.min(simd.splat(REACH), simd.max(simd.splat(-REACH), steps));
-                let shift = simd.sub_integers(zeros, simd.splat(ROUNDER));
+                let held = simd.min(simd.splat(REACH), simd.max(simd.splat(-REACH), steps[vector]));
+                let shift = simd.sub_integers(zeros[vector], simd.splat(ROUNDER));
                 integers[vector] = simd.add_integers(simd.add(held, simd.splat(ROUNDER)), shift);
             }
             let flips = u32::from_ne_bytes([self.0; 4]);
@@ -59,8 +59,13 @@ pub fn quantise(isa: Isa, sign: Sign, floats: Src, scales: Src, zeros: Src<u8>, 
     let whole = to.len() - to.len() % (VECTORS * isa.lanes());
     let of_groups = |floats: Src, scales: Src, zeros: Src<u8>, to: Dst<u8>| {
         dispatch!(isa, simd => sign.round(simd, to, #[inline(always)] |at| {
-            let steps = simd.div(floats.load(simd, at), scales.load(simd, at));
-            [steps, simd.xor_bits(zeros.load_bytes(simd, at), sign.0.into())]
+            let mut steps: [_; VECTORS] = floats.load_vectors(simd, at);
+            let scales: [_; VECTORS] = scales.load_vectors(simd, at);
+            let zeros = zeros.part(at, VECTORS * simd.lanes());
+            for vector in 0..VECTORS {
+                steps[vector] = simd.div(steps[vector], scales[vector]);
+            }
+            [steps, each!(simd, vector < VECTORS => simd.xor_bits(zeros.load_bytes(simd, vector * simd.lanes()), sign.0.into()))]
         }));
     };
     of_groups(floats, scales, zeros, to.part(0, whole));
@@ -104,25 +109,12 @@ impl Rounding {
             let is_short = to.len() < group.len();
             let zeros = simd.splat_integer(sign.unsigned(zero).into());
             sign.round(simd, if is_short { group } else { to }, #[inline(always)] |at| {
-                [simd.mul(floats.load(simd, at), simd.splat(factor)), zeros]
+                let values: [_; VECTORS] = floats.load_vectors(simd, at);
+                [each!(simd, vector < VECTORS => simd.mul(values[vector], simd.splat(factor))), [zeros; VECTORS]]
             });
             if is_short {
                 to.copy_from(group.src().part(0, to.len()));
             }
         });
     }
-}
-
-/// `to = table[bytes]`.
-pub fn look_up(table: &[u8; 256], bytes: Src<u8>, to: Dst<u8>) {
-    const TOGETHER: usize = 8;
-    let groups = to.len() / TOGETHER;
-    let sources = bytes.rows([(groups, TOGETHER)], TOGETHER);
-    let targets = to.rows([(groups, TOGETHER)], TOGETHER);
-    for group in 0..groups {
-        for at in 0..TOGETHER {
-            targets.at([group]).set(at, table[usize::from(sources.at([group]).get(at))]);
-        }
-    }
-    (groups * TOGETHER..to.len()).for_each(|at| to.set(at, table[usize::from(bytes.get(at))]));
 }

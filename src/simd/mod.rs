@@ -71,6 +71,8 @@ mod isa;
 mod neon;
 #[cfg(any(test, not(target_arch = "x86_64")))]
 mod portable;
+#[cfg(target_arch = "x86_64")]
+mod shuffle;
 #[cfg(target_feature = "simd128")]
 mod simd128;
 mod span;
@@ -82,6 +84,8 @@ mod word;
 
 pub use isa::Isa;
 pub(crate) use isa::dispatch;
+#[cfg(target_arch = "x86_64")]
+pub use shuffle::ShufflesBytes;
 pub use span::{Dst, Grid, GridShape, Listed, ListedTogether, Offsets, Span, Src, Walk};
 
 #[cfg(target_arch = "aarch64")]

@@ -36,7 +36,7 @@ pub struct ByteLayer {
 pub enum ByteWeights {
     /// Signed bytes in panels, their [`FindColumnTerms`], and perhaps a zero point of `int32` for each column.
     Packed { has_zeros: bool },
-    /// `int32` as `[tap][channel]`.
+    /// Floats as `[tap][channel]`, less their zero points.
     Depthwise,
 }
 

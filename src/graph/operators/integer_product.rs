@@ -10,11 +10,10 @@ use super::{
 };
 use crate::graph::plan::tensor::{channels_last, inverse};
 use crate::graph::{ElementType, Graph, Result, Shape, Side, Value, ensure};
-use crate::kernels::bytes::{OCTET, QUAD};
+use crate::kernels::bytes::{OCTET, QUAD, depthwise};
 use crate::layers::elementwise::Operation::{Add, Mul, Sub};
-use crate::layers::quantised::MAX_DEPTHWISE_TAPS;
 use crate::simd::PANEL;
-use ElementType::{I8, I32, U8};
+use ElementType::{F32, I8, I32, U8};
 
 /// Bytes that stand for their distances from `zero`, which has any type and broadcasts to them.
 #[derive(Clone, Copy)]
@@ -186,7 +185,7 @@ fn matrices_of(graph: &mut Graph, x: Value, whole: Shape, joined: [Side; 3]) -> 
 pub fn is_depthwise_in_bytes(kernel: &[usize], groups: usize) -> bool {
     kernel[..2] == [groups, 1]
         && groups >= PANEL
-        && kernel[2..].iter().product::<usize>() <= MAX_DEPTHWISE_TAPS
+        && kernel[2..].iter().product::<usize>() <= depthwise::MAX_TAPS
 }
 
 /// It is not transposed. The input has one zero, and the kernel perhaps one for each filter.
@@ -204,7 +203,7 @@ pub fn integer_convolve(graph: &mut Graph, x: Centred, kernel: Centred, filter: 
     let sliding = Some(Sliding { filter: filter.clone(), taps: sides[2..].to_vec() });
     let depth = sides[1..].iter().product();
     let result = if is_depthwise_in_bytes(&sides, filter.groups) {
-        let operands = [cast(graph, kernel.bytes, I32)?, cast(graph, kernel.zero, I32)?];
+        let operands = [cast(graph, kernel.bytes, F32)?, cast(graph, kernel.zero, F32)?];
         let centred = apply(graph, Sub, &operands)?;
         let by_channel = reshape(graph, centred, &Side::of_sizes(&[sides[0], depth]))?;
         let operands = [input.bytes, input.zero, transpose(graph, by_channel)?];

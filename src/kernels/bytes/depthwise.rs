@@ -1,6 +1,12 @@
 //! Exact depthwise sums of bytes, with a pixel's channels in the lanes.
+//!
+//! They are so short that floats hold them without rounding, and a multiply-add of floats is one instruction.
 
+use crate::kernels::quantise::ROUNDER;
 use crate::simd::{Dst, Isa, Simd, Src, dispatch};
+
+/// With so many products of 255 and 255, a sum that starts at [`ROUNDER`] keeps its exponent.
+pub const MAX_TAPS: usize = 64;
 
 /// A tap that meets no padding: where its input lies in the first window, and where its weights do.
 #[derive(Clone, Copy, Default)]
@@ -19,8 +25,9 @@ pub struct Windows<'a> {
     pub zero: u8,
     /// From one window to the next.
     pub input_step: usize,
-    /// 32-bit integers that fit 16 bits.
+    /// Whole numbers up to 255.
     pub weights: Src<'a>,
+    /// They get 32-bit integers.
     pub sums: Dst<'a>,
     pub pitch: usize,
 }
@@ -29,6 +36,7 @@ pub fn sum_windows(isa: Isa, windows: &Windows) {
     dispatch!(isa, simd => {
         let done = channels_from::<_, 8>(simd, windows, 0);
         let done = channels_from::<_, 4>(simd, windows, done);
+        let done = channels_from::<_, 2>(simd, windows, done);
         let done = channels_from::<_, 1>(simd, windows, done);
         if done < windows.channels {
             channels_from::<_, 1>(simd, windows, windows.channels - simd.lanes());
@@ -40,21 +48,25 @@ pub fn sum_windows(isa: Isa, windows: &Windows) {
 #[inline(always)]
 fn channels_from<S: Simd, const VECTORS: usize>(simd: S, windows: &Windows, mut first: usize) -> usize {
     let width = VECTORS * S::LANES;
-    // The upper half of each lane stays zero, so a pair's second product is too.
-    let negated_zero = simd.splat_integer(u16::from(windows.zero).wrapping_neg().into());
     while first + width <= windows.channels {
+        let mut starts = [simd.splat(ROUNDER); VECTORS];
+        for tap in windows.taps {
+            let weights: [S::Vector; VECTORS] = windows.weights.load_vectors(simd, first + tap.weights);
+            starts = each!(simd, vector < VECTORS => simd.scale_add(weights[vector], -f32::from(windows.zero), starts[vector]));
+        }
         for window in 0..windows.count {
-            let mut sums = [simd.zero(); VECTORS];
+            let mut sums = starts;
             for tap in windows.taps {
                 let bytes = windows.input.part(window * windows.input_step + first + tap.input, width);
                 let weights = windows.weights.part(first + tap.weights, width);
                 for vector in 0..VECTORS {
-                    let centred = simd.add_pairs(bytes.load_bytes(simd, vector * S::LANES), negated_zero);
-                    sums[vector] =
-                        simd.mul_add_pairs(centred, weights.load(simd, vector * S::LANES), sums[vector]);
+                    let inputs = simd.integers_to_floats(bytes.load_bytes(simd, vector * S::LANES));
+                    sums[vector] = simd.mul_add(inputs, weights.load(simd, vector * S::LANES), sums[vector]);
                 }
             }
-            windows.sums.store_vectors(simd, window * windows.pitch + first, sums);
+            let integers =
+                each!(simd, vector < VECTORS => simd.sub_integers(sums[vector], simd.splat(ROUNDER)));
+            windows.sums.store_vectors(simd, window * windows.pitch + first, integers);
         }
         first += width;
     }

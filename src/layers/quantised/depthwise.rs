@@ -2,15 +2,13 @@
 
 use super::{ByteInput, ByteWindows};
 use crate::error::Error;
-use crate::kernels::bytes::depthwise::{Tap, Windows, sum_windows};
+use crate::kernels::bytes::depthwise::{MAX_TAPS, Tap, Windows, sum_windows};
 use crate::kernels::bytes::target::{SPARE_FLOATS, Sums, Target};
 use crate::layers::split::chunks;
 use crate::runtime::blocks::L1_FLOATS;
 use crate::runtime::{Context, Need, Scratch, Subnormals};
 use crate::simd::{Dst, PANEL, Src};
 use tinyvec::ArrayVec;
-
-pub const MAX_DEPTHWISE_TAPS: usize = 128;
 
 /// It has at least a panel of channels.
 #[derive(Clone, Copy)]
@@ -42,7 +40,7 @@ impl ByteDepthwise {
         context: &Context,
         workspace: Dst,
         input: ByteInput,
-        weights: Src<i32>,
+        weights: Src,
         target: &Target,
     ) -> Result<(), Error> {
         let need = self.need(context);
@@ -64,7 +62,7 @@ impl ByteDepthwise {
                         input: input.bytes,
                         zero: input.zero,
                         input_step: self.0.window_step(),
-                        weights: weights.cast(),
+                        weights,
                         sums: sums.skip(run.start * pitch),
                         pitch,
                     };
@@ -84,7 +82,7 @@ impl ByteDepthwise {
         Ok(())
     }
 
-    fn list_taps(&self, place: [usize; 4], taps: &mut ArrayVec<[Tap; MAX_DEPTHWISE_TAPS]>) {
+    fn list_taps(&self, place: [usize; 4], taps: &mut ArrayVec<[Tap; MAX_TAPS]>) {
         let channels = self.0.channels;
         let step = self.0.tap_step();
         taps.clear();

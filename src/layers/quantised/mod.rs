@@ -10,7 +10,7 @@ mod windows;
 
 pub use bytes::{ByteOperands, ByteProduct};
 pub use coded::{CodedOperands, CodedProduct};
-pub use depthwise::{ByteDepthwise, MAX_DEPTHWISE_TAPS};
+pub use depthwise::ByteDepthwise;
 pub use pool::BytePool;
 pub use table::Table;
 pub use tiles::ByteTiles;

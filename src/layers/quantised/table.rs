@@ -2,7 +2,7 @@
 
 use crate::kernels::loops::View;
 use crate::kernels::moves::move_block;
-use crate::kernels::quantise::look_up;
+use crate::kernels::table::ByteTable;
 use crate::layers::nest::{Axes, Nest};
 use crate::runtime::blocks::L1_FLOATS;
 use crate::runtime::{Context, Subnormals};
@@ -10,7 +10,7 @@ use crate::simd::{Dst, LINE_BYTES, Src};
 
 const BLOCK_BYTES: usize = 2 * L1_FLOATS;
 /// Shorter lines are brought together first.
-const MIN_LINE: usize = 16;
+const MIN_LINE: usize = 64;
 const RESULT: usize = 0;
 const INPUT: usize = 1;
 
@@ -31,7 +31,7 @@ impl Table {
 
     /// The input may be the result itself.
     pub fn run(&self, context: &Context, table: Src<u8>, input: Src<u8>, result: Dst<u8>) {
-        let table = &table.array(0);
+        let table = ByteTable::new(table.array(0));
         let [to_strides, from_strides] =
             [RESULT, INPUT].map(|tensor| [0, 1].map(|axis| self.0.strides[tensor][axis]));
         let crew = context.crew(context.workers_for(self.cycles()), Subnormals::Keep);
@@ -42,8 +42,8 @@ impl Table {
                 let to = View { data: result.skip(block.starts[RESULT]), strides: to_strides };
                 if from_strides[0] == 1 && to_strides[0] == 1 && columns >= MIN_LINE {
                     for row in 0..rows {
-                        look_up(
-                            table,
+                        table.look_up(
+                            context.isa,
                             from.data.skip(row * from_strides[1]),
                             to.data.part(row * to_strides[1], columns),
                         );
@@ -53,7 +53,7 @@ impl Table {
                 let mut bytes = [0; BLOCK_BYTES];
                 let line = View { data: Dst::new(&mut bytes[..columns * rows]), strides: [1, columns] };
                 move_block(context.isa, 1, [columns, rows], &from, &line);
-                look_up(table, line.data.src(), line.data);
+                table.look_up(context.isa, line.data.src(), line.data);
                 move_block(
                     context.isa,
                     1,

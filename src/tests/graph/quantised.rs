@@ -390,3 +390,17 @@ fn tiles_of_bytes_are_exact_for_odd_sides_volumes_and_extremes() {
         });
     }
 }
+
+#[test]
+fn a_table_serves_every_byte_and_every_tail_in_place() {
+    let entries: [u8; 256] = std::array::from_fn(|at| (at * at / 7 + 31 * at) as u8);
+    let table = crate::kernels::table::ByteTable::new(entries);
+    for (context, len) in contexts().flat_map(|context| (0..130).chain([700]).map(move |len| (context, len)))
+    {
+        let mut bytes: Vec<u8> = (0..len).map(|at| (at * 37 + len) as u8).collect();
+        let wanted: Vec<u8> = bytes.iter().map(|&byte| entries[usize::from(byte)]).collect();
+        let line = Dst::new(&mut bytes);
+        table.look_up(context.isa, line.src(), line);
+        assert_eq!(bytes, wanted, "{:?}", context.isa);
+    }
+}
