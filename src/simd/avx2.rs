@@ -12,6 +12,15 @@ impl Avx2 {
         cpufeatures::new!(features, "avx2", "fma", "f16c");
         features::get().then_some(Self(()))
     }
+
+    /// AMD's Zen 1 and 2 multiply one vector of integers in a cycle, where they multiply two of floats.
+    pub fn has_one_integer_multiplier(self) -> bool {
+        /// Family 0x17, as the base and the extended family of CPUID's first leaf.
+        const FIRST_ZENS: u32 = 0x0080_0F00;
+        const FAMILY_BITS: u32 = 0x0FF0_0F00;
+        static ANSWER: once_cell::race::OnceBool = once_cell::race::OnceBool::new();
+        ANSWER.get_or_init(|| __cpuid(1).eax & FAMILY_BITS == FIRST_ZENS)
+    }
 }
 
 // SAFETY: only detection makes the token, and each access is of one vector or of the lanes named.

@@ -56,6 +56,8 @@ pub fn gain(isa: Isa) -> f64 {
         #[cfg(target_arch = "x86_64")]
         Isa::Avx512(simd) => Avx512Vnni::detect(simd).map_or(1.0, |_| 2.0),
         #[cfg(target_arch = "x86_64")]
+        Isa::Avx2(simd) if simd.has_one_integer_multiplier() => 1.0,
+        #[cfg(target_arch = "x86_64")]
         Isa::Avx2(simd) => AvxVnni::detect(simd).map_or(1.6, |_| 2.0),
         // Without a fused multiply-add, floats take two instructions too.
         #[cfg(target_arch = "x86_64")]
