@@ -18,6 +18,7 @@ pub const MAX_OPERANDS: usize = MAX_TENSORS - 1;
 pub const MAX_INSTRUCTIONS: usize = 32;
 
 const BLOCK_ELEMENTS: usize = L1_FLOATS / 4;
+const LONE_BLOCK_ELEMENTS: usize = 8 * BLOCK_ELEMENTS;
 /// The nest's first tensor. The operands follow it.
 const RESULT: usize = 0;
 
@@ -98,6 +99,12 @@ impl Chain {
     /// The strides are the result's, and then each operand's. No side is zero.
     pub fn new<'a>(recipe: Arc<Recipe>, shape: &[usize], strides: impl Iterator<Item = &'a Axes>) -> Self {
         let mut nest = Nest::new(shape, strides);
+        let is_one_line = nest.sides[1] == 1 && nest.strides.iter().all(|own| own[0] == 1);
+        if is_one_line && recipe.formulas().count() == 1 {
+            // It goes from its operands straight to its result, so it needs no register.
+            nest.cut(0, 2 * LINE_FLOATS, LONE_BLOCK_ELEMENTS);
+            return Self { pitch: 0, recipe, nest };
+        }
         // An operand that runs the other way gets the rows along its own innermost loop.
         let crossing = nest.strides.iter().find(|own| own[0] > 1);
         let across = crossing.and_then(|own| own.iter().position(|&stride| stride == 1));
