@@ -245,10 +245,12 @@ impl Program {
 
     fn step_name(&self, index: usize) -> String {
         let name = self.names.as_ref().map(|names| &names[index]);
-        name.map_or(self.steps[index].kind.into(), |name| format!("{} -> {:?}", name.text, &name.result[..]))
+        let Step { kind, need, .. } = &self.steps[index];
+        let threads = if need.workers > 1 { format!(" threads={}", need.workers) } else { String::new() };
+        name.map_or(kind.to_string(), |name| format!("{}{threads} -> {:?}", name.text, &name.result[..]))
     }
 
-    /// Each step's operator, method and shape.
+    /// Each step's operator, method, threads and shape.
     pub fn step_names(&self) -> impl ExactSizeIterator<Item = String> {
         (0..self.steps.len()).map(|index| self.step_name(index))
     }
