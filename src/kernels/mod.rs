@@ -91,6 +91,7 @@ pub mod softmax_columns;
 mod special;
 pub mod stencil;
 pub mod table;
+pub mod thin_groups;
 pub mod transform;
 pub mod typed;
 pub mod window;

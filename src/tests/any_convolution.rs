@@ -30,6 +30,18 @@ fn every_method_matches_the_reference_with_many_groups() {
     for_random(72, (layers, 0..VARIANTS), |(layer, variant)| drop(AnyCase::new(layer, variant).check()));
 }
 
+#[test]
+fn every_method_matches_the_reference_with_groups_as_wide_as_part_of_a_vector() {
+    let layers = [
+        layer([1, 4, 4, 4], &[[40, 3, 1, 1, 1], [29, 3, 1, 1, 2]]),
+        layer([2, 3, 8, 8], &[[6, 3, 1, 1, 0], [13, 3, 1, 1, 0]]),
+        layer([1, 2, 16, 16], &[[21, 3, 1, 1, 4]]),
+    ];
+    for (layer, variant) in layers.into_iter().flat_map(in_both_layouts).zip([9, 25, 2].iter().cycle()) {
+        AnyCase::new(layer, *variant).check();
+    }
+}
+
 /// Between them, they are offered every method.
 pub fn small_layers() -> impl Iterator<Item = Definition> {
     let transposed = |layer| Definition { is_transposed: true, ..layer };
@@ -48,6 +60,7 @@ pub fn small_layers() -> impl Iterator<Item = Definition> {
         layer([2, 1, 3, 5], &[[4, 4, 1, 1, 0], [9, 2, 1, 1, 0]]),
         layer([2, 2, 3, 14], &[[70, 1, 1, 1, 0]]),
         layer([1, 21, 1, 2], &[[5, 3, 1, 1, 1]]),
+        layer([2, 5, 4, 4], &[[5, 2, 1, 2, 3], [7, 3, 1, 1, 1]]),
     ];
     layers.into_iter().flat_map(in_both_layouts)
 }
@@ -82,6 +95,7 @@ fn every_method_fuses_every_kind_of_epilogue() {
         "depthwise-lines",
         "depthwise-lines-packed",
         "depthwise-turned",
+        "thin-groups",
         "unfolded",
         "plane-dots",
         "winograd8",

@@ -170,6 +170,13 @@ impl<'a, T: Pod, const W: bool> Span<'a, T, W> {
         unsafe { self.part(index, N).start.cast::<[T; N]>().read_unaligned() }
     }
 
+    /// The same span, but the optimiser forgets what it has loaded from it, and so keeps no register for that.
+    #[inline(always)]
+    pub fn hidden(mut self) -> Self {
+        self.hide_address();
+        self
+    }
+
     pub fn is_aligned_for<U>(self) -> bool {
         self.start.cast::<U>().is_aligned()
     }

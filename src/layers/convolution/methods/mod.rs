@@ -11,6 +11,7 @@ mod method;
 mod plane_dots;
 mod scatter;
 mod stencil;
+mod thin_groups;
 mod tiles;
 mod unfolded;
 
@@ -74,6 +75,7 @@ methods! {
     depthwise::DepthwiseTurned,
     indirect::Indirect,
     stencil::Stencil,
+    thin_groups::ThinGroups,
     gemm::GemmOutput,
     gemm::GemmGradient,
 
