@@ -82,7 +82,7 @@ pub fn with_coded_state_weights(graph: &mut Graph, layer: Value, weights: &Coded
 
 /// How a step gets at the weights of its two products.
 enum WeightOperands {
-    Floats([RightOperand; 2]),
+    Floats(Box<[RightOperand; 2]>),
     Coded(CodedOperand),
 }
 
@@ -132,7 +132,7 @@ impl Recurrence {
         };
         let (first, first_weights) = product(weights[0], depth)?;
         let (second, second_weights) = product(weights[1], (gates + 1) * depth)?;
-        Ok(([first, second], WeightOperands::Floats([first_weights, second_weights])))
+        Ok(([first, second], WeightOperands::Floats(Box::new([first_weights, second_weights]))))
     }
 }
 

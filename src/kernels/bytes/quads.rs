@@ -2,8 +2,11 @@
 
 use super::{Band, Fetching, OCTET, QUAD, stage_rows};
 use crate::simd::{PANEL, QuadMultiplier, Simd, TILE_ROWS};
+use std::ops::Range;
 
-const SHORT_ROWS: usize = TILE_ROWS / 2;
+const SHORT_ROWS: usize = TILE_ROWS / 3;
+/// Few rows need so many, to hide the latency of their sums.
+const WIDE_VECTORS: usize = 4;
 /// In each turn of the loop.
 const QUADS: usize = OCTET / QUAD;
 /// What makes an unsigned byte signed.
@@ -49,17 +52,21 @@ fn of_height<S: Simd, M: QuadMultiplier<S>, const ROWS: usize>(
     first: usize,
     fetching: &mut Fetching,
 ) -> usize {
-    // Few rows need more vectors, to hide the latency of their sums.
-    if const { S::TILE_VECTORS == 4 || ROWS == 1 } {
-        multiplier.enter(
-            #[inline(always)]
-            || tiles::<S, M, ROWS, 4>(multiplier, band, first, fetching),
-        );
-    } else {
-        multiplier.enter(
-            #[inline(always)]
-            || tiles::<S, M, ROWS, 2>(multiplier, band, first, fetching),
-        );
+    macro_rules! of_width {
+        ($vectors:ident, $columns:expr) => {
+            multiplier.enter(
+                #[inline(always)]
+                || tiles::<S, M, ROWS, $vectors>(multiplier, band, first, $columns, fetching),
+            )
+        };
+    }
+    if const { ROWS < TILE_ROWS } {
+        of_width!(WIDE_VECTORS, 0..band.columns);
+        return ROWS;
+    }
+    let whole = band.columns - band.columns % (S::TILE_VECTORS * S::LANES);
+    for columns in [0..whole, whole..band.columns].into_iter().filter(|columns| !columns.is_empty()) {
+        with_tile_vectors!(S, columns.len(), VECTORS => of_width!(VECTORS, columns));
     }
     ROWS
 }
@@ -69,6 +76,7 @@ fn tiles<S: Simd, M: QuadMultiplier<S>, const ROWS: usize, const VECTORS: usize>
     multiplier: M,
     band: &Band,
     first_row: usize,
+    own_columns: Range<usize>,
     fetching: &mut Fetching,
 ) {
     let simd = multiplier.simd();
@@ -81,7 +89,7 @@ fn tiles<S: Simd, M: QuadMultiplier<S>, const ROWS: usize, const VECTORS: usize>
     let b_axes = [(octets, QUADS * PANEL), (QUADS, PANEL)];
     let taken = i32::from(if M::IS_SIGNED { SHIFT } else { 0 });
     let mut own = Fetching { ..*fetching };
-    for first in (0..columns).step_by(VECTORS * S::LANES) {
+    for first in own_columns.step_by(VECTORS * S::LANES) {
         // Spare vectors repeat the last.
         let column_of = |vector: usize| (first + vector * S::LANES).min(columns - S::LANES);
         let mut b = [band.b.cast::<f32>().rows(b_axes, S::LANES); VECTORS];

@@ -1,7 +1,7 @@
 //! Convolutions and pooling, and their ways to say a padding.
 
 use crate::graph::operators::{self as ops, Filter, Margins, PoolKind, Pooling};
-use crate::graph::{ElementType, Result, Shape, Side, Sides, Value, checked_side, ensure};
+use crate::graph::{Result, Shape, Side, Sides, Value, checked_side, ensure};
 use crate::layers::pooling::PoolWindow;
 use crate::onnx::call::{Call, sizes_of};
 
