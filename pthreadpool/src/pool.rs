@@ -165,7 +165,8 @@ pub fn run(pool: Option<&Pool>, flags: u32, count: usize, task: &(dyn Fn(usize, 
     };
     let shared = &pool.shared[0];
     let mut turn = pool.turn.lock().unwrap_or_else(PoisonError::into_inner);
-    let (each, longer) = (count / pool.threads(), count % pool.threads());
+    let each = count / pool.threads();
+    let longer = count % pool.threads();
     let start = |thread: usize| thread * each + thread.min(longer);
     for (thread, share) in shared.shares.iter().enumerate() {
         share.next.store(start(thread), Relaxed);

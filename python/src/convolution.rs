@@ -122,8 +122,9 @@ impl Convolution {
         // SAFETY: as in `forward`.
         let wanted =
             |index: usize, len| gradients[index].map(|address| unsafe { result(address, len) }).transpose();
-        let (grad_input, grad_kernel, grad_bias) =
-            (wanted(0, lens.input)?, wanted(1, lens.kernel)?, wanted(2, lens.bias)?);
+        let grad_input = wanted(0, lens.input)?;
+        let grad_kernel = wanted(1, lens.kernel)?;
+        let grad_bias = wanted(2, lens.bias)?;
         let both = || {
             if let Some(grad_kernel) = grad_kernel {
                 self.0.kernel_gradient(&context(), input, grad_output, grad_kernel, grad_bias)?;

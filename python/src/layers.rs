@@ -73,7 +73,9 @@ pub fn normalise_backward(
     weight: Option<usize>,
     gradients: [Option<usize>; 3],
 ) -> PyResult<()> {
-    let ([grads, input, means, inverses], channels, len) = (operands, sides[1], sides.iter().product());
+    let [grads, input, means, inverses] = operands;
+    let channels = sides[1];
+    let len = sides.iter().product();
     // SAFETY: Python has checked each tensor against these sides, and has just made the gradients.
     unsafe {
         let written =
@@ -85,8 +87,8 @@ pub fn normalise_backward(
             inverse_deviations: operand(inverses, channels)?,
             weight: weight.map(|address| operand(address, channels)).transpose()?,
         };
-        let (grads, gradients) =
-            (operand(grads, len)?, [written(0, len)?, written(1, channels)?, written(2, channels)?]);
+        let grads = operand(grads, len)?;
+        let gradients = [written(0, len)?, written(1, channels)?, written(2, channels)?];
         python.detach(|| norm.gradients(&context(), grads, gradients)).map_err(raised)
     }
 }

@@ -159,7 +159,8 @@ pub unsafe extern "C" fn nnp_fully_connected_kernel_gradient(
         enter("nnp_fully_connected_kernel_gradient", threadpool, null_mut(), |context, notes| {
             let (layer, [inputs, weights, outputs]) =
                 layer::<f32>(notes, batch_size, input_channels, output_channels)?;
-            let (input, grads) = (Array::read(input, inputs), Array::read(grad_output, outputs));
+            let input = Array::read(input, inputs);
+            let grads = Array::read(grad_output, outputs);
             let kernel = Array::written(grad_kernel, weights);
             let bias = Array::written(grad_bias, output_channels).or_null();
             check(&[input.extent(), grads.extent(), kernel.extent(), bias.extent()])?;

@@ -117,7 +117,8 @@ impl Pointers {
                     }
                 }
                 Self::KernelGradient { input, grad_output, grad_kernel, grad_bias } => {
-                    let (input, grads) = (Array::read(input, inputs), Array::read(grad_output, outputs));
+                    let input = Array::read(input, inputs);
+                    let grads = Array::read(grad_output, outputs);
                     let result = Array::written(grad_kernel, weights.end);
                     let bias = Array::written(grad_bias, channels).or_null();
                     check(&[

@@ -49,7 +49,8 @@ unsafe fn pool(
     input: *const f32,
     output: *mut f32,
 ) -> Result<(), Refusal> {
-    let (input, output) = (Array::read(input, pooling.lens()[0]), Array::written(output, pooling.lens()[1]));
+    let input = Array::read(input, pooling.lens()[0]);
+    let output = Array::written(output, pooling.lens()[1]);
     check(&[input.extent(), output.extent()])?;
     // SAFETY: the caller vouches for the memory, and `check` for the rest.
     Ok(unsafe { pooling.output(context, input.slice(), output.slice_mut()) }?)

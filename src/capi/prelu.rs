@@ -51,7 +51,8 @@ impl Call {
     /// # Safety
     /// As for [`Self::run`].
     unsafe fn run_as<T: Element>(&self, context: &Context, layer: &Prelu) -> Result<(), Refusal> {
-        let (len, slope_len) = (tensor_len::<T>(&[layer.lens()[0]])?, layer.lens()[1]);
+        let len = tensor_len::<T>(&[layer.lens()[0]])?;
+        let slope_len = layer.lens()[1];
         let result = Array::written(self.result.cast::<T>(), len);
         let result = if self.grads.is_some() { result.or_null() } else { result };
         let input = Array::read(self.input.cast(), len).or_in_place(&result);

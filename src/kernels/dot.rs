@@ -36,7 +36,8 @@ impl Weight for u16 {
 
     #[inline(always)]
     fn value(self) -> f32 {
-        let (sign, bits) = (u32::from(self & 0x8000) << 16, u32::from(self & 0x7FFF));
+        let sign = u32::from(self & 0x8000) << 16;
+        let bits = u32::from(self & 0x7FFF);
         let subnormal = (bits as f32 / (1 << 24) as f32).to_bits();
         f32::from_bits(sign | if bits < 0x400 { subnormal } else { (bits << 13) + ((127 - 15) << 23) })
     }

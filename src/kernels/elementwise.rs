@@ -104,7 +104,8 @@ impl Operation {
             Self::Prelu => zip!(|simd, a, b| simd.select(simd.greater(simd.zero(), a), simd.mul(a, b), a)),
             Self::Remainder => by_floats(b, |a, b| a % b),
             Self::SiluGradient => zip!(|simd, a, b| {
-                let ([gate], one) = (sigmoid(simd, [b]), simd.splat(1.0));
+                let [gate] = sigmoid(simd, [b]);
+                let one = simd.splat(1.0);
                 simd.mul(simd.mul(a, gate), simd.mul_add(b, simd.sub(one, gate), one))
             }),
             Self::Sub => zip!(|simd, a, b| simd.sub(a, b)),
@@ -123,9 +124,11 @@ pub fn zip_lines<S: Simd, const N: usize>(
     to: Dst,
     value: impl Fn([S::Vector; N]) -> S::Vector,
 ) {
-    let (whole, mut vectors) = (to.len() / S::LANES, [simd.zero(); N]);
+    let whole = to.len() / S::LANES;
+    let mut vectors = [simd.zero(); N];
     let steps = [(whole, S::LANES)];
-    let (mut sources, targets) = ([from[0].rows(steps, S::LANES); N], to.rows(steps, S::LANES));
+    let mut sources = [from[0].rows(steps, S::LANES); N];
+    let targets = to.rows(steps, S::LANES);
     for line in 1..N {
         sources[line] = from[line].rows(steps, S::LANES);
     }

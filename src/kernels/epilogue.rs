@@ -87,13 +87,14 @@ impl<'a> Epilogue<'a> {
     #[inline(always)]
     fn apply_cheaply<S: Simd>(&self, simd: S, step: usize, sums: Dst) {
         let whole = if step <= 1 { sums.len() / S::LANES } else { 0 };
-        let (lanes, by_channel) = ([(whole, S::LANES)], [(whole * step, S::LANES)]);
+        let lanes = [(whole, S::LANES)];
+        let by_channel = [(whole * step, S::LANES)];
         let constants = [(self.scale, 1.0), (self.bias, -0.0)]
             .map(|(values, neutral)| values.map_or(neutral, |values| values.get(0)));
         let [scales, biases] = [self.scale, self.bias]
             .map(|values| Some(values?.rows(by_channel, S::LANES)).filter(|_| step == 1));
-        let (vectors, residual) =
-            (sums.rows(lanes, S::LANES), self.residual.map(|residual| residual.rows(lanes, S::LANES)));
+        let vectors = sums.rows(lanes, S::LANES);
+        let residual = self.residual.map(|residual| residual.rows(lanes, S::LANES));
         for index in 0..whole {
             let scale = if let Some(scales) = scales {
                 scales.at([index]).load(simd, 0)
@@ -121,8 +122,8 @@ impl<'a> Epilogue<'a> {
     #[inline(always)]
     fn apply_over_gaps<S: Simd>(&self, simd: S, isa: Isa, line: Loop, sums: Dst) {
         for first in (0..line.len).step_by(S::LANES) {
-            let (part, sums) =
-                (Loop { len: S::LANES.min(line.len - first), ..line }, sums.skip(first * line.to));
+            let part = Loop { len: S::LANES.min(line.len - first), ..line };
+            let sums = sums.skip(first * line.to);
             let mut values = simd.to_array(self.skip(first * line.from, first * line.to).of_vector(
                 simd,
                 part,

@@ -102,9 +102,11 @@ pub fn map_line<S: Simd>(
     of_several: impl Fn([S::Vector; VECTORS]) -> [S::Vector; VECTORS],
     of_one: impl Fn([S::Vector; 1]) -> [S::Vector; 1],
 ) {
-    let (block, from) = (VECTORS * S::LANES, from.part(0, to.len()));
+    let block = VECTORS * S::LANES;
+    let from = from.part(0, to.len());
     let blocks = [(to.len() / block, block)];
-    let (sources, targets) = (from.rows(blocks, block), to.rows(blocks, block));
+    let sources = from.rows(blocks, block);
+    let targets = to.rows(blocks, block);
     for index in 0..to.len() / block {
         targets.at([index]).store_vectors(simd, 0, of_several(sources.at([index]).load_vectors(simd, 0)));
     }

@@ -14,7 +14,9 @@ pub fn interleaved_to_lanes(isa: Isa, from: &Planes<Src>, window: &Window, to: &
 
 #[inline(always)]
 fn gather<S: Simd>(simd: S, from: &Planes<Src>, window: &Window, to: &Pixels<Dst>, is_exact: bool) {
-    let (from, to, zero) = (*from, *to, simd.zero());
+    let from = *from;
+    let to = *to;
+    let zero = simd.zero();
     let Window { start, step, size } = *window;
     let rows = within(start[0], step[0], from.size[0], size[0]);
     let columns = within(start[1], step[1], from.size[1], size[1]);
@@ -63,7 +65,9 @@ fn scatter<S: Simd>(
     to: &Planes<Dst>,
     epilogue: &InRegisters,
 ) -> bool {
-    let (from, to, zero) = (*from, *to, simd.zero());
+    let from = *from;
+    let to = *to;
+    let zero = simd.zero();
     let Window { start, step, size: [rows, columns] } = *window;
     let InRegisters { bias, function } = *epilogue;
     let corner = start[0] as usize * to.row + start[1] as usize * to.column;
@@ -77,10 +81,12 @@ fn scatter<S: Simd>(
         let bias =
             if let Some(bias) = bias { bias.load_or(simd, first as isize, zero) } else { simd.splat(-0.0) };
         for row in 0..rows {
-            let (mut values, mut pixels) = (source.walk([row, 0]), target.walk([row, 0]));
+            let mut values = source.walk([row, 0]);
+            let mut pixels = target.walk([row, 0]);
             let mut sum = zero;
             for _ in 0..columns {
-                let (value, pixel) = (values.step().load(simd, 0), pixels.step());
+                let value = values.step().load(simd, 0);
+                let pixel = pixels.step();
                 sum = simd.add(sum, value);
                 pixel.prefetch(from.ahead);
                 pixel.store_clipped(simd, 0, function.if_cheap(simd, simd.add(value, bias)));

@@ -126,7 +126,8 @@ impl Loops {
     #[inline(always)]
     pub fn for_each(&self, mut visit: impl FnMut(usize, usize)) {
         let mut indices = [0; MAX_LOOPS];
-        let (mut from, mut to) = (0, 0);
+        let mut from = 0;
+        let mut to = 0;
         'turns: loop {
             visit(from, to);
             for (each, index) in self.iter().zip(&mut indices) {

@@ -22,7 +22,8 @@ pub fn normalise_rows(isa: Isa, norm: &RowNorm, input: Src, output: Dst) {
     let RowNorm { len, epsilon, is_centred, scale, shift } = *norm;
     dispatch!(isa, simd => for first in (0..output.len()).step_by(TOGETHER * len) {
         let count = TOGETHER.min((output.len() - first) / len);
-        let (mut means, mut factors) = ([0.0; TOGETHER], [0.0; TOGETHER]);
+        let mut means = [0.0; TOGETHER];
+        let mut factors = [0.0; TOGETHER];
         let sums = Sums {
             reduction: Reduction::Mean,
             len,
@@ -38,7 +39,9 @@ pub fn normalise_rows(isa: Isa, norm: &RowNorm, input: Src, output: Dst) {
             factors[row] = 1.0 / (squares.of_row(simd, row) + epsilon).sqrt();
         }
         for row in 0..count {
-            let (mean, factor, start) = (simd.splat(means[row]), simd.splat(factors[row]), first + row * len);
+            let mean = simd.splat(means[row]);
+            let factor = simd.splat(factors[row]);
+            let start = first + row * len;
             zip_lines(simd, [input.skip(start), scale, shift], output.part(start, len), #[inline(always)] |[x, scale, shift]| {
                 simd.mul_add(simd.mul(simd.sub(x, mean), factor), scale, shift)
             });

@@ -40,7 +40,8 @@ impl Line<'_> {
     #[inline(always)]
     fn of_planar<S: Simd, const N: usize>(&self, simd: S, map: Dst) {
         let Planes { count, stride, .. } = *self.planes;
-        let (span, zero) = (N * S::LANES, simd.zero());
+        let span = N * S::LANES;
+        let zero = simd.zero();
         let pixels_in_span = span.div_ceil(self.beside);
         let mut values = [0.0; VECTORS * PANEL];
         let values = Dst::new(&mut values);
@@ -79,7 +80,8 @@ impl Line<'_> {
 
     #[inline(always)]
     fn of_interleaved<S: Simd>(&self, simd: S, map: Dst) {
-        let (count, zero) = (self.planes.count, simd.zero());
+        let count = self.planes.count;
+        let zero = simd.zero();
         let whole = count / S::LANES;
         for first in (0..self.len).step_by(S::LANES) {
             let last = S::LANES.min(self.len - first) - 1;
@@ -131,8 +133,10 @@ pub fn extremes(isa: Isa, data: Src, row: usize, [rows, columns]: [usize; 2]) ->
 #[inline(always)]
 fn find_extremes<S: Simd>(simd: S, data: Src, row: usize, [rows, columns]: [usize; 2]) -> Extremes {
     let [rows, columns] = if row == columns { [1, rows * columns] } else { [rows, columns] };
-    let (lines, first) = (data.rows([(rows, row)], columns), simd.splat(data.get(0)));
-    let (mut lowest, mut peak) = (simd.splat(f32::INFINITY), simd.zero());
+    let lines = data.rows([(rows, row)], columns);
+    let first = simd.splat(data.get(0));
+    let mut lowest = simd.splat(f32::INFINITY);
+    let mut peak = simd.zero();
     let span = VECTORS * S::LANES;
     for row in 0..rows {
         let spans = lines.at([row]).rows([(columns / span, span)], span);

@@ -93,7 +93,8 @@ fn sweep<S: Simd, const SUMS: bool, const SCALES: bool>(
     let inputs = input.rows(axes, PANEL);
     let factors = values.rows(axes, PANEL);
     let weights = slopes.rows(axes, PANEL);
-    let (totals, outputs) = (sums.rows(axes, PANEL), output.rows(axes, PANEL));
+    let totals = sums.rows(axes, PANEL);
+    let outputs = output.rows(axes, PANEL);
     for line in 0..len / PANEL {
         let input = inputs.at([line]);
         let values = factors.at([line]);
@@ -352,7 +353,8 @@ pub fn prelu_short_runs(isa: Isa, input: Src, slopes: Src, result: Dst) {
 fn short_runs<S: Simd>(simd: S, input: Src, slopes: Src, result: Dst) {
     let len = input.len() / slopes.len();
     let axes = [(slopes.len(), len), (len / S::LANES, S::LANES)];
-    let (inputs, outputs) = (input.rows(axes, S::LANES), result.rows(axes, S::LANES));
+    let inputs = input.rows(axes, S::LANES);
+    let outputs = result.rows(axes, S::LANES);
     for index in 0..slopes.len() {
         let slope = simd.splat(slopes.get(index));
         // The last vector overlaps the others. It is read first, as the result may be the input.

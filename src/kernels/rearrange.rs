@@ -165,12 +165,16 @@ fn runs<S: Simd, const ADDS: bool>(simd: S, [run, rows, planes]: [Loop; 3], from
     let whole = run.len / S::LANES;
     let vectors = GridShape::new([(whole, S::LANES)], S::LANES);
     for plane in 0..planes.len {
-        let (mut sources, mut targets) = (source.walk([plane, 0]), target.walk([plane, 0]));
+        let mut sources = source.walk([plane, 0]);
+        let mut targets = target.walk([plane, 0]);
         for _ in 0..rows.len {
-            let (from, to) = (sources.step(), targets.step());
-            let (mut reads, mut writes) = (from.walk(0, &vectors), to.walk(0, &vectors));
+            let from = sources.step();
+            let to = targets.step();
+            let mut reads = from.walk(0, &vectors);
+            let mut writes = to.walk(0, &vectors);
             for _ in 0..whole {
-                let (value, to) = (reads.step().load(simd, 0), writes.step());
+                let value = reads.step().load(simd, 0);
+                let to = writes.step();
                 to.store(simd, 0, if ADDS { simd.add(value, to.load(simd, 0)) } else { value });
             }
             let at = whole * S::LANES;
@@ -237,7 +241,8 @@ fn evens<S: Simd>(simd: S, [line, rows, planes]: [Loop; 3], from: Src, to: Dst) 
     let target = to.rows([(planes.len, planes.to), (rows.len, rows.to)], line.len);
     for plane in 0..planes.len {
         for row in 0..rows.len {
-            let (from, to) = (source.at([plane, row]), target.at([plane, row]));
+            let from = source.at([plane, row]);
+            let to = target.at([plane, row]);
             for at in (0..line.len).step_by(S::LANES) {
                 let low = from.load_or(simd, (2 * at) as isize, simd.zero());
                 let high = from.load_or(simd, (2 * at + S::LANES) as isize, simd.zero());
@@ -252,7 +257,9 @@ fn pairs<S: Simd>(simd: S, [line, pair, rows]: [Loop; 3], from: Src, to: Dst) {
     let source = from.rows([(rows.len, rows.from), (2, pair.from)], line.len);
     let target = to.rows([(rows.len, rows.to)], 2 * line.len);
     for row in 0..rows.len {
-        let (first, second, to) = (source.at([row, 0]), source.at([row, 1]), target.at([row]));
+        let first = source.at([row, 0]);
+        let second = source.at([row, 1]);
+        let to = target.at([row]);
         for at in (0..line.len).step_by(S::LANES) {
             let mut low = first.load_or(simd, at as isize, simd.zero());
             let mut high = second.load_or(simd, at as isize, simd.zero());
@@ -274,7 +281,8 @@ fn floats<const ADDS: bool>([line, rows, planes]: [Loop; 3], from: Src, to: Dst)
     for plane in 0..planes.len {
         for row in 0..rows.len {
             for index in 0..line.len {
-                let (value, to) = (source.at([plane, row, index]).get(0), target.at([plane, row, index]));
+                let value = source.at([plane, row, index]).get(0);
+                let to = target.at([plane, row, index]);
                 to.set(0, if ADDS { value + to.get(0) } else { value });
             }
         }

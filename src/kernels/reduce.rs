@@ -43,13 +43,17 @@ pub fn reduce_line<S: Simd>(simd: S, line: Src, term: Term) -> f64 {
         Term::Deviation(centre) => (line, centre, centre),
         Term::Product(partners, centre) => (partners.part(0, line.len()), centre, 0.0),
     };
-    let (centre, nothing, step) = (simd.splat(centre), simd.splat(nothing), VECTORS * S::LANES);
+    let centre = simd.splat(centre);
+    let nothing = simd.splat(nothing);
+    let step = VECTORS * S::LANES;
     let mut total = 0.0;
     for start in (0..line.len()).step_by(RUN * step) {
         let len = (RUN * step).min(line.len() - start);
-        let (line, partners, steps) =
-            (line.part(start, len), partners.part(start, len), [(len / step, step)]);
-        let (values, others) = (line.rows(steps, step), partners.rows(steps, step));
+        let line = line.part(start, len);
+        let partners = partners.part(start, len);
+        let steps = [(len / step, step)];
+        let values = line.rows(steps, step);
+        let others = partners.rows(steps, step);
         let mut sums = [simd.zero(); VECTORS];
         for index in 0..len / step {
             for vector in 0..VECTORS {
@@ -171,16 +175,19 @@ pub fn reduce_rows(isa: Isa, lines: &Sums) {
 
 /// The lines lie side by side, and their floats `stride` apart.
 pub fn reduce_columns(isa: Isa, lines: &Sums, stride: usize) {
-    let (width, is_max) = (lines.results.len(), lines.reduction == Reduction::Max);
+    let width = lines.results.len();
+    let is_max = lines.reduction == Reduction::Max;
     let mut totals = [0.0; MAX_COLUMNS];
     let mut partial = [if is_max { f32::NEG_INFINITY } else { 0.0 }; MAX_COLUMNS];
-    let (totals, partial) = (&mut totals[..width], Dst::new(&mut partial));
+    let totals = &mut totals[..width];
+    let partial = Dst::new(&mut partial);
     dispatch!(isa, simd => {
         for first in (0..lines.len).step_by(RUN) {
             let count = RUN.min(lines.len - first);
             let rows = lines.data.skip(first * stride).rows([(count, stride)], width);
             for column in (0..width).step_by(simd.lanes()) {
-                let (zero, at) = (simd.zero(), column as isize);
+                let zero = simd.zero();
+                let at = column as isize;
                 let centre = lines.centres.load_or(simd, at, zero);
                 let mut sums = [if is_max { partial.load(simd, column) } else { zero }; 2];
                 for row in 0..count {

@@ -19,12 +19,14 @@ pub fn relu(isa: Isa, input: Src, values: Option<Src>, output: Dst, slope: f32) 
 /// As [`relu`], for an output that is far larger than the caches and is no operand. Writing past the caches
 /// saves reading it.
 pub fn relu_streaming(isa: Isa, input: Src, values: Src, output: Dst, slope: f32) {
-    let (first, len) = (output.misalignment(), output.len());
+    let first = output.misalignment();
+    let len = output.len();
     let body = (len - first) / LINE_FLOATS * LINE_FLOATS;
     for (start, len) in [(0, first), (first + body, len - first - body)] {
         relu(isa, input.part(start, len), Some(values.part(start, len)), output.part(start, len), slope);
     }
-    let (input, values) = (input.part(first, body), values.part(first, body));
+    let input = input.part(first, body);
+    let values = values.part(first, body);
     dispatch!(isa, simd => output.part(first, body).stream(simd, #[inline(always)] |at| {
         leaky(simd, input.load(simd, at), values.load(simd, at), simd.splat(slope))
     }));
@@ -43,7 +45,8 @@ fn apply<S: Simd>(simd: S, input: Src, values: Src, output: Dst, slope: f32) {
         let mut results = [simd.zero(); UNROLL];
         for vector in 0..UNROLL {
             let at = vector * S::LANES;
-            let (sign_of, value) = (inputs.at([index]).load(simd, at), factors.at([index]).load(simd, at));
+            let sign_of = inputs.at([index]).load(simd, at);
+            let value = factors.at([index]).load(simd, at);
             results[vector] = leaky(simd, sign_of, value, slope);
         }
         for vector in 0..UNROLL {

@@ -75,7 +75,8 @@ fn exponentiate_part<S: Simd>(simd: S, input: Src, output: Dst, floor: f32, fact
     let step = UNROLL * S::LANES;
     let nothing = simd.splat(f32::NEG_INFINITY);
     let steps = [(len / step, step)];
-    let (inputs, outputs) = (input.rows(steps, step), output.rows(steps, step));
+    let inputs = input.rows(steps, step);
+    let outputs = output.rows(steps, step);
     let mut largest = [nothing; UNROLL];
     for index in 0..len / step {
         for vector in 0..UNROLL {
@@ -91,7 +92,8 @@ fn exponentiate_part<S: Simd>(simd: S, input: Src, output: Dst, floor: f32, fact
     }
     // A finite stand-in, so that a part with only −∞ adds nothing to its row instead of NaN.
     let largest = simd.to_array(lanes)[0].max(floor);
-    let (shift, factor) = (simd.splat(largest), simd.splat(factor));
+    let shift = simd.splat(largest);
+    let factor = simd.splat(factor);
     let mut total = simd.zero();
     for index in 0..len / step {
         for line in (0..step).step_by(crate::simd::LINE_FLOATS) {

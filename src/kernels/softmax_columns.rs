@@ -64,7 +64,8 @@ impl Columns {
         let mut line = [0.0; MAX_WIDTH];
         // Each block's sum starts from what rounding dropped when the last was added.
         let mut block = [0.0; MAX_WIDTH];
-        let (totals, sums) = (Dst::new(&mut line), Dst::new(&mut block));
+        let totals = Dst::new(&mut line);
+        let sums = Dst::new(&mut block);
         self.for_each::<S>(
             len,
             #[inline(always)]

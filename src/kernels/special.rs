@@ -83,7 +83,8 @@ pub fn log<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
     const SHIFT: f32 = 32.0;
     const FACTOR: f32 = (1u64 << 32) as f32;
     // Subnormal and huge arguments first move towards 1.
-    let (is_small, one) = (is_below(simd, x, 1.0), simd.splat(1.0));
+    let is_small = is_below(simd, x, 1.0);
+    let one = simd.splat(1.0);
     let moved = simd.mul(x, simd.select(is_small, simd.splat(FACTOR), simd.splat(1.0 / FACTOR)));
     // A float's bits are nearly its binary logarithm.
     let rough = simd.scale_add(simd.integers_to_floats(moved), 1.0 / (1 << 23) as f32, simd.splat(-127.0));
@@ -118,7 +119,9 @@ pub fn tanh<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
 pub fn erf<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
     // Formula 7.1.26 of Abramowitz and Stegun, and near zero the Taylor series.
     const FIT: [f32; 6] = [1.061_405_4, -1.453_152_1, 1.421_413_8, -0.284_496_72, 0.254_829_6, 0.0];
-    let (one, size, square) = (simd.splat(1.0), abs(simd, x), simd.mul(x, x));
+    let one = simd.splat(1.0);
+    let size = abs(simd, x);
+    let square = simd.mul(x, x);
     let tail = polynomial(simd, simd.div(one, simd.scale_add(size, 0.327_591_1, one)), FIT);
     let far = simd.sub(one, simd.mul(tail, limited_exp(simd, simd.mul(square, simd.splat(-1.0)))));
     let series = polynomial(simd, square, [-1.0 / 1320.0, 1.0 / 216.0, -1.0 / 42.0, 0.1, -1.0 / 3.0, 1.0]);
@@ -158,8 +161,8 @@ pub fn sine<S: Simd>(simd: S, x: S::Vector, turns: f32) -> S::Vector {
     for part in PI {
         rest = simd.scale_add(simd.sub(nearest, simd.splat(turns)), -part, rest);
     }
-    let (value, half) =
-        (simd.mul(rest, polynomial(simd, simd.mul(rest, rest), SERIES)), simd.mul(nearest, simd.splat(0.5)));
+    let value = simd.mul(rest, polynomial(simd, simd.mul(rest, rest), SERIES));
+    let half = simd.mul(nearest, simd.splat(0.5));
     simd.select(
         simd.equal(half, simd.sub(simd.add(half, rounder), rounder)),
         value,

@@ -315,7 +315,8 @@ fn paste<S: Simd>(simd: S, from: &Buffer<Src>, window: &Window, to: &Planes<Dst>
         let target = first.rows([(to.count, to.stride), (rows, row_stride)], columns);
         for plane in 0..to.count {
             for row in 0..rows {
-                let (source, target) = (source.at([plane, row]), target.at([plane, row]));
+                let source = source.at([plane, row]);
+                let target = target.at([plane, row]);
                 target.prefetch_lines(ahead, columns / PANEL + 1);
                 if columns < S::LANES {
                     target.store_clipped(simd, 0, source.load_clipped(simd, 0, simd.zero()));
@@ -358,7 +359,8 @@ fn pack<S: Simd>(
     panel_stride: usize,
 ) {
     const ROWS_AHEAD: usize = 4;
-    let (whole, rest) = (columns / PANEL, columns % PANEL);
+    let whole = columns / PANEL;
+    let rest = columns % PANEL;
     let source = from.rows([(rows, row_stride), (whole, PANEL)], PANEL);
     let target = to.rows([(rows, PANEL), (whole, panel_stride)], PANEL);
     for row in 0..rows {

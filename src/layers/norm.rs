@@ -32,7 +32,8 @@ impl BatchNorm<'_> {
         grad_output: &[f32],
         gradients: [Option<&mut [f32]>; 3],
     ) -> Result<(), Error> {
-        let ([batch, channels, pixels], len) = (self.sides, tensor_len::<f32>(&self.sides)?);
+        let [batch, channels, pixels] = self.sides;
+        let len = tensor_len::<f32>(&self.sides)?;
         let [grad_input, grad_weight, grad_bias] = gradients.map(|gradient| gradient.map(Dst::new));
         require_lens([self.input.len(), grad_output.len(), grad_input.map_or(len, Dst::len)], [len; 3])?;
         require_lens(
@@ -43,10 +44,12 @@ impl BatchNorm<'_> {
             [grad_weight, grad_bias].map(|gradient| gradient.map_or(channels, Dst::len)),
             [channels; 2],
         )?;
-        let (grads, x) = (Src::new(grad_output), Src::new(self.input));
+        let grads = Src::new(grad_output);
+        let x = Src::new(self.input);
         // Both passes over a channel go together, while it is in cache.
         context.crew(context.workers_for(len as f64), Subnormals::Keep).run(channels, &|_, channel| {
-            let (mean, inverse) = (self.means[channel], self.inverse_deviations[channel]);
+            let mean = self.means[channel];
+            let inverse = self.inverse_deviations[channel];
             let starts = || (0..batch).map(|image| (image * channels + channel) * pixels);
             let [sum, product] = starts().fold([0.0; 2], |totals, start| {
                 let sums = gradient_sums(context.isa, grads.part(start, pixels), x.part(start, pixels), mean);

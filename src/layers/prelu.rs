@@ -205,7 +205,8 @@ impl Prelu {
     ) -> Result<(), Error> {
         let result = grad_input.map(Dst::new);
         let in_place = result.unwrap_or(Dst::new(&mut []));
-        let (input, grads) = (input.into().resolve(in_place), Some(grad_output.into().resolve(in_place)));
+        let input = input.into().resolve(in_place);
+        let grads = Some(grad_output.into().resolve(in_place));
         self.run(
             context,
             Operands { input, grads, slope: Src::new(slope), result, grad_slope: grad_slope.map(Dst::new) },
@@ -263,7 +264,8 @@ impl Prelu {
         let [owner_counters, repeat_counters] = [false, true].map(|shared| layer.counters(shared));
         // An owner is a set of slopes, and its repeats are the blocks that use it. With few owners the
         // repeats are cut into segments, whose number depends on the shape alone.
-        let (owners, repeats) = (owner_counters.count(), repeat_counters.count());
+        let owners = owner_counters.count();
+        let repeats = repeat_counters.count();
         let segments = Parts::new(repeats, 1, (len / owners / LONG_BLOCK).min(64 / owners));
         let partial_len =
             if grad_slope.is_some() && segments.count > 1 { segments.count * slope_len } else { 0 };
@@ -316,7 +318,8 @@ impl Prelu {
         let axes = &axes[self.cut..self.rank];
         let inner = elements(&axes[1..]);
         let totals = &mut tables.totals[..slopes(axes)];
-        let (table, sums) = (Dst::new(&mut tables.slopes), Dst::new(&mut tables.sums));
+        let table = Dst::new(&mut tables.slopes);
+        let sums = Dst::new(&mut tables.sums);
         spell_out(isa, axes, operands.slope.skip(owner.slope), table);
         totals.fill(0.0);
         while let Some((index, repeat)) = repeats.next() {

@@ -46,9 +46,11 @@ fn apply(context: &Context, input: Src, values: Option<Src>, result: Dst, slope:
         && !values.is_some_and(|values| result.starts_at(values));
     let workers = context.workers_for(result.len() as f64 / 2.0);
     context.crew(workers, Subnormals::Keep).run_ranges(result.len(), 4 * LINE_FLOATS, &|_, range| {
-        let (start, len) = (range.start, range.len());
+        let start = range.start;
+        let len = range.len();
         let values = values.map(|values| values.part(start, len));
-        let (input, result) = (input.part(start, len), result.part(start, len));
+        let input = input.part(start, len);
+        let result = result.part(start, len);
         if streams {
             relu_streaming(context.isa, input, values.unwrap_or(input), result, slope);
         } else {

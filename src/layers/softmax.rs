@@ -33,7 +33,8 @@ pub fn softmax<'a>(
 }
 
 fn along_rows(context: &Context, channels: usize, input: Src, output: Dst) -> Result<(), Error> {
-    let (isa, rows) = (context.isa, count_rows(channels, output.len())?);
+    let isa = context.isa;
+    let rows = count_rows(channels, output.len())?;
     let workers = context.workers_for(output.len() as f64);
     let (crew, alone) = (context.crew(workers, Subnormals::Flush), context.crew(1, Subnormals::Flush));
     let row = |crew: &Crew, row: usize| {
@@ -41,7 +42,8 @@ fn along_rows(context: &Context, channels: usize, input: Src, output: Dst) -> Re
     };
     if channels <= CACHED_FLOATS {
         crew.run_ranges(rows, 1, &|_, rows| {
-            let (start, len) = (rows.start * channels, rows.len() * channels);
+            let start = rows.start * channels;
+            let len = rows.len() * channels;
             softmax_rows(isa, input.part(start, len), output.part(start, len), channels);
         });
     } else {
@@ -93,13 +95,15 @@ pub fn softmax_gradient<'a>(
 ) -> Result<(), Error> {
     let rows = count_rows(channels, grad_input.len())?;
     let result = Dst::new(grad_input);
-    let (grads, outputs) = (grad_output.into().resolve(result), output.into().resolve(result));
+    let grads = grad_output.into().resolve(result);
+    let outputs = output.into().resolve(result);
     require_lens([grads.len(), outputs.len()], [result.len(); 2])?;
     context.crew(context.workers_for(result.len() as f64 / 2.0), Subnormals::Flush).run_ranges(
         rows,
         1,
         &|_, rows| {
-            let (start, len) = (rows.start * channels, rows.len() * channels);
+            let start = rows.start * channels;
+            let len = rows.len() * channels;
             softmax_gradient_rows(
                 context.isa,
                 grads.part(start, len),
@@ -153,10 +157,12 @@ pub fn softmax_axis_gradient<'a>(
         return softmax_gradient(context, channels, grad_output, output, grad_input);
     }
     let result = Dst::new(grad_input);
-    let (grads, outputs) = (grad_output.into().resolve(result), output.into().resolve(result));
+    let grads = grad_output.into().resolve(result);
+    let outputs = output.into().resolve(result);
     require_lens([grads.len(), outputs.len()], [result.len(); 2])?;
     for_each_block(context, channels, positions, result.len(), &|columns, start, len| {
-        let (grads, outputs) = (grads.part(start, len), outputs.part(start, len));
+        let grads = grads.part(start, len);
+        let outputs = outputs.part(start, len);
         softmax_gradient_columns(context.isa, columns, grads, outputs, result.part(start, len));
     })
 }

@@ -66,7 +66,8 @@ impl<'a> Scratch<'a> {
     }
 
     pub fn within(need: Need, workspace: Dst<'a>) -> Result<Self, Error> {
-        let (shared, slot) = (whole_lines(need.shared), whole_lines(need.slot));
+        let shared = whole_lines(need.shared);
+        let slot = whole_lines(need.slot);
         let mut given = workspace.skip(workspace.misalignment());
         let given_shared = (given.len() >= shared).then(|| given.take(shared));
         let given_slots = given.len().checked_div(slot).unwrap_or(usize::MAX).min(need.workers);

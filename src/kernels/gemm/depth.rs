@@ -49,7 +49,8 @@ pub fn products<S: Simd, const ROWS: usize, const VECTORS: usize, const TRANSPOS
         }
     }
     let rest = b.left();
-    let (a_steps, b_steps) = (a.take(rest), b.take(rest));
+    let a_steps = a.take(rest);
+    let b_steps = b.take(rest);
     for step in 0..rest {
         // A tile of few rows gets through B faster than memory delivers it unasked.
         for panel in 0..if ROWS < MIN_UNROLLED_ROWS { (VECTORS * S::LANES).div_ceil(PANEL) } else { 0 } {

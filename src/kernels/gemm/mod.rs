@@ -134,13 +134,15 @@ pub fn gemm(isa: Isa, gemm: &Gemm) {
     assert!(gemm.rows > copying);
     // Even heights, because a tile of one or two rows cannot hide the latency of its own sums.
     let row_tiles = (gemm.rows - copying).div_ceil(TILE_ROWS);
-    let (height, taller) = ((gemm.rows - copying) / row_tiles, (gemm.rows - copying) % row_tiles);
+    let height = (gemm.rows - copying) / row_tiles;
+    let taller = (gemm.rows - copying) % row_tiles;
     let rows = [
         Tiles { start: 0, count: copying / TILE_ROWS, size: TILE_ROWS },
         Tiles { start: copying, count: taller, size: height + 1 },
         Tiles { start: copying + taller * (height + 1), count: row_tiles - taller, size: height },
     ];
-    let (whole, rest) = (gemm.columns / isa.tile_columns(), gemm.columns % isa.tile_columns());
+    let whole = gemm.columns / isa.tile_columns();
+    let rest = gemm.columns % isa.tile_columns();
     // Computing a few columns twice is faster than storing part of a vector.
     let overlaps = !gemm.accumulate
         && [gemm.b.across, gemm.c.across] == [PANEL; 2]

@@ -116,7 +116,8 @@ pub fn convert_to_pairs(
     let depth = channel_factors.len();
     assert!(depth <= MAX_DEPTH);
     let steps = steps(isa, depth);
-    let (sources, targets) = (from.0.rows([(rows, from.1)], depth), to.0.rows([(rows, to.1)], steps + 1));
+    let sources = from.0.rows([(rows, from.1)], depth);
+    let targets = to.0.rows([(rows, to.1)], steps + 1);
     dispatch!(isa, simd => for first in (0..rows).step_by(simd.lanes()) {
         // A row in each lane, so that they share the root and the divisions.
         let count = simd.lanes().min(rows - first);
@@ -133,7 +134,8 @@ pub fn convert_to_pairs(
         }
         let norms = simd.sqrt(totals);
         let factors = simd.to_array(simd.div(simd.splat(NORM), norms));
-        let (scales, totals) = (simd.to_array(simd.mul(norms, simd.splat(1.0 / NORM))), simd.to_array(totals));
+        let scales = simd.to_array(simd.mul(norms, simd.splat(1.0 / NORM)));
+        let totals = simd.to_array(totals);
         for lane in 0..count {
             let row = Row { floats: sources.at([first + lane]), factors: channel_factors };
             let words = targets.at([first + lane]);

@@ -33,7 +33,8 @@ fn distribute<S: Simd>(
 ) {
     let Windows { kind, axes: [vertical, horizontal] } = *windows;
     let zero = simd.zero();
-    let (sources, targets) = (input.pixels, grad_input.pixels);
+    let sources = input.pixels;
+    let targets = grad_input.pixels;
     targets.data.part(0, grad_input.rows.len() * targets.row).fill(0.0);
     for (index, y) in grad_output.rows.clone().enumerate() {
         for x in 0..horizontal.outputs {
@@ -61,7 +62,8 @@ fn distribute<S: Simd>(
                         let value = sources
                             .data
                             .load(simd, (row - input.rows.start) * sources.row + column * S::LANES);
-                        let (is_number, is_largest) = (simd.equal(value, value), simd.equal(value, largest));
+                        let is_number = simd.equal(value, value);
+                        let is_largest = simd.equal(value, largest);
                         share = simd.select(is_number, simd.select(is_largest, grad, zero), grad);
                         grad = simd.select(is_number, simd.select(is_largest, zero, grad), zero);
                     }

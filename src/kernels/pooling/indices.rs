@@ -30,14 +30,17 @@ fn find<S: Simd, const STEP: usize>(
     values: Dst,
     indices: Dst<i64>,
 ) {
-    let (slices, lines, width, stride) =
-        (stack.live_taps(z), vertical.live_taps(y), horizontal.input, horizontal.stride);
+    let slices = stack.live_taps(z);
+    let lines = vertical.live_taps(y);
+    let width = horizontal.input;
+    let stride = horizontal.stride;
     let start_of = |slice, line| {
         (stack.position(z, slice) as usize * vertical.input + vertical.position(y, line) as usize) * width
     };
     for first in (0..values.len()).step_by(S::LANES) {
         // A winner is the bits of the index that the first lane would have, which wraps in the padding.
-        let (mut best, mut winners) = (simd.splat(f32::NEG_INFINITY), simd.zero());
+        let mut best = simd.splat(f32::NEG_INFINITY);
+        let mut winners = simd.zero();
         for slice in slices.clone() {
             for line in lines.clone() {
                 let start = start_of(slice, line);
@@ -52,14 +55,16 @@ fn find<S: Simd, const STEP: usize>(
                     );
                     let index = simd.splat(f32::from_bits(start.wrapping_add_signed(x) as u32));
                     // Selecting keeps the winner's own bits, which a maximum does not for zeros and NaN.
-                    let (is_larger, is_number) = (simd.greater(rivals, best), simd.equal(rivals, rivals));
+                    let is_larger = simd.greater(rivals, best);
+                    let is_number = simd.equal(rivals, rivals);
                     winners = simd.select(is_number, simd.select(is_larger, index, winners), index);
                     best = simd.select(is_number, simd.select(is_larger, rivals, best), rivals);
                 }
             }
         }
         values.store_clipped(simd, first, best);
-        let (best, winners) = (simd.to_array(best), simd.to_array(winners));
+        let best = simd.to_array(best);
+        let winners = simd.to_array(winners);
         for lane in 0..S::LANES.min(values.len() - first) {
             let mut index = winners[lane].to_bits().wrapping_add((lane * stride) as u32) as usize;
             if best[lane] == f32::NEG_INFINITY {

@@ -119,7 +119,8 @@ fn pool_rows<S: Simd, const MAX: bool>(
     if !MAX && horizontal.is_across_lanes() {
         (0..pitch).for_each(|x| divisors.set(x, horizontal.divisor(x)));
     }
-    let (mut plane, mut y) = (rows.start / vertical.outputs, rows.start % vertical.outputs);
+    let mut plane = rows.start / vertical.outputs;
+    let mut y = rows.start % vertical.outputs;
     for first in (0..rows.len()).step_by(band) {
         let count = band.min(rows.len() - first);
         let mut band_y = y;

@@ -37,7 +37,8 @@ impl Row<'_> {
     #[inline(always)]
     fn pool<S: Simd, const MAX: bool>(&self, simd: S) {
         let [stack, vertical, horizontal] = self.sides;
-        let (slices, lines) = (stack.live_taps(self.z), vertical.live_taps(self.y));
+        let slices = stack.live_taps(self.z);
+        let lines = vertical.live_taps(self.y);
         let area = stack.divisor(self.z) * vertical.divisor(self.y);
         for x in 0..horizontal.outputs {
             let taps = [slices.clone(), lines.clone(), horizontal.live_taps(x)];

@@ -47,7 +47,9 @@ pub fn reduce_runs(isa: Isa, runs: &Runs, len: usize) {
     let rest = (joined * part..len).map(|index| runs.block.skip(index * runs.step));
     let mut list = [parts; 2 * RADIX];
     let count = list.iter_mut().zip(starts.chain(rest)).map(|(slot, term)| *slot = term).count();
-    let (terms, floats, results) = (&list[..count], runs.floats - (len - 1) * runs.step, runs.results);
+    let terms = &list[..count];
+    let floats = runs.floats - (len - 1) * runs.step;
+    let results = runs.results;
     match (is_max, results.numbers) {
         (_, Some(numbers)) => {
             dispatch!(isa, simd => find_winners(simd, terms, floats, results.values, numbers))

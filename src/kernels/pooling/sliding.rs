@@ -32,7 +32,8 @@ fn bands<S: Simd, const MAX: bool, const SIDE: usize, const STRIDE: usize>(
     output: Dst,
 ) {
     let [vertical, horizontal] = windows.axes;
-    let (width, area) = (horizontal.input, vertical.input * horizontal.input);
+    let width = horizontal.input;
+    let area = vertical.input * horizontal.input;
     let band = (L1_FLOATS / (STRIDE * width)).max(2 * (SIDE - STRIDE)).max(1);
     let ahead = L1_FLOATS.max(band * STRIDE * width);
     let mut plane = rows.start / vertical.outputs;
@@ -97,7 +98,8 @@ impl Column<'_> {
             divisors = simd.max(simd.sub(divisors, simd.add(before, after)), simd.splat(1.0));
         }
         // The rows that a window shares with the one above.
-        let (mut older, mut newer) = (nothing, nothing);
+        let mut older = nothing;
+        let mut newer = nothing;
         for _ in STRIDE..SIDE {
             (older, newer) = (newer, self.reduce::<S, MAX, SIDE, STRIDE, INSIDE>(simd, lines.step(), x));
         }

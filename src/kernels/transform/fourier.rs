@@ -17,7 +17,8 @@ pub fn terms(points: usize) -> &'static [Term] {
 /// `C = A · conj(B)` at every frequency, in real products.
 const fn products<const TERMS: usize>(points: usize) -> [Term; TERMS] {
     let mut terms = [Term::SINGLE[0]; TERMS];
-    let (mut count, mut position) = (0, 0);
+    let mut count = 0;
+    let mut position = 0;
     while position < points * points {
         let line = position / points;
         let column = position % points;
@@ -48,14 +49,19 @@ const TURNS: [(f32, f32); 4] =
 fn merge<S: Simd, const N: usize, const SIZE: usize>(simd: S, x: [S::Vector; N]) -> [S::Vector; N] {
     let mut y = x;
     for j in 0..N / SIZE {
-        let (even, odd, out) = (j * SIZE / 2, j * SIZE / 2 + N / 2, j * SIZE);
+        let even = j * SIZE / 2;
+        let odd = j * SIZE / 2 + N / 2;
+        let out = j * SIZE;
         (y[out], y[out + 1]) = (simd.add(x[even], x[odd]), simd.sub(x[even], x[odd]));
         if SIZE > 2 {
             (y[out + SIZE / 2], y[out + SIZE / 2 + 1]) = (x[even + 1], x[odd + 1]);
         }
         for k in 1..SIZE / 4 {
             let (cos, sin) = TURNS[k * 16 / SIZE];
-            let (even, odd, low, high) = (even + 2 * k, odd + 2 * k, out + 2 * k, out + SIZE - 2 * k);
+            let even = even + 2 * k;
+            let odd = odd + 2 * k;
+            let low = out + 2 * k;
+            let high = out + SIZE - 2 * k;
             let re = simd.scale_add(x[odd + 1], -sin, simd.mul(x[odd], simd.splat(cos)));
             let im = simd.scale_add(x[odd], sin, simd.mul(x[odd + 1], simd.splat(cos)));
             (y[low], y[low + 1]) = (simd.add(x[even], re), simd.add(x[even + 1], im));
@@ -70,15 +76,21 @@ fn merge<S: Simd, const N: usize, const SIZE: usize>(simd: S, x: [S::Vector; N])
 fn split<S: Simd, const N: usize, const SIZE: usize>(simd: S, y: [S::Vector; N]) -> [S::Vector; N] {
     let mut x = y;
     for j in 0..N / SIZE {
-        let (even, odd, out) = (j * SIZE / 2, j * SIZE / 2 + N / 2, j * SIZE);
+        let even = j * SIZE / 2;
+        let odd = j * SIZE / 2 + N / 2;
+        let out = j * SIZE;
         (x[even], x[odd]) = (simd.add(y[out], y[out + 1]), simd.sub(y[out], y[out + 1]));
         if SIZE > 2 {
             (x[even + 1], x[odd + 1]) = (y[out + SIZE / 2], y[out + SIZE / 2 + 1]);
         }
         for k in 1..SIZE / 4 {
             let (cos, sin) = TURNS[k * 16 / SIZE];
-            let (even, odd, low, high) = (even + 2 * k, odd + 2 * k, out + 2 * k, out + SIZE - 2 * k);
-            let (re, im) = (simd.sub(y[low], y[high]), simd.add(y[low + 1], y[high + 1]));
+            let even = even + 2 * k;
+            let odd = odd + 2 * k;
+            let low = out + 2 * k;
+            let high = out + SIZE - 2 * k;
+            let re = simd.sub(y[low], y[high]);
+            let im = simd.add(y[low + 1], y[high + 1]);
             (x[even], x[even + 1]) = (simd.add(y[low], y[high]), simd.sub(y[low + 1], y[high + 1]));
             x[odd] = simd.scale_add(im, sin, simd.mul(re, simd.splat(cos)));
             x[odd + 1] = simd.scale_add(re, -sin, simd.mul(im, simd.splat(cos)));
@@ -139,7 +151,8 @@ fn expand_pairs<S: Simd, const N: usize>(simd: S, lines: &Grids, len: usize, sca
     for line in (0..N).step_by(2) {
         for inner in 0..lines.counts[1] {
             for vector in 0..lines.counts[2] {
-                let (mut p, mut q) = ([simd.zero(); N], [simd.zero(); N]);
+                let mut p = [simd.zero(); N];
+                let mut q = [simd.zero(); N];
                 let mut from =
                     [source.walk([line, inner, vector, 0]), source.walk([line + 1, inner, vector, 0])];
                 let mut to =
@@ -150,11 +163,15 @@ fn expand_pairs<S: Simd, const N: usize>(simd: S, lines: &Grids, len: usize, sca
                         q[index] = from[1].step().load(simd, 0);
                     }
                 }
-                let (mut p, mut q) = (forward(simd, p), forward(simd, q));
+                let mut p = forward(simd, p);
+                let mut q = forward(simd, q);
                 if line > 0 {
                     // The frequencies k and −k of `p + i·q`.
                     for k in 1..N / 2 {
-                        let (pr, pi, qr, qi) = (p[2 * k], p[2 * k + 1], q[2 * k], q[2 * k + 1]);
+                        let pr = p[2 * k];
+                        let pi = p[2 * k + 1];
+                        let qr = q[2 * k];
+                        let qi = q[2 * k + 1];
                         (p[2 * k], q[2 * k]) = (simd.sub(pr, qi), simd.add(qr, pi));
                         (p[2 * k + 1], q[2 * k + 1]) = (simd.add(pr, qi), simd.sub(qr, pi));
                     }
@@ -179,7 +196,8 @@ fn collapse_pairs<S: Simd, const N: usize>(simd: S, lines: &Grids, len: usize) {
     for line in (0..N).step_by(2) {
         for inner in 0..lines.counts[1] {
             for vector in 0..lines.counts[2] {
-                let (mut p, mut q) = ([simd.zero(); N], [simd.zero(); N]);
+                let mut p = [simd.zero(); N];
+                let mut q = [simd.zero(); N];
                 let mut from =
                     [source.walk([line, inner, vector, 0]), source.walk([line + 1, inner, vector, 0])];
                 let mut to =
@@ -190,12 +208,16 @@ fn collapse_pairs<S: Simd, const N: usize>(simd: S, lines: &Grids, len: usize) {
                 }
                 if line > 0 {
                     for k in 1..N / 2 {
-                        let (re, re_minus, im, im_minus) = (p[2 * k], p[2 * k + 1], q[2 * k], q[2 * k + 1]);
+                        let re = p[2 * k];
+                        let re_minus = p[2 * k + 1];
+                        let im = q[2 * k];
+                        let im_minus = q[2 * k + 1];
                         (p[2 * k], p[2 * k + 1]) = (simd.add(re, re_minus), simd.sub(im, im_minus));
                         (q[2 * k], q[2 * k + 1]) = (simd.add(im, im_minus), simd.sub(re_minus, re));
                     }
                 }
-                let (p, q) = (transposed(simd, p), transposed(simd, q));
+                let p = transposed(simd, p);
+                let q = transposed(simd, q);
                 for index in 0..N {
                     if index < len {
                         to[0].step().store(simd, 0, p[index]);

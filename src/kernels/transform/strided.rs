@@ -13,9 +13,11 @@ const fn list_terms<const TERMS: usize>(outputs: usize) -> [Term; TERMS] {
     let side = 2 * outputs + 1;
     let plain = outputs + 1;
     let mut terms = [Term::SINGLE[0]; TERMS];
-    let (mut b, mut count) = (0, 0);
+    let mut b = 0;
+    let mut count = 0;
     while count < TERMS {
-        let (row, column) = (b / (plain + 1), b % (plain + 1));
+        let row = b / (plain + 1);
+        let column = b % (plain + 1);
         let rows = if row == plain { outputs } else { 1 };
         let columns = if column == plain { outputs } else { 1 };
         let mut index = 0;

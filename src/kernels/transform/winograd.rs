@@ -19,7 +19,9 @@ const fn positive_points(points: usize) -> &'static [f32] {
 /// `Π (t − a²)` over the positive points other than number `skip`: its coefficients, and its value at `t`.
 const fn vanishing(points: usize, skip: usize, t: f32) -> ([f32; 4], f32) {
     let roots = positive_points(points);
-    let (mut c, mut value, mut index) = ([1.0, 0.0, 0.0, 0.0], 1.0, 0);
+    let mut c = [1.0, 0.0, 0.0, 0.0];
+    let mut value = 1.0;
+    let mut index = 0;
     while index < roots.len() {
         if index != skip {
             let root = roots[index] * roots[index];
@@ -178,7 +180,8 @@ pub fn collapse<S: Simd, const POINTS: usize, const LEN: usize>(
     let mut result = [simd.splat(-0.0); LEN];
     for index in 0..(POINTS - 1) / 2 {
         let powers = const { pairs(POINTS) }[index].powers;
-        let (plus, minus) = (line[2 * index + 1], line[2 * index + 2]);
+        let plus = line[2 * index + 1];
+        let minus = line[2 * index + 2];
         let parts = [simd.add(plus, minus), simd.sub(plus, minus)];
         for j in 0..LEN {
             result[j] = simd.scale_add(parts[j % 2], powers[j], result[j]);

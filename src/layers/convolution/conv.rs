@@ -233,7 +233,8 @@ impl Conv {
         let channels = [self.input_channels, self.output_channels];
         let [all_inputs, all_outputs] =
             if self.is_transposed { [channels[1], channels[0]] } else { channels };
-        let (inputs, outputs) = (all_inputs / self.groups, all_outputs / self.groups);
+        let inputs = all_inputs / self.groups;
+        let outputs = all_outputs / self.groups;
         let len = |outer: [usize; 2], side: fn(&Axis) -> usize| {
             planned_len(&[outer[0], outer[1], side(&axes[0]), side(&axes[1]), side(&axes[2])])
         };

@@ -129,7 +129,8 @@ impl Engine {
 
     fn sum_bias_gradient(&self, context: &Context, grad_output: Src, grad_bias: Dst) {
         const FLOATS_PER_CYCLE: f64 = 8.0;
-        let (batch, all) = (self.geometry.batch, grad_bias.len());
+        let batch = self.geometry.batch;
+        let all = grad_bias.len();
         let pixels = grad_output.len() / (batch * all);
         let is_planar = all == 1 || (self.geometry.is_planar() && pixels > 1);
         let workers = context.workers_for(grad_output.len() as f64 / FLOATS_PER_CYCLE);

@@ -53,7 +53,8 @@ pub fn candidate_bases(geometry: &Geometry) -> impl Iterator<Item = Basis> + use
     const MAX_SUB_KERNELS: usize = 32;
     const MAX_KERNEL_AREA: usize = 256;
     let taps = geometry.each(|axis| axis.taps_in_phase(0));
-    let (shortest, longest) = (taps[0].min(taps[1]), taps[0].max(taps[1]));
+    let shortest = taps[0].min(taps[1]);
+    let longest = taps[0].max(taps[1]);
     let suits = geometry.splits_into_phases()
             && longest > 1
             && geometry.phases() <= MAX_SUB_KERNELS

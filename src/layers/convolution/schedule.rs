@@ -234,7 +234,8 @@ impl<'a> Schedule<'a> {
             // The input of a phase is the output's gradient.
             let is_phase = planned.job.goal != self.job.goal;
             let input = if is_phase { tensors.grad_output } else { tensors.input };
-            let (mut kernel, mut raw_kernel) = (tensors.kernel, tensors.kernel);
+            let mut kernel = tensors.kernel;
+            let mut raw_kernel = tensors.kernel;
             match self.forms {
                 _ if planned.job.form.is_raw() => {}
                 Forms::Prepared(kept) => {

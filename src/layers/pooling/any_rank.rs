@@ -110,7 +110,8 @@ impl Pool {
             |side: &WindowAxis| (0..side.outputs).all(|output| !side.live_taps(output).is_empty());
         require(self.sides.iter().all(has_inputs), Error::InputPadding)?;
         let [depth, height, width] = self.sides.map(|side| side.outputs);
-        let (values, indices) = (Dst::new(values), Dst::new(indices));
+        let values = Dst::new(values);
+        let indices = Dst::new(indices);
         context.crew(self.workers(context, values.len()), Subnormals::Keep).run_ranges(
             planes * depth * height,
             1,
@@ -164,7 +165,8 @@ impl Pool {
             &|_, rows| {
                 for row in rows {
                     let [sample, z, y] = unravel(row, [batch, depth, height]);
-                    let (from, to) = (input.0.skip(sample * image), output.0.skip(row * width * output.1));
+                    let from = input.0.skip(sample * image);
+                    let to = output.0.skip(row * width * output.1);
                     pool_pixels(
                         context.isa,
                         self.kind,

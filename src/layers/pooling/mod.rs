@@ -86,7 +86,8 @@ impl Pooling2d {
     }
 
     pub(crate) fn check_for_rounding_up(&self) -> Result<(), Error> {
-        let (window, stride) = (self.pooling_size.pair(), self.stride.pair());
+        let window = self.pooling_size.pair();
+        let stride = self.stride.pair();
         require(!self.input_size.is_empty(), Error::InputSize)?;
         require(!self.pooling_size.is_empty(), Error::PoolingSize)?;
         require((0..2).all(|axis| (1..=window[axis]).contains(&stride[axis])), Error::PoolingStride)?;

@@ -172,7 +172,8 @@ impl Separable {
         result: Dst,
         workspace: Dst,
     ) -> Result<(), Error> {
-        let (finds_winners, block) = (self.finds_winners(), self.block_len());
+        let finds_winners = self.finds_winners();
+        let block = self.block_len();
         let need @ Need { workers, .. } = self.need(context, result.len().max(input.len()));
         let scratch = Scratch::within(need, workspace)?;
         let grid = self.tiles.map(|parts| parts.count);
@@ -227,7 +228,8 @@ impl Separable {
             padded[axis] = line.positions(tile[axis].len());
             if !line.changes_nothing() && !padded.contains(&0) {
                 let mut strides = dense_strides(padded, ORDER);
-                let (step, floats) = (strides[axis], padded.iter().product());
+                let step = strides[axis];
+                let floats = padded.iter().product();
                 if sides[axis] < padded[axis] {
                     block.values.part(0, floats).fill(if kind == Reduction::Max {
                         f32::NEG_INFINITY
@@ -353,10 +355,8 @@ impl Separable {
                 let mut winner = winners.at([column]).get(0) as i32 as usize;
                 // Padding ties with −∞, so there the winner may be no input.
                 if values.at([column]).get(0) == f32::NEG_INFINITY {
-                    let (y, x) = (
-                        vertical.inputs(outputs[1].start + row),
-                        horizontal.inputs(outputs[2].start + column),
-                    );
+                    let y = vertical.inputs(outputs[1].start + row);
+                    let x = horizontal.inputs(outputs[2].start + column);
                     winner = number_of([outputs[0].start + plane, y.start, x.start]);
                 }
                 sums.set(winner, sums.get(winner) + grads.get(column));

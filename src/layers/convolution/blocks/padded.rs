@@ -74,7 +74,8 @@ impl Padded {
     pub fn rectangle(&self, index: usize) -> Rectangle {
         let [image, row, column] =
             unravel(index, [self.geometry.images(), self.rows.count, self.columns.count]);
-        let (rows, columns) = (self.rows.get(row), self.columns.get(column));
+        let rows = self.rows.get(row);
+        let columns = self.columns.get(column);
         Rectangle { image, start: [rows.start, columns.start], size: [rows.len(), columns.len()] }
     }
 
@@ -93,7 +94,8 @@ impl Padded {
         let place = |tap: usize, axis: &Axis| {
             (tap % axis.tap_period(), tap / axis.tap_period() * axis.dilation_in_phase())
         };
-        let ((phase_y, row), (phase_x, column)) = (place(y, vertical), place(x, horizontal));
+        let (phase_y, row) = place(y, vertical);
+        let (phase_x, column) = place(x, horizontal);
         let phase = (z * vertical.phases() + phase_y) * horizontal.phases() + phase_x;
         phase * self.phase_floats() + row * self.pitch + column
     }
@@ -106,7 +108,8 @@ impl Padded {
         rectangle: &Rectangle,
         groups: &Range<usize>,
     ) -> Option<Buffer<Src<'a>>> {
-        let (geometry, horizontal) = (&self.geometry, &self.geometry.axes[1]);
+        let geometry = &self.geometry;
+        let horizontal = &self.geometry.axes[1];
         let first = usize::try_from(horizontal.position(rectangle.start[1], 0)).ok()?;
         let end = first + rectangle.size[1] + horizontal.halo();
         if !self.may_be_in_place() || end > horizontal.input {
@@ -133,7 +136,9 @@ impl Padded {
         groups: &Range<usize>,
         block: Dst<'a>,
     ) -> Buffer<Src<'a>> {
-        let (geometry, plane, row) = (&self.geometry, self.channel_floats(), self.pitch);
+        let geometry = &self.geometry;
+        let plane = self.channel_floats();
+        let row = self.pitch;
         let size = [0, 1].map(|i| rectangle.size[i] + geometry.axes[i].halo());
         for phase in 0..geometry.phases() {
             let [z, y, x] = unravel(phase, geometry.phase_grid());

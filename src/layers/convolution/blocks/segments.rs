@@ -38,8 +38,8 @@ impl Segments {
     pub fn add_up(&self, crew: &Crew, isa: Isa, shared: Dst, gradient: Dst) {
         if self.blocks.count > 1 {
             crew.run_ranges(self.kernel_len, 64 * LINE_FLOATS, &|worker, range| {
-                let (totals, output) =
-                    (shared.src().skip(range.start), gradient.part(range.start, range.len()));
+                let totals = shared.src().skip(range.start);
+                let output = gradient.part(range.start, range.len());
                 worker.timed(Phase::Kernel, || {
                     sum_rows(isa, totals, self.blocks.count, self.kernel_len, output)
                 });

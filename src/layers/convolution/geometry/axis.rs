@@ -126,7 +126,8 @@ impl Axis {
     /// The correlation that gives the gradient of the phase of the input that `first_tap` reaches, if the input
     /// is long enough to have that phase.
     fn transposed(&self, first_tap: usize) -> Option<Axis> {
-        let (stride, dilation) = (self.stride as isize, self.dilation as isize);
+        let stride = self.stride as isize;
+        let dilation = self.dilation as isize;
         let phase = (self.start + first_tap as isize * dilation).rem_euclid(stride) as usize;
         if phase >= self.input {
             return None;

@@ -76,7 +76,8 @@ impl Dots {
 
     /// Floats for the input, the windows, a transposed kernel and the sums.
     fn buffers(&self) -> [usize; 4] {
-        let (pixels, window) = (self.pixels.largest(), self.window().volume());
+        let pixels = self.pixels.largest();
+        let window = self.window().volume();
         let copies = usize::from(!self.is_in_place());
         [
             copies * self.staging(pixels, 0).room(),
@@ -90,7 +91,8 @@ impl Dots {
     fn task(&self, worker: &Worker, task: usize, tensors: &Tensors) {
         let Self { ref geometry, isa, .. } = *self;
         let [cuboid, group, part] = unravel(task, self.grid());
-        let (pixels, len) = (self.pixels.get(cuboid), self.window().volume());
+        let pixels = self.pixels.get(cuboid);
+        let len = self.window().volume();
         let channels = Channels::of_group(group, self.channels.get(part));
         let mut slot = worker.slot;
         let [block, windows, weights, sums] = self.buffers().map(|len| slot.take(len));
@@ -160,7 +162,9 @@ impl Method for Dots {
     }
 
     fn cycles(&self, costs: &Costs) -> f64 {
-        let (pixels, len, lanes) = (self.pixels.largest(), self.window().volume(), self.isa.lanes());
+        let pixels = self.pixels.largest();
+        let len = self.window().volume();
+        let lanes = self.isa.lanes();
         let channels = self.channels.longest();
         let mut moves = costs.scalar_copy
             * (pixels.volume() * channels + usize::from(self.geometry.transposed) * channels * len) as f64;

@@ -54,7 +54,8 @@ impl Indirect {
 
     fn list_rows<'a>(&self, list: &'a mut [u32; MAX_DEPTH]) -> Offsets<'a> {
         let geometry = &self.padded.geometry;
-        let (taps, axes) = (geometry.taps(), geometry.all_axes());
+        let taps = geometry.taps();
+        let axes = geometry.all_axes();
         // The rows follow the taps as they are stored.
         let tap_of = |row: usize| {
             let stored = unravel(row, axes.map(|axis| axis.taps));
@@ -71,7 +72,8 @@ impl Indirect {
     }
 
     fn task(&self, worker: &Worker, task: usize, b_rows: Offsets, tensors: &Tensors) {
-        let (geometry, depth) = (self.padded.geometry, self.depth());
+        let geometry = self.padded.geometry;
+        let depth = self.depth();
         let [group, index] = unravel(task, [geometry.groups, self.padded.rectangles()]);
         let rectangle = self.padded.rectangle(index);
         let block = worker.timed(Phase::Input, || {

@@ -46,10 +46,12 @@ impl MatrixOutput {
 
     /// Its depth is `[tap][input]`, as that of the windows is.
     pub fn pack_whole_kernel(crew: &Crew, job: &Job, kernel: Src, to: Dst) {
-        let (geometry, product) = (&job.geometry, Self::product(job));
+        let geometry = &job.geometry;
+        let product = Self::product(job);
         let [group_stride, input, output] = geometry.kernel_strides();
         for group in 0..geometry.groups {
-            let (kernel, to) = (kernel.skip(group * group_stride), to.skip(group * product.packed_floats()));
+            let kernel = kernel.skip(group * group_stride);
+            let to = to.skip(group * product.packed_floats());
             if geometry.kernel_area() == 1 {
                 product.pack(crew, &Matrix { data: kernel, strides: [input, output] }, to);
                 continue;
@@ -105,15 +107,14 @@ impl MatrixOutput {
 
     fn copy_windows(&self, input: Src, outputs: Range<usize>, mut to: Dst) {
         let Self { geometry, .. } = self;
-        let ([stack, vertical, horizontal], strides, inputs) =
-            (geometry.all_axes(), geometry.input_strides(), geometry.inputs);
-        let (sides, has_dense_lines) =
-            (geometry.sides(geometry.batch, |axis| axis.outputs), self.has_dense_lines());
+        let [stack, vertical, horizontal] = geometry.all_axes();
+        let strides = geometry.input_strides();
+        let inputs = geometry.inputs;
+        let sides = geometry.sides(geometry.batch, |axis| axis.outputs);
+        let has_dense_lines = self.has_dense_lines();
         for [sample, z, y, x] in outputs.map(|output| unravel(output, sides)) {
-            let (window, live) = (
-                to.take(self.product.depth),
-                [stack.live_taps_of(z), vertical.live_taps_of(y), horizontal.live_taps_of(x)],
-            );
+            let window = to.take(self.product.depth);
+            let live = [stack.live_taps_of(z), vertical.live_taps_of(y), horizontal.live_taps_of(x)];
             if live.iter().map(Range::len).product::<usize>() < geometry.taps() {
                 window.fill(0.0);
             }
@@ -138,9 +139,11 @@ impl MatrixOutput {
     fn task(&self, worker: &Worker, task: usize, tensors: &Tensors) {
         let Self { geometry, product, parts: [rows, columns], .. } = self;
         let [row, group, column] = unravel(task, [rows.count, geometry.groups, columns.count]);
-        let (input, kernel) =
-            (tensors.input.skip(group * geometry.inputs), tensors.kernel.skip(group * self.kernel_stride));
-        let (first, stride, mut slot) = (group * geometry.outputs, geometry.output_strides()[3], worker.slot);
+        let input = tensors.input.skip(group * geometry.inputs);
+        let kernel = tensors.kernel.skip(group * self.kernel_stride);
+        let first = group * geometry.outputs;
+        let stride = geometry.output_strides()[3];
+        let mut slot = worker.slot;
         let from_row = |a, row: usize| Matrices {
             epilogue: tensors.epilogue.skip(first, first + row * stride),
             ..Matrices::new(a, kernel, tensors.result.skip(first + row * stride), stride)

@@ -43,7 +43,8 @@ impl Side<'_> {
 
 impl PlaneDots {
     fn new(&Job { geometry, machine, .. }: &Job, workers: usize) -> Option<Self> {
-        let (few, many) = (geometry.inputs.min(geometry.outputs), geometry.inputs.max(geometry.outputs));
+        let few = geometry.inputs.min(geometry.outputs);
+        let many = geometry.inputs.max(geometry.outputs);
         let pixels = geometry.input_area();
         if !(geometry.is_planar() && geometry.is_pointwise()) || few > MAX_FEW_CHANNELS || pixels < MIN_PIXELS
         {
@@ -76,7 +77,8 @@ impl PlaneDots {
         };
         let [few, many] =
             if geometry.inputs <= geometry.outputs { [inputs, outputs] } else { [outputs, inputs] };
-        let (channels, plane) = (self.many.get(part), geometry.input_area());
+        let channels = self.many.get(part);
+        let plane = geometry.input_area();
         let sums = View { data: worker.slot, strides: [channels.len(), 1] };
         let result = View {
             data: tensors.result.skip(group * group_stride + channels.start * many.kernel_stride),
@@ -126,7 +128,8 @@ impl Method for PlaneDots {
 
     fn cycles(&self, costs: &Costs) -> f64 {
         let Geometry { batch, groups, inputs, outputs, .. } = self.geometry;
-        let (pixels, lanes) = (self.geometry.input_area(), self.isa.lanes());
+        let pixels = self.geometry.input_area();
+        let lanes = self.isa.lanes();
         let vectors = if self.few() > 2 { self.few().next_multiple_of(4) } else { 2 };
         let plane = costs.plane_dot_step * (pixels / lanes) as f64
             + costs.scalar_copy * (pixels % lanes) as f64

@@ -149,7 +149,8 @@ impl Scatter {
     fn task(&self, worker: &Worker, task: usize, tensors: &Tensors) {
         let Self { ref geometry, isa, .. } = *self;
         let [cuboid, group, part] = unravel(task, self.grid());
-        let (inputs, channels) = (self.inputs.get(cuboid), self.channels.get(part));
+        let inputs = self.inputs.get(cuboid);
+        let channels = self.channels.get(part);
         let mut slot = worker.slot;
         let [block, weights, grads, products] = self.buffers().map(|len| slot.take(len));
         // The block holds the inputs, and whatever else the windows that meet them reach.
@@ -242,7 +243,8 @@ impl Method for Scatter {
     fn cycles(&self, costs: &Costs) -> f64 {
         let Self { ref geometry, isa, .. } = *self;
         let moved = |sides, strides| costs.rearrange * rearrange_cycles::<6>(isa, sides, strides);
-        let (inputs, mut chunk) = (self.inputs.largest(), self.taps.largest());
+        let inputs = self.inputs.largest();
+        let mut chunk = self.taps.largest();
         chunk.size[0] = self.channels.longest();
         let mut outputs = inputs;
         for (size, axis) in outputs.size[1..].iter_mut().zip(geometry.all_axes()) {

@@ -113,7 +113,8 @@ impl Stencil {
 
     /// Floats for the padded planes, for buffered outputs, and for the gradient's running sums.
     fn buffers(&self) -> [usize; 3] {
-        let (geometry, groups) = (self.padded.geometry, self.groups_per_copy);
+        let geometry = self.padded.geometry;
+        let groups = self.groups_per_copy;
         let sums =
             self.segments.map_or(0, |_| geometry.taps() * PANEL + groups * geometry.kernel_strides()[0]);
         let outputs = groups * geometry.outputs * self.padded.rows.longest() * self.padded.columns.longest();
@@ -181,7 +182,8 @@ impl Stencil {
             if !self.folds() {
                 return slide(&whole, &outputs);
             }
-            let (width, row) = (rectangle.size[1], self.isa.lanes());
+            let width = rectangle.size[1];
+            let row = self.isa.lanes();
             for (start, size) in [(0, [width / row, row]), (width - width % row, [1, width % row])] {
                 if !size.contains(&0) {
                     let input = Buffer { data: input.data.skip(start), row, ..input };
@@ -315,7 +317,8 @@ impl Method for Stencil {
     fn cycles(&self, costs: &Costs) -> f64 {
         let geometry = &self.padded.geometry;
         let lanes = self.isa.lanes();
-        let (rows, vectors) = (self.padded.rows.longest(), self.padded.columns.longest().div_ceil(lanes));
+        let rows = self.padded.rows.longest();
+        let vectors = self.padded.columns.longest().div_ceil(lanes);
         let (rows, vectors) = if self.folds() { (vectors, 1) } else { (rows, vectors) };
         let height = block_rows(rows);
         let blocks = (rows.div_ceil(height) * vectors) as f64;

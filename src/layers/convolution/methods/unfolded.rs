@@ -83,7 +83,8 @@ impl Unfolded {
 
     /// Floats for the input, the windows and the output's gradient.
     fn buffers(&self) -> [usize; 3] {
-        let (pixels, chunk) = (self.pixels.largest(), self.chunk(0..self.inputs.longest()));
+        let pixels = self.pixels.largest();
+        let chunk = self.chunk(0..self.inputs.longest());
         let staged = self.staging(pixels, chunk, 0).room().next_multiple_of(PANEL);
         [staged, pixels.volume() * padded_row(chunk.volume()), ROW_CHUNK * padded_row(pixels.volume())]
     }
@@ -142,7 +143,8 @@ impl Method for Unfolded {
     }
 
     fn cycles(&self, costs: &Costs) -> f64 {
-        let (pixels, chunk) = (self.pixels.largest(), self.chunk(0..self.inputs.longest()));
+        let pixels = self.pixels.largest();
+        let chunk = self.chunk(0..self.inputs.longest());
         let rows = self.outputs.longest();
         let place = self.geometry.output_place(&pixels, &Channels::of_group(0, 0..rows));
         let block = self.staging(pixels, chunk, 0).unfold_cycles(costs)

@@ -74,9 +74,10 @@ impl<'a> Call<'a> {
         )?;
         let mut workspace = Dst::new(workspace.unwrap_or_default());
         let scratch = Scratch::within(block_need(&block), workspace.take(own.min(workspace.len())))?;
-        let (context, whole) = (self.schedule.context(), &self.engine.geometry);
-        let ([_, _, row, _, _, plane], kept) =
-            (whole.output_strides(), block.geometry.each(|axis| axis.outputs.div_ceil(2)));
+        let context = self.schedule.context();
+        let whole = &self.engine.geometry;
+        let [_, _, row, _, _, plane] = whole.output_strides();
+        let kept = block.geometry.each(|axis| axis.outputs.div_ceil(2));
         let grid =
             [whole.batch, whole.axes[0].outputs.div_ceil(kept[0]), whole.axes[1].outputs.div_ceil(kept[1])];
         for index in 0..grid.iter().product() {

@@ -151,7 +151,9 @@ impl DepthwiseLines {
         tensors: &Tensors,
     ) {
         let mut list = [Line::default(); MAX_LINES];
-        let (taps, pitch, block) = (self.geometry.taps(), self.sum_pitch(), self.block());
+        let taps = self.geometry.taps();
+        let pitch = self.sum_pitch();
+        let block = self.block();
         let sums = worker.slot.part(0, taps * pitch);
         for batch in chunks(runs.clone(), RUNS_PER_FLUSH) {
             sums.fill(0.0);

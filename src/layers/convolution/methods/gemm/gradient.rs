@@ -64,7 +64,9 @@ impl GemmGradient {
     }
 
     fn task(&self, worker: &Worker, task: usize, shared: Dst, tensors: &Tensors) {
-        let (geometry, isa, plane) = (&self.geometry, self.isa, self.geometry.pixels());
+        let geometry = &self.geometry;
+        let isa = self.isa;
+        let plane = self.geometry.pixels();
         let [segment, group, row_part, channel_part] = unravel(task, self.grid());
         let rows = self.rows.get(row_part);
         let channels = self.channels.get(channel_part);
@@ -133,7 +135,8 @@ impl GemmGradient {
         channels: &Range<usize>,
         pixels: Range<usize>,
     ) -> Prefetch<'a> {
-        let (plane, first) = (self.geometry.pixels(), pixels.start % self.geometry.pixels());
+        let plane = self.geometry.pixels();
+        let first = pixels.start % self.geometry.pixels();
         let planes = self.geometry.output_planes(grad_output, pixels.start / plane, group, channels.clone());
         Prefetch::Runs {
             data: planes.data.skip(first),
@@ -194,7 +197,9 @@ impl Method for GemmGradient {
     }
 
     fn cycles(&self, costs: &Costs) -> f64 {
-        let (rows, columns, depth) = (self.rows.longest(), self.channels.longest(), self.pixels.longest());
+        let rows = self.rows.longest();
+        let columns = self.channels.longest();
+        let depth = self.pixels.longest();
         let [_, horizontal] = self.geometry.axes;
         let lanes = self.isa.lanes();
         let vectors =

@@ -127,7 +127,8 @@ impl GemmOutput {
 
     /// Floats for the patches, the rearranged kernel, the pooled outputs and the stragglers.
     fn buffers(&self) -> [usize; 4] {
-        let (row, depth) = (padded_row(self.pixels.longest()), self.depth.longest());
+        let row = padded_row(self.pixels.longest());
+        let depth = self.depth.longest();
         let kernel = if !self.geometry.has_plain_kernel() && self.shared_floats == 0 {
             ROW_CHUNK * padded_row(depth)
         } else {
@@ -142,9 +143,12 @@ impl GemmOutput {
     }
 
     fn task(&self, worker: &Worker, task: usize, tensors: &Tensors) {
-        let (geometry, isa, plane) = (&self.geometry, self.isa, self.geometry.pixels());
+        let geometry = &self.geometry;
+        let isa = self.isa;
+        let plane = self.geometry.pixels();
         let [image, group, block, part] = unravel(task, self.grid());
-        let (columns, channels) = (self.pixels.get(block), self.channels.get(part));
+        let columns = self.pixels.get(block);
+        let channels = self.channels.get(part);
         let patches = self.patches(task, tensors.input);
         let mut slot = worker.slot;
         let row = padded_row(self.pixels.longest());
@@ -227,7 +231,8 @@ impl GemmOutput {
 
     fn patches<'a>(&'a self, task: usize, input: Src<'a>) -> Patches<'a> {
         let [image, group, block, _] = unravel(task, self.grid());
-        let (first, columns) = (image * self.geometry.pixels(), self.pixels.get(block));
+        let first = image * self.geometry.pixels();
+        let columns = self.pixels.get(block);
         Patches {
             geometry: &self.geometry,
             isa: self.isa,
@@ -385,7 +390,9 @@ impl Method for GemmOutput {
     fn cycles(&self, costs: &Costs) -> f64 {
         let geometry = &self.geometry;
         let lanes = self.isa.lanes();
-        let (rows, columns, depth) = (self.channels.longest(), self.pixels.longest(), self.depth.longest());
+        let rows = self.channels.longest();
+        let columns = self.pixels.longest();
+        let depth = self.depth.longest();
         let [_, horizontal] = geometry.axes;
         let lines = columns.div_ceil(horizontal.outputs) as f64;
         let vectors = lines * horizontal.outputs.min(columns).div_ceil(lanes) as f64;

@@ -44,7 +44,8 @@ impl<'a> Patches<'a> {
         if !is_from_memory(geometry) || rows.is_empty() {
             return Prefetch::Nothing;
         }
-        let (image, first) = (self.pixels.start / plane, self.pixels.start % plane);
+        let image = self.pixels.start / plane;
+        let first = self.pixels.start % plane;
         let under = |pixel: usize, tap: [usize; 2]| {
             let window =
                 geometry.input_window(tap, [pixel / horizontal.outputs, pixel % horizontal.outputs], [1, 1]);
@@ -67,11 +68,14 @@ impl<'a> Patches<'a> {
 
     /// Copies `rows` to `block`. A row of `block` needs room for a vector after its last column.
     pub fn copy(&self, rows: Range<usize>, block: Dst, row_stride: usize) {
-        let (geometry, taps) = (self.geometry, self.geometry.taps());
+        let geometry = self.geometry;
+        let taps = self.geometry.taps();
         for region in self.regions() {
             // One copy serves a tap in all channels.
             for row in rows.clone().take(taps) {
-                let (channel, tap, count) = (row / taps, row % taps, (rows.end - row).div_ceil(taps));
+                let channel = row / taps;
+                let tap = row % taps;
+                let count = (rows.end - row).div_ceil(taps);
                 let [z, y, x] = unravel(tap, geometry.all_axes().map(|axis| axis.taps));
                 let planes = geometry.input_planes(
                     self.input,

@@ -100,8 +100,9 @@ impl ListedGradient {
     /// Floats for the input, the output's gradient and the sums.
     fn buffers(&self) -> [usize; 3] {
         let Self { chunking, .. } = self;
-        let (pixels, chunk, channels) =
-            (self.pixels.largest(), chunking.chunks.largest(), self.largest_channels());
+        let pixels = self.pixels.largest();
+        let chunk = chunking.chunks.largest();
+        let channels = self.largest_channels();
         let sums = self.sum_strides(&chunking.geometry.kernel_place(&chunk, &channels)).1;
         let members = if chunking.lanes == Lanes::Groups { channels.members.len() } else { 1 };
         [
@@ -240,7 +241,8 @@ impl ListedGradient {
         worker.timed(Phase::Output, || {
             rearrange(chunking.isa, place.sides, &place.view(share.grad_output), &grads, Mode::Overwrite)
         });
-        let (mut taps, mut depth) = ([0; MAX_DEPTH], [0; BLOCK_PIXELS]);
+        let mut taps = [0; MAX_DEPTH];
+        let mut depth = [0; BLOCK_PIXELS];
         let [inputs, z, y, x] = share.chunk.size;
         let pixels = Offsets::new(list_pixels(&mut depth, share.pixels.size, &share.staged.pixel_strides));
         let sides = [place.sides[CHANNEL], inputs.next_multiple_of(chunking.isa.lanes()), pixels.len()];
@@ -292,10 +294,12 @@ impl Method for ListedGradient {
 
     fn cycles(&self, costs: &Costs) -> f64 {
         let Self { chunking, .. } = self;
-        let (pixels, chunk, channels) =
-            (self.pixels.largest(), chunking.chunks.largest(), self.largest_channels());
+        let pixels = self.pixels.largest();
+        let chunk = chunking.chunks.largest();
+        let channels = self.largest_channels();
         let [all_columns, copies] = chunking.columns_and_copies();
-        let (columns, depth) = (self.columns.longest(), pixels.volume());
+        let columns = self.columns.longest();
+        let depth = pixels.volume();
         let grads = chunking.geometry.output_place(&pixels, &channels);
         let fetch = costs.fetch * (depth * grads.sides[GROUP] * grads.sides[CHANNEL]) as f64;
         let product = if chunking.lanes == Lanes::Inputs {

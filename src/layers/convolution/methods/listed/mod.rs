@@ -195,7 +195,8 @@ impl Chunking {
     fn core_and_rim(&self, pixels: &Cuboid, chunk: &Cuboid) -> [Cuboid; 7] {
         let mut pieces = [*pixels; 7];
         for (index, axis) in (1..).zip(self.geometry.all_axes()) {
-            let (core, inside) = (pieces[0], axis.outputs_inside(chunk.range(index)));
+            let core = pieces[0];
+            let inside = axis.outputs_inside(chunk.range(index));
             let own = core.range(index);
             let start = inside.start.clamp(own.start, own.end);
             let end = inside.end.clamp(start, own.end);
@@ -258,7 +259,8 @@ impl Chunking {
     fn pack(&self, from: Src, place: &Place, order: [usize; 4], to: Dst) {
         let [a, z, y, x, ..] = place.sides;
         let axis = self.column_axis();
-        let (tile, depth) = (self.isa.tile_columns(), a * z * y * x);
+        let tile = self.isa.tile_columns();
+        let depth = a * z * y * x;
         // Where the columns lie side by side, all whole tiles go together, so that the source is read in long runs.
         let together = if place.strides[axis] == 1 { place.sides[axis] / tile } else { 0 };
         let first = (together > 0).then_some((0..tile, tile, together));
@@ -286,7 +288,8 @@ impl Chunking {
 
     fn pack_cycles(&self, costs: &Costs, place: &Place, order: [usize; 4]) -> f64 {
         let [a, z, y, x, ..] = place.sides;
-        let (axis, mut sides) = (self.column_axis(), place.sides);
+        let axis = self.column_axis();
+        let mut sides = place.sides;
         sides[axis] = sides[axis].min(self.isa.tile_columns());
         let strides =
             self.matrix_strides([a, z, y, x], order, sides[axis].next_multiple_of(self.isa.lanes()));

@@ -73,7 +73,8 @@ impl TileGradient {
 
     /// Between the positions of the input, of the output's gradient and of the sums.
     fn position_strides(&self) -> [usize; 3] {
-        let (tiles, panels) = (self.tiles.longest(), self.outputs.longest().div_ceil(PANEL));
+        let tiles = self.tiles.longest();
+        let panels = self.outputs.longest().div_ceil(PANEL);
         [tiles * self.input_stride() / PANEL, panels * tiles, panels * self.depth()]
             .map(|lines| (lines | 1) * PANEL)
     }
@@ -112,7 +113,8 @@ impl TileGradient {
         let [patches, grads, sums, temporary] = self.buffers().map(|len| slot.take(len));
         let [patch_position, grad_position, sum_position] = self.position_strides();
         let mut finite = true;
-        let (grad_panel, sum_panel) = (self.tiles.longest() * PANEL, self.depth() * PANEL);
+        let grad_panel = self.tiles.longest() * PANEL;
+        let sum_panel = self.depth() * PANEL;
         let panels = |channels: Range<usize>| chunks(channels, PANEL).enumerate();
         for batch in chunks(blocks.clone(), Segments::BLOCKS_PER_FLUSH) {
             for block in batch.clone() {

@@ -253,8 +253,8 @@ pub fn transform_whole_kernel(
         {
             let block =
                 KernelBlock { group: task / panels.count, outputs: panels.get(task % panels.count), inputs };
-            let (to, position) =
-                (to.skip(tiling.kernel_offset(&block)), block.inputs.len() * tiling.sub_kernels() * PANEL);
+            let to = to.skip(tiling.kernel_offset(&block));
+            let position = block.inputs.len() * tiling.sub_kernels() * PANEL;
             worker.timed(Phase::Kernel, || tiling.transform_kernel(kernel, &block, to, position, temporary));
         }
     });

@@ -120,7 +120,8 @@ impl Tiling {
                 [piece, piece + 1].map(|piece| piece * axis.taps_in_phase(phase) / self.pieces[i]);
             (phase + start * axis.stride, end - start)
         };
-        let ((y, height), (x, width)) = (along(0, y, piece_y), along(1, x, piece_x));
+        let (y, height) = along(0, y, piece_y);
+        let (x, width) = along(1, x, piece_x);
         SubKernel { first_tap: [z, y, x], size: [height, width] }
     }
 

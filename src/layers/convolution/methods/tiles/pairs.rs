@@ -84,7 +84,8 @@ impl Tiling {
 
     pub fn write_pairs(&self, crew: &Crew, kernel: Src, to: Dst) {
         crew.run(self.geometry.groups, &|_, group| self.write_balance(kernel, group, to));
-        let (chunk, positions) = (self.chunk(), self.kernel_positions());
+        let chunk = self.chunk();
+        let positions = self.kernel_positions();
         let parts = Parts::at_most(self.geometry.outputs, chunk, chunk);
         let deepest = self.slices(MAX_SLICE).longest() * self.sub_kernels();
         let product = |depth: usize| Matmul {
@@ -104,8 +105,8 @@ impl Tiling {
             for (task, inputs) in
                 tasks.flat_map(|task| self.slices(MAX_SLICE).iter().map(move |inputs| (task, inputs)))
             {
-                let ([group, part], depth) =
-                    (unravel(task, [self.geometry.groups, parts.count]), inputs.len() * self.sub_kernels());
+                let [group, part] = unravel(task, [self.geometry.groups, parts.count]);
+                let depth = inputs.len() * self.sub_kernels();
                 let panel = |index: usize| panels.skip(index * positions * depth * PANEL);
                 for (index, outputs) in chunks(parts.get(part), PANEL).enumerate() {
                     let block = KernelBlock { group, outputs, inputs: inputs.clone() };
@@ -166,13 +167,12 @@ impl Tiling {
         block: &KernelBlock,
         products: Rows,
     ) {
-        let (matrix, steps) = (
-            self.paired_matrix(block.inputs.len()),
-            pairs::steps(self.isa, block.inputs.len() * self.sub_kernels()),
-        );
+        let matrix = self.paired_matrix(block.inputs.len());
+        let steps = pairs::steps(self.isa, block.inputs.len() * self.sub_kernels());
         let kernel = kernel.skip(self.paired_offset(block.group, block.outputs.start, block.inputs.start));
         // Far enough ahead for memory to answer, at an even pace even where terms share a matrix.
-        let (terms, lead) = (self.terms(), 2 * matrix);
+        let terms = self.terms();
+        let lead = 2 * matrix;
         let share = (self.kernel_positions() * matrix).div_ceil(terms.len());
         for (number, term) in terms.iter().enumerate() {
             let ahead = (lead + number * share).min(kernel.len());

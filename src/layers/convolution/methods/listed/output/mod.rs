@@ -71,7 +71,8 @@ impl ListedOutput {
         let block_columns = (fitting / tile).max(1) * tile;
         let is_packed = !job.form.is_raw();
         let plan = Self { chunking, pixels, columns, block_columns, is_direct, is_packed, peels: false };
-        let (peeled, costs) = (Self { peels: true, ..plan }, job.machine.costs());
+        let peeled = Self { peels: true, ..plan };
+        let costs = job.machine.costs();
         // The pieces share their weights, so those must stay packed.
         let may_peel = plan.reads_in_place(&chunking.chunks.largest())
             && (is_packed || columns.longest() <= block_columns);
@@ -88,7 +89,8 @@ impl ListedOutput {
     /// For the input of a typical cuboid and chunk.
     fn staging_cycles(&self, costs: &Costs) -> f64 {
         let Self { chunking, .. } = self;
-        let (chunk, groups) = (chunking.chunks.largest(), self.largest_channels().groups);
+        let chunk = chunking.chunks.largest();
+        let groups = self.largest_channels().groups;
         let staging = chunking.staging(self.pixels.largest(), chunk, groups.clone());
         if self.reads_in_place(&chunk) && (chunking.is_by_tap || !staging.meets_padding()) {
             return 0.0;
@@ -129,8 +131,9 @@ impl ListedOutput {
 
     /// Floats for the input, the weights and the sums.
     fn buffers(&self) -> [usize; 3] {
-        let (pixels, chunk, channels) =
-            (self.pixels.largest(), self.chunking.chunks.largest(), self.largest_channels());
+        let pixels = self.pixels.largest();
+        let chunk = self.chunking.chunks.largest();
+        let channels = self.largest_channels();
         let columns = self.columns.longest().next_multiple_of(self.chunking.isa.lanes());
         let members = if self.chunking.lanes == Lanes::Groups { channels.members.len() } else { 1 };
         [
@@ -278,8 +281,9 @@ impl Method for ListedOutput {
 
     fn cycles(&self, costs: &Costs) -> f64 {
         let Self { chunking, .. } = self;
-        let (pixels, chunk, channels) =
-            (self.pixels.largest(), chunking.chunks.largest(), self.largest_channels());
+        let pixels = self.pixels.largest();
+        let chunk = chunking.chunks.largest();
+        let channels = self.largest_channels();
         let place = chunking.geometry.output_place(&pixels, &channels);
         let [all_columns, copies] = chunking.columns_and_copies();
         let columns = self.columns.longest();

@@ -24,7 +24,8 @@ impl ListedOutput {
         channels: &Channels,
     ) -> (Src<'a>, Src<'a>) {
         let Self { chunking, .. } = self;
-        let (group, own) = (block.groups.start, chunking.chunks.get(chunk).volume());
+        let group = block.groups.start;
+        let own = chunking.chunks.get(chunk).volume();
         let at = |weights, output| kernel.skip(Self::packed_offset(chunking, weights, group, output));
         let (next, columns) = if block.members.end < channels.members.end {
             (at([before, own], block.members.end), channels.members.end - block.members.end)

@@ -55,7 +55,8 @@ impl Tiling {
     fn scale_of_rounding(&self, crew: &Crew, input: Src, grads: &Runs) -> f64 {
         let runs = Parts::new(grads.count(), 1, PARTS.min(input.len()));
         let inputs = Parts::new(input.len(), 1, runs.count);
-        let (mut squares, mut input_peaks) = ([0.0; PARTS], [0.0; PARTS]);
+        let mut squares = [0.0; PARTS];
+        let mut input_peaks = [0.0; PARTS];
         let slots = (Dst::new(&mut squares), Dst::new(&mut input_peaks));
         crew.run(runs.count, &|worker, part| {
             let of_run = |run| {
@@ -99,11 +100,13 @@ impl Runs<'_> {
     /// The peaks of a run's pixels, over more and more channels until they are `enough`.
     fn peaks<'m>(&self, run: usize, map: Dst<'m>, enough: impl Fn(Src) -> bool) -> Src<'m> {
         let [image, group, run] = unravel(run, self.grid);
-        let (stride, column) = (self.strides[CHANNEL], self.strides[3]);
+        let stride = self.strides[CHANNEL];
+        let column = self.strides[3];
         let len = RUN_PIXELS.min(self.pixels - run * RUN_PIXELS);
         let window = Window { start: [0, (run * RUN_PIXELS) as isize], step: [1, 1], size: [1, len] };
         map.part(0, len + PANEL).fill(0.0);
-        let (peaks, mut done) = (map.src().part(0, len), 0);
+        let peaks = map.src().part(0, len);
+        let mut done = 0;
         while done < self.channels && (done == 0 || !enough(peaks)) {
             let count = done.max(if stride == 1 { self.isa.lanes() } else { 1 }).min(self.channels - done);
             let data = self.data.skip(image * self.strides[0] + group * self.strides[GROUP] + done * stride);

@@ -15,7 +15,8 @@ pub fn is_hand_made_weight(weight: f32) -> bool {
 /// Whether all weights are such multiples, or some tap is masked in every channel. A learned kernel fails both
 /// tests within its first few weights.
 pub fn is_hand_made(geometry: &Geometry, kernel: Src) -> bool {
-    let (len, area) = (geometry.lens()[1], geometry.kernel_area());
+    let len = geometry.lens()[1];
+    let area = geometry.kernel_area();
     // The channels that lie between one tap and the next.
     let run = if geometry.kernel_layout == Layout::ChannelsFirst { 1 } else { geometry.tap_stride() };
     let is_masked = |tap: usize| {

@@ -54,7 +54,8 @@ impl Tiling {
         let geometry = &self.geometry;
         let [windows, sums] = self.mending_buffers().map(|len| temporary.take(len));
         let [group_stride, input_stride, output_stride] = geometry.kernel_strides();
-        let (taps, width) = (geometry.taps(), batch.len().next_multiple_of(self.isa.lanes()));
+        let taps = geometry.taps();
+        let width = batch.len().next_multiple_of(self.isa.lanes());
         let mut depth = [0; MAX_DEPTH];
         let inputs_at_once = geometry.inputs.min(MAX_DEPTH / taps);
         for tap in 0..taps {
@@ -120,7 +121,8 @@ impl Tiling {
         let geometry = &self.geometry;
         let [vertical, horizontal] = &geometry.axes;
         let [y, x] = suspect.output.map(|output| output * self.spread);
-        let (rows, columns) = (vertical.live_taps_of(y), horizontal.live_taps_of(x));
+        let rows = vertical.live_taps_of(y);
+        let columns = horizontal.live_taps_of(x);
         for z in 0..geometry.stack.taps {
             let planes = geometry.input_planes(input, [suspect.image, z], group, inputs.clone());
             for row in rows.clone().filter(|_| planes.size[0] > 0) {

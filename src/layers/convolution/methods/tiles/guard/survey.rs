@@ -218,8 +218,8 @@ impl<'a> Map<'a> {
             // Only a wild input could make a window suspect that holds a trusted one.
             let enough = if is_wild { f32::NAN } else { trusted };
             for y in outputs[0].clone() {
-                let (rows, row) =
-                    (self.sides[0].window(y), (region.offset + tile) * each[0] + y - outputs[0].start);
+                let rows = self.sides[0].window(y);
+                let row = (region.offset + tile) * each[0] + y - outputs[0].start;
                 for x in outputs[1].clone() {
                     let peak = self.peak(&rows, self.sides[1].window(x), enough);
                     if !(trusted..WILD_INPUT).contains(&peak) {

@@ -329,7 +329,8 @@ impl Method for TileOutput {
         let tiling = &self.tiling;
         let geometry = &self.tiling.geometry;
         let cache = tiling.machine.l2_floats;
-        let (tiles, blocks) = (tiling.tiles() as f64, self.tiles.count as f64);
+        let tiles = tiling.tiles() as f64;
+        let blocks = self.tiles.count as f64;
         let mut product = costs.gemm(tiling.isa, self.tiles.longest(), geometry.outputs, self.slice_depth());
         if self.supply == KernelSupply::Paired {
             let sides =

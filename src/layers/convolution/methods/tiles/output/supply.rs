@@ -28,7 +28,8 @@ impl TileOutput {
         scratch: Dst<'a>,
         temporary: Dst,
     ) -> (Operand<Src<'a>>, Prefetch<'a>) {
-        let (tiling, positions) = (&self.tiling, self.tiling.kernel_positions());
+        let tiling = &self.tiling;
+        let positions = self.tiling.kernel_positions();
         let depth = block.inputs.len() * tiling.sub_kernels();
         if self.supply != KernelSupply::JustInTime {
             let data = kernel.skip(tiling.kernel_offset(block));
@@ -46,7 +47,8 @@ impl TileOutput {
             };
             return (Operand { data, row: PANEL, across, matrix }, prefetch);
         }
-        let (matrix, across) = (self.kernel_stride(), positions * self.kernel_stride());
+        let matrix = self.kernel_stride();
+        let across = positions * self.kernel_stride();
         for (index, outputs) in chunks(block.outputs.clone(), PANEL).enumerate() {
             let panel = KernelBlock { outputs, ..block.clone() };
             tiling.transform_kernel(kernel, &panel, scratch.skip(index * across), matrix, temporary);
