@@ -188,6 +188,19 @@ MODELS = {
         "q, s, z = DynamicQuantizeLinear(x) i = MatMulInteger(q, w, z) f = Cast<to=1>(i) y = Mul(f, s)",
         w=np.arange(200, dtype=np.uint8).reshape(8, 25),
     ),
+    "layers of bytes": build(
+        "float[1, 16, n, 9] x",
+        "a = QuantizeLinear(x, s) b = QLinearConv<pads=[1, 1, 1, 1]>(a, s, z, w, s, none, t, z) "
+        "c = QLinearConv<group=16, strides=[1, 2], pads=[0, 1, 2, 1]>(b, t, z, d, s, none, t, z) "
+        "f = DequantizeLinear(c, t) p = MaxPool<kernel_shape=[1, 2], dilations=[1, 1]>(f) r = Relu(p) "
+        "j = Concat<axis=1>(p, r) q = QuantizeLinear(j, t) y = DequantizeLinear(q, t)",
+        s=0.0625,
+        t=0.5,
+        z=np.uint8(0),
+        none=np.int8(0),
+        w=(np.arange(2304) % 7 - 3).astype(np.int8).reshape(16, 16, 3, 3),
+        d=(np.arange(144) % 31 - 15).astype(np.int8).reshape(16, 1, 3, 3),
+    ),
     "codes": build(
         ROWS,
         "y = com.microsoft.MatMulNBits<K=8, N=5, bits=4, block_size=16>(x, w, s)",
