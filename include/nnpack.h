@@ -413,6 +413,11 @@ struct Loop;
 struct Need;
 
 /**
+ * Names a format by what one 32-bit step in depth holds.
+ */
+struct Word;
+
+/**
  * Extension: an ONNX model with its weights. Any number of threads may use it.
  */
 struct nnp_model;

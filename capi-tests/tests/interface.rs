@@ -18,6 +18,8 @@ fn header_is_current() {
     }
     let mut bindings = builder.generate().unwrap();
     bindings.constants.retain(|constant| constant.export_name.starts_with("NNP_"));
+    // The types of inner constants would take names from the client.
+    bindings.items.retain(|item| item.deref().export_name().starts_with("nnp_"));
     let (mut generated, path) = (Vec::new(), format!("{ROOT}/include/nnpack.h"));
     bindings.write(&mut generated);
     if std::env::var_os("UPDATE_HEADER").is_some() {

@@ -354,7 +354,7 @@ fn gathers_follow_their_indices_and_refuse_others() {
 
 #[test]
 fn weights_in_halves_serve_one_row_and_many() {
-    for ([rows, depth, columns], is_transposed) in [[1, 530, 150], [1, 9, 5], [19, 530, 75]]
+    for ([rows, depth, columns], is_transposed) in [[1, 530, 150], [1, 19, 5], [19, 530, 75]]
         .into_iter()
         .flat_map(|sides| [(sides, false), (sides, true)])
     {

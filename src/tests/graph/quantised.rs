@@ -342,7 +342,7 @@ fn tiles_of_bytes_are_exact_for_odd_sides_volumes_and_extremes() {
     let layers: [(&[usize], usize, usize, Option<f64>); 4] = [
         (&[2, 32, 9, 15], 70, 1, None),
         (&[1, 16, 11, 5], 17, 2, None),
-        (&[1, 32, 3, 6, 7], 9, 0, None),
+        (&[1, 32, 4, 6, 7], 9, 0, None),
         (&[1, if is_emulated() { 32 } else { 1824 }, 7, 8], 16, 0, Some(-128.0)),
     ];
     for (input, filters, padding, extreme) in layers {
