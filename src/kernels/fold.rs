@@ -1,7 +1,8 @@
 //! Reductions of any type, and the places of extremes. `reduce.rs` has the sums of floats, which need more care.
 
-use super::element::Number;
+use super::element::{ElementType, Number};
 use super::typed::{GROUP, zip};
+use crate::runtime::blocks::L1_FLOATS;
 use crate::simd::{Dst, Isa, Src, dispatch};
 
 /// The most lines that lie side by side in one call.
@@ -16,13 +17,34 @@ pub struct Lines<'a, T> {
     pub stride: usize,
 }
 
-/// The largest float of each line, or the smallest. A dynamic quantisation takes both of each tensor.
-pub fn fold_extremes(isa: Isa, is_smallest: bool, lines: Lines<f32>, results: Dst) {
-    dispatch!(isa, simd => if is_smallest {
-        fold(lines, results, f32::HIGHEST, f32::smaller);
+/// The largest element of each line, or the smallest. `T` is the type of `element`.
+#[inline(never)]
+pub fn fold_extremes<T: Number>(
+    isa: Isa,
+    element: ElementType,
+    is_smallest: bool,
+    lines: Lines<T>,
+    results: Dst<T>,
+) {
+    if element == ElementType::F32 {
+        let floats = Lines { data: lines.data.cast(), len: lines.len, stride: lines.stride };
+        return fold_extreme_floats(isa, is_smallest, floats, results.cast());
+    }
+    fold_either_extreme(is_smallest, lines, results);
+}
+
+/// Only floats are worth the code for each instruction set.
+fn fold_extreme_floats(isa: Isa, is_smallest: bool, lines: Lines<f32>, results: Dst) {
+    dispatch!(isa, simd => fold_either_extreme(is_smallest, lines, results));
+}
+
+#[inline(always)]
+fn fold_either_extreme<T: Number>(is_smallest: bool, lines: Lines<T>, results: Dst<T>) {
+    if is_smallest {
+        fold(lines, results, T::HIGHEST, T::smaller);
     } else {
-        fold(lines, results, f32::LOWEST, f32::larger);
-    });
+        fold(lines, results, T::LOWEST, T::larger);
+    }
 }
 
 /// `join` must not care for the order, and must leave alone what is joined with `neutral`.
@@ -91,28 +113,34 @@ pub struct Extreme {
     pub is_last: bool,
 }
 
-pub fn find_extremes<T: Number>(isa: Isa, extreme: Extreme, lines: Lines<T>, places: Dst<i64>) {
-    dispatch!(isa, simd => if extreme.is_smallest {
-        find(lines, extreme.is_last, places, T::HIGHEST, T::smaller);
-    } else {
-        find(lines, extreme.is_last, places, T::LOWEST, T::larger);
-    });
-}
-
 /// One pass finds the extremes, and a second their places.
-#[inline(always)]
-fn find<T: Number>(lines: Lines<T>, is_last: bool, places: Dst<i64>, neutral: T, join: impl Fn(T, T) -> T) {
-    if lines.stride == 1 {
-        for row in 0..places.len() {
-            let line = lines.data.part(row * lines.len, lines.len);
-            places.set(row, place_in_line(line, fold_line(line, neutral, &join), is_last) as i64);
-        }
-        return;
+pub fn find_extremes<T: Number>(
+    isa: Isa,
+    element: ElementType,
+    extreme: Extreme,
+    lines: Lines<T>,
+    places: Dst<i64>,
+) {
+    let Extreme { is_smallest, is_last } = extreme;
+    let mut extremes = [T::ZERO; MAX_COLUMNS];
+    if lines.stride > 1 {
+        let extremes = Dst::new(&mut extremes[..places.len()]);
+        fold_extremes(isa, element, is_smallest, lines, extremes);
+        return places_in_columns(isa, lines, extremes.src(), is_last, places);
     }
-    let mut extremes = [neutral; MAX_COLUMNS];
-    let extremes = Dst::new(&mut extremes[..places.len()]);
-    fold(lines, extremes, neutral, join);
-    places_in_columns(lines, extremes.src(), is_last, places);
+    // So many lines are still in cache for the second pass.
+    let together = (L1_FLOATS / lines.len).clamp(1, MAX_COLUMNS);
+    for first in (0..places.len()).step_by(together) {
+        let extremes = &mut extremes[..together.min(places.len() - first)];
+        let data = lines.data.skip(first * lines.len);
+        fold_extremes(isa, element, is_smallest, Lines { data, ..lines }, Dst::new(extremes));
+        for (row, &wanted) in extremes.iter().enumerate() {
+            places.set(
+                first + row,
+                place_in_line(data.part(row * lines.len, lines.len), wanted, is_last) as i64,
+            );
+        }
+    }
 }
 
 #[inline(always)]
@@ -138,8 +166,13 @@ fn place_in_line<T: Number>(line: Src<T>, extreme: T, is_last: bool) -> usize {
     place.expect("an extreme is one of the elements")
 }
 
-#[inline(always)]
-fn places_in_columns<T: Number>(lines: Lines<T>, extremes: Src<T>, is_last: bool, places: Dst<i64>) {
+fn places_in_columns<T: Number>(
+    isa: Isa,
+    lines: Lines<T>,
+    extremes: Src<T>,
+    is_last: bool,
+    places: Dst<i64>,
+) {
     let mut matches = [0u8; MAX_COLUMNS];
     let matches = Dst::new(&mut matches[..places.len()]);
     // The one that is wanted comes last, and overwrites the others.
@@ -148,8 +181,10 @@ fn places_in_columns<T: Number>(lines: Lines<T>, extremes: Src<T>, is_last: bool
         zip(lines.data.skip(index * lines.stride), extremes, matches, |value, extreme| {
             u8::from(is_same(value, extreme))
         });
-        zip(matches.src(), places.src(), places, |matches, place| {
-            place ^ ((place ^ index as i64) & -i64::from(matches))
-        });
+        overwrite_matches(isa, matches.src(), index as i64, places);
     }
+}
+
+fn overwrite_matches(isa: Isa, matches: Src<u8>, index: i64, places: Dst<i64>) {
+    dispatch!(isa, simd => zip(matches, places.src(), places, |matches, place| place ^ ((place ^ index) & -i64::from(matches))));
 }

@@ -7,7 +7,7 @@ use crate::kernels::fold::{Lines, MAX_COLUMNS, find_extremes, fold, fold_extreme
 pub use crate::kernels::reduce::Reduction;
 use crate::kernels::reduce::{Sums, reduce_columns, reduce_rows};
 use crate::runtime::{Context, Subnormals};
-use crate::simd::{Dst, LINE_FLOATS, Src};
+use crate::simd::{Dst, Isa, LINE_FLOATS, Src};
 use std::ops::Range;
 
 /// A dense tensor, as the elements before, along and after some of its axes.
@@ -66,13 +66,9 @@ impl Reduce {
                 _ => true,
             };
         around.for_each_block(context, &|start, block| {
-            if !has_float_kernel && element == ElementType::F32 && reduction != Reduction::Product {
-                let own = results.cast().part(block.start, block.len());
-                return fold_extremes(context.isa, reduction == Reduction::Min, around.lines(data, start), own);
-            }
             if !has_float_kernel {
                 return with_number!(element, T => {
-                    reduce_any::<T>(reduction, around.lines(data, start), results.cast().part(block.start, block.len()));
+                    reduce_any::<T>(context.isa, self, around.lines(data, start), results.cast().part(block.start, block.len()));
                 });
             }
             let own_centres = if reduction == Reduction::Variance { block.clone() } else { 0..0 };
@@ -88,10 +84,11 @@ impl Reduce {
     }
 }
 
-fn reduce_any<T: Number>(reduction: Reduction, lines: Lines<T>, results: Dst<T>) {
-    match reduction {
-        Reduction::Max => fold(lines, results, T::LOWEST, T::larger),
-        Reduction::Min => fold(lines, results, T::HIGHEST, T::smaller),
+fn reduce_any<T: Number>(isa: Isa, layer: &Reduce, lines: Lines<T>, results: Dst<T>) {
+    match layer.reduction {
+        Reduction::Max | Reduction::Min => {
+            fold_extremes(isa, layer.element, layer.reduction == Reduction::Min, lines, results)
+        }
         Reduction::Product => fold(lines, results, T::ONE, T::mul),
         Reduction::Sum => fold(lines, results, T::ZERO, T::add),
         Reduction::Mean | Reduction::Variance => unreachable!("they take floats"),
@@ -108,6 +105,6 @@ pub fn locate_extremes(
     places: Dst<i64>,
 ) {
     around.for_each_block(context, &|start, block| {
-        with_number!(element, T => find_extremes::<T>(context.isa, extreme, around.lines(data, start), places.part(block.start, block.len())));
+        with_number!(element, T => find_extremes::<T>(context.isa, element, extreme, around.lines(data, start), places.part(block.start, block.len())));
     });
 }
