@@ -1,7 +1,7 @@
 //! Dot products of a few vectors with the rows of a matrix, which is read once and never packed.
 
 use super::gemm::Gemm;
-use crate::simd::{Dst, Isa, Simd, Src, dispatch};
+use crate::simd::{Dst, Isa, PANEL, Simd, Src, dispatch};
 
 /// A weight as it is stored.
 pub trait Weight: Copy + Send + Sync {
@@ -59,7 +59,13 @@ pub struct Dots<'a, W> {
 /// Rows that are worked on together, whatever the number of vectors.
 pub const ROW_UNIT: usize = 12;
 
+/// In such rows, as in attention's keys, adding up the lanes is most of the work.
+const MAX_SHORT_LEN: usize = 128;
+
 pub fn dots(isa: Isa, dots: &Dots<f32>) {
+    if dots.len <= MAX_SHORT_LEN && dots.len.is_multiple_of(isa.lanes()) && dots.rows >= isa.lanes() {
+        return dispatch!(isa, simd => of_short_rows(simd, dots));
+    }
     match dots.vectors {
         1 => dispatch!(isa, simd => sweep::<_, _, 4, 1>(simd, dots)),
         2 => dispatch!(isa, simd => sweep::<_, _, 4, 2>(simd, dots)),
@@ -97,6 +103,41 @@ pub fn append_columns(isa: Isa, product: &Gemm, vectors: Src, count: usize, sums
             target.set(0, simd.to_array(epilogue.function.if_cheap(simd, simd.splat(sum)))[0]);
         }
     });
+}
+
+/// Takes a row for each lane, and adds up all their sums together, in the order that [`block`] does.
+#[inline(always)]
+fn of_short_rows<S: Simd>(simd: S, dots: &Dots<f32>) {
+    /// In blocks of rows.
+    const FETCH_DISTANCE: usize = 2;
+    let steps = (dots.len / S::LANES, S::LANES);
+    let inputs = dots.inputs.rows([(dots.vectors, dots.input_stride), steps], S::LANES);
+    // The last block may overlap the one before.
+    for first in (0..dots.rows).step_by(S::LANES).map(|first| first.min(dots.rows - S::LANES)) {
+        let weights = dots.weights.skip(first * dots.weight_stride);
+        let weights = weights.rows([steps, (S::LANES, dots.weight_stride)], S::LANES);
+        for vector in 0..dots.vectors {
+            let mut sums = simd.square(simd.zero());
+            for step in 0..steps.0 {
+                let input = inputs.at([vector, step]).load(simd, 0);
+                let mut rows = weights.walk([step, 0]);
+                for row in 0..S::LANES {
+                    let own = rows.step();
+                    if vector == 0 {
+                        own.prefetch(FETCH_DISTANCE * S::LANES * dots.weight_stride);
+                    }
+                    sums[row] = simd.mul_add(own.load(simd, 0), input, sums[row]);
+                }
+            }
+            const HALVINGS: usize = PANEL.ilog2() as usize;
+            unrolled!(halving in 0..HALVINGS, {
+                for pair in 0..S::LANES >> (halving + 1) {
+                    sums[pair] = add_pairs(simd, sums[2 * pair], sums[2 * pair + 1]);
+                }
+            });
+            dots.output.store(simd, vector * dots.output_stride + first, simd.add(simd.zero(), sums[0]));
+        }
+    }
 }
 
 /// Steps that one running sum takes, which bounds its error.

@@ -144,7 +144,12 @@ impl Recurrent {
                 product.run_part(worker, slot, [0..block.len(), 0..product.columns], &matrices);
             }
             (StateProduct::Coded(product), StateWeights::Coded(weights)) => {
-                product.run_here(worker, slot, block.len(), &CodedOperands { a, weights, c, c_row });
+                product.run_here(
+                    worker,
+                    slot,
+                    block.len(),
+                    &CodedOperands { a, weights, c, c_row, is_streamed: false },
+                );
             }
             _ => unreachable!("a product has weights of its own kind"),
         };

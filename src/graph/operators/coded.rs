@@ -116,6 +116,7 @@ impl Operator for MultiplyCoded {
                     a: frame.input(0),
                     weights: coded.weights(frame),
                     c: frame.output(0),
+                    is_streamed: layer.rows == 1,
                     c_row: columns,
                 };
                 layer.run(frame.context, frame.workspace, &operands)

@@ -31,6 +31,7 @@ impl Coding {
         WORD_BITS / self.bits
     }
 
+    #[inline(always)]
     fn middle(&self) -> f32 {
         (1 << (self.bits - 1)) as f32
     }

@@ -23,6 +23,8 @@ pub struct Product<'a> {
     pub weights: Coded<'a>,
     pub c: Dst<'a>,
     pub c_row: usize,
+    /// The weights would leave the caches before they are read again, so they should push nothing else out.
+    pub is_streamed: bool,
 }
 
 /// How the codes of a word meet their inputs.
@@ -242,6 +244,10 @@ fn tile<S: Simd, A: Arithmetic<S>, const ROWS: usize, const VECTORS: usize>(
     let term_axes = [(panels, apart * coding.blocks * PANEL), (coding.blocks, PANEL)];
     let scales = scales.rows(term_axes, PANEL);
     let zeros = zeros.map(|zeros| zeros.rows(term_axes, PANEL));
+    let is_streamed = ROWS == 1 && product.is_streamed;
+    let fetch = |data: Src, distance| {
+        if is_streamed { data.prefetch_once(distance) } else { data.prefetch(distance) }
+    };
     let mut totals = [[simd.zero(); VECTORS]; ROWS];
     for block in 0..coding.blocks {
         for run in block * block_runs..(block + 1) * block_runs {
@@ -250,7 +256,7 @@ fn tile<S: Simd, A: Arithmetic<S>, const ROWS: usize, const VECTORS: usize>(
                 let mut own = [staged; ROWS];
                 unrolled!(row in 0..ROWS, { own[row] = inputs.at([row, run, word]) });
                 for panel in 0..panels {
-                    words.at([panel, run, word]).prefetch(FETCH_DISTANCE);
+                    fetch(words.at([panel, run, word]), FETCH_DISTANCE);
                 }
                 arithmetic.add_word(
                     #[inline(always)]
@@ -266,7 +272,7 @@ fn tile<S: Simd, A: Arithmetic<S>, const ROWS: usize, const VECTORS: usize>(
             unrolled!(vector in 0..VECTORS, {
                 let place = [vector / panel_vectors, block];
                 let lane = vector % panel_vectors * S::LANES;
-                scales.at(place).prefetch(FETCH_DISTANCE / 2);
+                fetch(scales.at(place), FETCH_DISTANCE / 2);
                 let scale = scales.at(place).load(simd, lane);
                 let zero = if let Some(zeros) = zeros { zeros.at(place).load(simd, lane) } else { simd.splat(coding.middle()) };
                 unrolled!(row in 0..ROWS, {

@@ -1,10 +1,12 @@
 //! One row of A times B. Each float of B is used once, so B is streamed from where it lies, several panels at a time.
 
 use crate::kernels::dot::Weight;
-use crate::simd::{Dst, Isa, Simd, Src, dispatch};
+use crate::simd::{Dst, Isa, PANEL, Simd, Src, dispatch};
 
 /// Enough sums to hide the latency of a multiply-add.
 const WIDE: usize = 8;
+/// A whole panel of the widest vectors.
+const MIDDLING: usize = 4;
 const NARROW: usize = 2;
 
 /// `c = a · b`. The columns of B lie in panels of [`Isa::tile_columns`].
@@ -62,7 +64,10 @@ impl Row<'_> {
 /// Gives the first vector that is left.
 #[inline(always)]
 fn whole_vectors<S: Simd, W: Weight>(simd: S, row: &Row, b: Src<W>) -> usize {
-    let done = vectors_from::<S, W, WIDE>(simd, row, b, 0);
+    let mut done = vectors_from::<S, W, WIDE>(simd, row, b, 0);
+    if const { S::LANES == PANEL } {
+        done = vectors_from::<S, W, MIDDLING>(simd, row, b, done);
+    }
     vectors_from::<S, W, NARROW>(simd, row, b, done)
 }
 

@@ -31,6 +31,8 @@ pub struct CodedOperands<'a> {
     pub weights: Coded<'a>,
     pub c: Dst<'a>,
     pub c_row: usize,
+    /// As in the kernel's [`Product`].
+    pub is_streamed: bool,
 }
 
 impl CodedProduct {
@@ -109,13 +111,13 @@ impl CodedProduct {
         staged: Src,
         decoded: Dst,
     ) {
-        let CodedOperands { a, weights, c, c_row } = *operands;
+        let CodedOperands { a, weights, c, c_row, is_streamed } = *operands;
         if let Some(staging) = self.staging() {
             let weights = weights.skip_columns(columns.start);
             let c = c.skip(columns.start);
             return multiply(
                 self.isa,
-                &Product { rows, columns: columns.len(), staging, staged, weights, c, c_row },
+                &Product { rows, columns: columns.len(), staging, staged, weights, c, c_row, is_streamed },
             );
         }
         for block in chunks(columns, self.decoded_columns()) {

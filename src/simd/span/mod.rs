@@ -53,12 +53,14 @@ impl<T, const W: bool> Span<'_, T, W> {
 }
 
 impl<'a, T> Src<'a, T> {
+    #[inline(always)]
     pub fn new(slice: &'a [T]) -> Self {
         Self { start: slice.as_ptr().cast_mut(), len: slice.len(), borrow: PhantomData }
     }
 }
 
 impl<'a, T: Copy> Dst<'a, T> {
+    #[inline(always)]
     pub fn new(slice: &'a mut [T]) -> Self {
         Self { start: slice.as_mut_ptr(), len: slice.len(), borrow: PhantomData }
     }
@@ -139,6 +141,20 @@ impl<'a, T: Copy, const W: bool> Span<'a, T, W> {
         unsafe {
             std::arch::asm!("prfm pldl2keep, [{}]", in(reg) _address.addr(), options(nomem, nostack, preserves_flags));
         }
+    }
+
+    /// As [`Self::prefetch`], for what is read just once, and so should not take the place of anything in the larger caches.
+    #[inline(always)]
+    pub fn prefetch_once(self, index: usize) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch never faults.
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_NTA }>(
+                self.start.wrapping_add(index).cast(),
+            );
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        self.prefetch(index);
     }
 
     /// Prefetches `count` cache lines from `index` on.

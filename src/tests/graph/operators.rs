@@ -27,7 +27,7 @@ fn products_broadcast_their_batches() {
 #[test]
 fn attention_is_right_with_a_mask_and_causal() {
     // The second has several blocks of queries and of keys.
-    let sizes = [[2, 9, 14, 5], [1, 100, if is_emulated() { 70 } else { 530 }, 64]];
+    let sizes = [[2, 9, 14, 5], [2, 3, 37, 64], [1, 100, if is_emulated() { 70 } else { 530 }, 64]];
     for ([heads, queries, keys, width], (is_causal, precision, limit)) in
         sizes.into_iter().flat_map(|sizes| {
             [(false, Precision::Full, 3e-6), (true, Precision::Full, 3e-6), (false, Precision::Reduced, 2e-3)]
