@@ -1,19 +1,20 @@
 //! Conversions between floats and the bytes that stand for them.
 
 use super::element::ElementType;
+use super::elementwise::Operation;
 use super::typed::zip_three;
 use crate::simd::{Dst, Isa, PANEL, Simd, Src, dispatch};
-use bytemuck::Pod;
+use std::hash::{Hash, Hasher};
 
 /// Those that are narrowed to one of bytes.
 const VECTORS: usize = 4;
-pub const LONGEST_GROUP: usize = VECTORS * PANEL;
+const LONGEST_GROUP: usize = VECTORS * PANEL;
 
 /// Adding it to a small float rounds that to even, and leaves the integer in the lowest bits.
 pub const ROUNDER: f32 = (3 << 22) as f32;
 
 /// Whether bytes are signed. The kernels see all as unsigned, and flip the top bit of signed ones, which adds 128.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
 pub struct Sign(u8);
 
 impl Sign {
@@ -21,62 +22,70 @@ impl Sign {
         Self(if element == ElementType::I8 { 0x80 } else { 0 })
     }
 
+    pub fn element(self) -> ElementType {
+        if self.0 == 0 { ElementType::U8 } else { ElementType::I8 }
+    }
+
     #[inline(always)]
     fn unsigned(self, byte: u8) -> i16 {
         (byte ^ self.0).into()
     }
 
-    /// Writes `zero + steps` for each element, rounded to even and saturated. `terms` gives a group of each
-    /// from some place on, with the zeros as unsigned integers. There is at least one group, or none. NaN gives some byte.
+    /// The bytes of `zeros + steps`, rounded to even and saturated. The zeros are unsigned integers. NaN gives some byte.
     #[inline(always)]
-    fn round<S: Simd>(self, simd: S, to: Dst<u8>, terms: impl Fn(usize) -> [[S::Vector; VECTORS]; 2]) {
+    fn round<S: Simd, const N: usize>(
+        self,
+        simd: S,
+        steps: [S::Vector; N],
+        zeros: [S::Vector; N],
+    ) -> S::Vector {
         const REACH: f32 = u8::MAX as f32;
-        let group = VECTORS * S::LANES;
-        // The last group may overlap the one before.
-        for first in (0..to.len()).step_by(group).map(|first| first.min(to.len() - group)) {
-            let mut integers = [simd.zero(); VECTORS];
-            let [steps, zeros] = terms(first);
-            for vector in 0..VECTORS {
-                let held = simd.min(simd.splat(REACH), simd.max(simd.splat(-REACH), steps[vector]));
-                let shift = simd.sub_integers(zeros[vector], simd.splat(ROUNDER));
-                integers[vector] = simd.add_integers(simd.add(held, simd.splat(ROUNDER)), shift);
-            }
-            let flips = u32::from_ne_bytes([self.0; 4]);
-            to.store_bytes(simd, first, simd.xor_bits(simd.narrow_to_bytes(integers), flips));
+        let mut integers = [simd.zero(); VECTORS];
+        for vector in 0..VECTORS {
+            let held = simd.min(simd.splat(REACH), simd.max(simd.splat(-REACH), steps[vector % N]));
+            let shift = simd.sub_integers(zeros[vector % N], simd.splat(ROUNDER));
+            integers[vector] = simd.add_integers(simd.add(held, simd.splat(ROUNDER)), shift);
         }
+        simd.xor_bits(simd.narrow_to_bytes(integers), u32::from_ne_bytes([self.0; 4]))
     }
 }
 
-/// A short line, with room for a whole group.
-fn padded<T: Pod>(line: Src<T>, len: usize) -> [T; LONGEST_GROUP] {
-    let mut group = [T::zeroed(); LONGEST_GROUP];
-    Dst::new(&mut group).copy_from(line.part(0, len));
-    group
+/// Calls `kernel` with lines of whole groups, which are padded copies at the end. Each comes with the size of its elements.
+fn in_groups<const LINES: usize>(
+    isa: Isa,
+    lines: [(Src<u8>, usize); LINES],
+    to: Dst<u8>,
+    kernel: &dyn Fn([Src<u8>; LINES], Dst<u8>),
+) {
+    let group = VECTORS * isa.lanes();
+    let rest = to.len() % group;
+    let whole = to.len() - rest;
+    kernel(lines.map(|(line, _)| line), to.part(0, whole));
+    if rest > 0 {
+        let padded = lines.map(|(line, size)| {
+            let mut copy = [0; LONGEST_GROUP * size_of::<f32>()];
+            Dst::new(&mut copy).copy_from(line.part(whole * size, rest * size));
+            copy
+        });
+        let mut bytes = [0; LONGEST_GROUP];
+        kernel(padded.each_ref().map(|copy| Src::new(copy)), Dst::new(&mut bytes[..group]));
+        to.skip(whole).copy_from(Src::new(&bytes[..rest]));
+    }
 }
 
 /// The result may start where `floats` does.
-pub fn quantise(isa: Isa, sign: Sign, floats: Src, scales: Src, zeros: Src<u8>, to: Dst<u8>) {
-    let whole = to.len() - to.len() % (VECTORS * isa.lanes());
-    let of_groups = |floats: Src, scales: Src, zeros: Src<u8>, to: Dst<u8>| {
-        dispatch!(isa, simd => sign.round(simd, to, #[inline(always)] |at| {
-            let mut steps: [_; VECTORS] = floats.load_vectors(simd, at);
-            let scales: [_; VECTORS] = scales.load_vectors(simd, at);
+pub fn quantise(isa: Isa, sign: Sign, floats: Src<u8>, scales: Src<u8>, zeros: Src<u8>, to: Dst<u8>) {
+    let lines = [(floats, size_of::<f32>()), (scales, size_of::<f32>()), (zeros, 1)];
+    in_groups(isa, lines, to, &|[floats, scales, zeros], to| {
+        dispatch!(isa, simd => for at in (0..to.len()).step_by(VECTORS * simd.lanes()) {
+            let values: [_; VECTORS] = floats.cast::<f32>().load_vectors(simd, at);
+            let scales: [_; VECTORS] = scales.cast::<f32>().load_vectors(simd, at);
+            let steps = each!(simd, vector < VECTORS => simd.div(values[vector], scales[vector]));
             let zeros = zeros.part(at, VECTORS * simd.lanes());
-            for vector in 0..VECTORS {
-                steps[vector] = simd.div(steps[vector], scales[vector]);
-            }
-            [steps, each!(simd, vector < VECTORS => simd.xor_bits(zeros.load_bytes(simd, vector * simd.lanes()), sign.0.into()))]
-        }));
-    };
-    of_groups(floats, scales, zeros, to.part(0, whole));
-    let rest = to.len() - whole;
-    if rest > 0 {
-        let [floats, scales] = [floats, scales].map(|line| padded(line.skip(whole), rest));
-        let mut bytes = [0; LONGEST_GROUP];
-        let group = Dst::new(&mut bytes[..VECTORS * isa.lanes()]);
-        of_groups(Src::new(&floats), Src::new(&scales), Src::new(&padded(zeros.skip(whole), rest)), group);
-        to.skip(whole).copy_from(group.src().part(0, rest));
-    }
+            let zeros = each!(simd, vector < VECTORS => simd.xor_bits(zeros.load_bytes(simd, vector * simd.lanes()), sign.0.into()));
+            to.store_bytes(simd, at, sign.round(simd, steps, zeros));
+        });
+    });
 }
 
 pub fn dequantise(isa: Isa, sign: Sign, bytes: Src<u8>, scales: Src, zeros: Src<u8>, to: Dst) {
@@ -86,35 +95,121 @@ pub fn dequantise(isa: Isa, sign: Sign, bytes: Src<u8>, scales: Src, zeros: Src<
 }
 
 /// One scale and one zero point for a whole tensor.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Rounding {
     pub sign: Sign,
     pub scale: f32,
     pub zero: u8,
 }
 
+impl Hash for Rounding {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.sign, self.scale.to_bits(), self.zero).hash(state);
+    }
+}
+
 impl Rounding {
-    /// As [`quantise`], but it multiplies by the reciprocal, so a value next to a half may go the other way. It may overwrite
-    /// `floats`, which is at least as long as `to` and as [`LONGEST_GROUP`].
-    pub fn apply(self, isa: Isa, floats: Dst, to: Dst<u8>) {
-        let Self { sign, scale, zero } = self;
-        let mut factor = 1.0 / scale;
-        if !factor.is_normal() {
-            (0..to.len()).for_each(|at| floats.set(at, floats.get(at) / scale));
-            factor = 1.0;
-        }
-        dispatch!(isa, simd => {
-            let mut bytes = [0; LONGEST_GROUP];
-            let group = Dst::new(&mut bytes[..VECTORS * simd.lanes()]);
-            let is_short = to.len() < group.len();
-            let zeros = simd.splat_integer(sign.unsigned(zero).into());
-            sign.round(simd, if is_short { group } else { to }, #[inline(always)] |at| {
-                let values: [_; VECTORS] = floats.load_vectors(simd, at);
-                [each!(simd, vector < VECTORS => simd.mul(values[vector], simd.splat(factor))), [zeros; VECTORS]]
+    pub fn quantise(self, isa: Isa, floats: Src, to: Dst<u8>) {
+        in_groups(isa, [(floats.cast(), size_of::<f32>())], to, &|[floats], to| {
+            dispatch!(isa, simd => for at in (0..to.len()).step_by(VECTORS * simd.lanes()) {
+                to.store_bytes(simd, at, self.bytes_of(simd, floats.cast::<f32>().load_vectors(simd, at)));
             });
-            if is_short {
-                to.copy_from(group.src().part(0, to.len()));
-            }
         });
     }
+
+    /// Writes the first of some values that have been divided by the scale.
+    #[inline(always)]
+    pub fn store_steps<S: Simd, const N: usize>(self, simd: S, steps: [S::Vector; N], to: Dst<u8>) {
+        let words = simd.to_array(self.round(simd, steps));
+        to.copy_from(Src::new(&words).cast().part(0, to.len()));
+    }
+
+    #[inline(always)]
+    fn round<S: Simd, const N: usize>(self, simd: S, steps: [S::Vector; N]) -> S::Vector {
+        self.sign.round(simd, steps, [simd.splat_integer(self.sign.unsigned(self.zero).into()); N])
+    }
+
+    #[inline(always)]
+    fn bytes_of<S: Simd>(self, simd: S, values: [S::Vector; VECTORS]) -> S::Vector {
+        self.round(simd, each!(simd, vector < VECTORS => simd.div(values[vector], simd.splat(self.scale))))
+    }
+
+    /// Of the group that starts here.
+    #[inline(always)]
+    fn floats_of<S: Simd>(self, simd: S, bytes: Src<u8>, first: usize) -> [S::Vector; VECTORS] {
+        let group = bytes.part(first, VECTORS * S::LANES);
+        let origin = simd.splat(ROUNDER + f32::from(self.sign.unsigned(self.zero)));
+        each!(simd, vector < VECTORS => {
+            let shifted = simd.xor_bits(group.load_bytes(simd, vector * S::LANES), ROUNDER.to_bits() | u32::from(self.sign.0));
+            simd.mul(simd.sub(shifted, origin), simd.splat(self.scale))
+        })
+    }
+}
+
+/// An operation of two operands, together with the conversions around it. It gives the bits of those separate steps.
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
+pub struct BetweenBytes {
+    /// One of [`Self::OPERATIONS`].
+    pub operation: Operation,
+    pub first: Rounding,
+    /// Without it, the second operand is floats.
+    pub second: Option<Rounding>,
+    pub result: Rounding,
+}
+
+impl BetweenBytes {
+    pub const OPERATIONS: [Operation; 4] = [Operation::Add, Operation::Sub, Operation::Mul, Operation::Prelu];
+
+    pub fn operand_types(self) -> [ElementType; 2] {
+        [self.first.sign.element(), self.second.map_or(ElementType::F32, |second| second.sign.element())]
+    }
+
+    /// An operand may start where the result does.
+    pub fn apply(self, isa: Isa, first: Src<u8>, second: Src<u8>, to: Dst<u8>) {
+        in_groups(isa, [(first, 1), (second, self.operand_types()[1].size())], to, &|[first, second], to| {
+            dispatch!(isa, simd => for at in (0..to.len()).step_by(VECTORS * simd.lanes()) {
+                let a = self.first.floats_of(simd, first, at);
+                let b = match self.second {
+                    Some(rounding) => rounding.floats_of(simd, second, at),
+                    None => second.cast::<f32>().load_vectors(simd, at),
+                };
+                let values = match self.operation {
+                    Operation::Add => each!(simd, i < VECTORS => simd.add(a[i], b[i])),
+                    Operation::Sub => each!(simd, i < VECTORS => simd.sub(a[i], b[i])),
+                    Operation::Mul => each!(simd, i < VECTORS => simd.mul(a[i], b[i])),
+                    _ => each!(simd, i < VECTORS => simd.select(simd.greater(simd.zero(), a[i]), simd.mul(a[i], b[i]), a[i])),
+                };
+                to.store_bytes(simd, at, self.result.bytes_of(simd, values));
+            });
+        });
+    }
+}
+
+/// How far some floats reach below zero, and above it. The second is NaN if any is.
+pub fn reaches(isa: Isa, floats: Src) -> [f32; 2] {
+    dispatch!(isa, simd => {
+        let group = VECTORS * simd.lanes();
+        let mut lowest = [simd.zero(); VECTORS];
+        let mut highest = lowest;
+        for first in (0..floats.len()).step_by(group) {
+            let values = match floats.len() - first >= group {
+                true => floats.load_vectors(simd, first),
+                false => each!(simd, i < VECTORS => floats.load_clipped(simd, (first + i * simd.lanes()) as isize, simd.zero())),
+            };
+            lowest = each!(simd, i < VECTORS => simd.min(lowest[i], values[i]));
+            highest = each!(simd, i < VECTORS => simd.max_or_nan(highest[i], values[i]));
+        }
+        let mut reaches = [0.0; 2];
+        for (reach, extremes) in reaches.iter_mut().zip([lowest, highest]) {
+            let mut peak = simd.zero();
+            for vector in 0..VECTORS {
+                peak = simd.raise_peak(peak, extremes[vector]);
+            }
+            for _ in 0..simd.lanes().ilog2() {
+                peak = simd.raise_peak(simd.evens(peak, peak), simd.odds(peak, peak));
+            }
+            *reach = simd.to_array(peak)[0];
+        }
+        reaches
+    })
 }

@@ -3,7 +3,7 @@
 use super::division::divide_small;
 use super::element::{ElementType, Number, with_number, with_size};
 use super::elementwise::Operation;
-use super::quantise::{ROUNDER, Sign, dequantise, quantise};
+use super::quantise::{BetweenBytes, ROUNDER, Sign, dequantise, quantise};
 use crate::error::{Error, require};
 use crate::simd::{Dst, GridShape, Isa, Src, dispatch};
 use bytemuck::Pod;
@@ -21,11 +21,15 @@ pub enum Formula {
     /// On operands of this type, but for the condition of a `Where`.
     Apply(Operation, ElementType),
     /// A half only goes to or from `f32`, and nothing goes to `bool`.
-    Cast { from: ElementType, to: ElementType },
+    Cast {
+        from: ElementType,
+        to: ElementType,
+    },
     /// Floats, their scales and their zero points give bytes of this type, which the zero points have too.
     Quantise(ElementType),
     /// The other way.
     Dequantise(ElementType),
+    BetweenBytes(BetweenBytes),
 }
 
 impl Formula {
@@ -34,6 +38,7 @@ impl Formula {
             Self::Apply(operation, _) => operation.arity(),
             Self::Cast { .. } => 1,
             Self::Quantise(_) | Self::Dequantise(_) => 3,
+            Self::BetweenBytes(_) => 2,
         }
     }
 
@@ -43,6 +48,7 @@ impl Formula {
             Self::Apply(_, element) | Self::Cast { from: element, .. } => element,
             Self::Quantise(bytes) => [ElementType::F32, ElementType::F32, bytes][index],
             Self::Dequantise(bytes) => [bytes, ElementType::F32, bytes][index],
+            Self::BetweenBytes(between) => between.operand_types()[index],
         }
     }
 
@@ -51,6 +57,7 @@ impl Formula {
             Self::Apply(operation, _) if operation.compares() => ElementType::Bool,
             Self::Apply(_, element) | Self::Cast { to: element, .. } | Self::Quantise(element) => element,
             Self::Dequantise(_) => ElementType::F32,
+            Self::BetweenBytes(between) => between.result.sign.element(),
         }
     }
 
@@ -73,7 +80,8 @@ impl Formula {
     pub fn apply(self, isa: Isa, [a, b, c]: [Src<u8>; 3], to: Dst<u8>) -> Result<(), Error> {
         match self {
             Self::Cast { from, to: element } => cast(isa, from, element, a, to),
-            Self::Quantise(bytes) => quantise(isa, Sign::of(bytes), a.cast(), b.cast(), c, to),
+            Self::Quantise(bytes) => quantise(isa, Sign::of(bytes), a, b, c, to),
+            Self::BetweenBytes(between) => between.apply(isa, a, b, to),
             Self::Dequantise(bytes) => dequantise(isa, Sign::of(bytes), a, b.cast(), c, to.cast()),
             Self::Apply(Operation::Where, element) => {
                 with_size!(element.size(), T => choose::<T>(a, b.cast(), c.cast(), to.cast()))

@@ -79,6 +79,7 @@ impl fmt::Display for Recipe {
             Formula::Cast { to, .. } => to.to_string(),
             Formula::Quantise(_) => "Quantise".into(),
             Formula::Dequantise(_) => "Dequantise".into(),
+            Formula::BetweenBytes(between) => format!("{:?} of bytes", between.operation),
         };
         write!(formatter, "[{}]", self.formulas().map(name).collect::<Vec<_>>().join(", "))
     }

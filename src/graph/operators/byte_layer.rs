@@ -10,7 +10,9 @@ use crate::kernels::bytes::{ColumnTerms, find_column_terms};
 use crate::kernels::quantise::{Rounding, Sign};
 use crate::kernels::window_axis::WindowAxis;
 use crate::layers::pooling::PoolWindow;
-use crate::layers::quantised::{ByteDepthwise, ByteInput, ByteOperands, ByteProduct, ByteTiles, ByteWindows};
+use crate::layers::quantised::{
+    ByteBands, ByteDepthwise, ByteInput, ByteOperands, ByteProduct, ByteTiles, ByteWindows,
+};
 use crate::simd::PANEL;
 
 /// The places of a layer's first operands. Only one that is not depthwise has the last two.
@@ -131,7 +133,8 @@ impl Operator for ByteLayer {
             has_weights_for_each_image: self.sliding.is_none(),
         };
         let tiles = ByteTiles::new(layer).filter(|_| !has_zeros);
-        let need = tiles.map_or_else(|| layer.need(planner.context), |tiles| tiles.need(planner.context));
+        let bands = ByteBands::new(layer);
+        let need = tiles.map_or_else(|| bands.need(planner.context), |tiles| tiles.need(planner.context));
         planner
             .step("byte product", &reads, &[result], need, move |frame| {
                 let mut crossed = frame.input::<i32>(TERMS);
@@ -145,7 +148,7 @@ impl Operator for ByteLayer {
                 };
                 match tiles {
                     Some(tiles) => tiles.run(frame.context, frame.workspace, &operands),
-                    None => layer.run(frame.context, frame.workspace, &operands),
+                    None => bands.run(frame.context, frame.workspace, &operands),
                 }
             })
             .detail(format_args!("depth={} to={element} tiles={}", layer.depth(), tiles.is_some()));

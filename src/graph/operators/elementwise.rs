@@ -106,7 +106,7 @@ fn of_sides(sides: &mut Sides, formula: Formula, words @ [a, b, c]: [Side; 3]) -
 }
 
 /// Elements that are only repeats are computed once.
-pub(super) fn compute(graph: &mut Graph, formula: Formula, operands: &[Value]) -> Result<Value> {
+pub fn compute(graph: &mut Graph, formula: Formula, operands: &[Value]) -> Result<Value> {
     let shape_of = |graph: &mut Graph, values: &[Value]| {
         let shapes: Vec<_> = values.iter().map(|&value| graph.shape(value)).collect();
         broadcast(&mut graph.sides, &shapes)

@@ -1,14 +1,14 @@
-//! Conversions between floats and the bytes that stand for them. They are elementwise arithmetic, which gets joined with
+//! Conversions between floats and the bytes that stand for them. Most are elementwise arithmetic, which gets joined with
 //! its neighbours, or taken into a layer by `rewrite/integers.rs` and `rewrite/epilogues.rs`.
 
 use super::elementwise::compute;
-use super::{Operator, apply, apply_to_scalar, cast, negate, range_of_bytes, reduce, reshape, scalar};
+use super::{Operator, apply, cast, number, range_of_bytes, scalar};
 use crate::graph::plan::Planner;
-use crate::graph::{ElementType, Graph, Node, Result, Value, ensure};
+use crate::graph::{ElementType, Graph, Node, Result, Side, Type, Value, ensure};
 use crate::layers::elementwise::Formula;
-use crate::layers::elementwise::Operation::{Div, Equal, Max, Min, Mul, Sub, Where};
-use crate::layers::quantised::Table;
-use crate::layers::reduce::Reduction;
+use crate::layers::elementwise::Operation::{Mul, Sub};
+use crate::layers::quantised::{Spanning, Table};
+use std::sync::Arc;
 
 /// An integer stands for `(integer − zero) · scale`. Both broadcast to the tensor, and `zero` has the integers' type.
 #[derive(Clone, Copy, PartialEq)]
@@ -37,22 +37,47 @@ pub fn quantise(graph: &mut Graph, x: Value, quantisation: Quantisation) -> Resu
     compute(graph, Formula::Quantise(element), &[x, quantisation.scale, quantisation.zero])
 }
 
-/// That of unsigned bytes which spans zero and all its elements.
-pub fn spanning_quantisation(graph: &mut Graph, x: Value) -> Result<Quantisation> {
-    let axes: Vec<usize> = (0..graph.rank(x)).collect();
-    let mut end = |reduction, operation| {
-        let extreme = reduce(graph, reduction, x, &axes)?;
-        let extreme = reshape(graph, extreme, &[])?;
-        apply_to_scalar(graph, operation, extreme, 0.0)
-    };
-    let [lowest, highest] = [end(Reduction::Min, Min)?, end(Reduction::Max, Max)?];
-    let span = apply(graph, Sub, &[highest, lowest])?;
-    let is_empty = apply_to_scalar(graph, Equal, span, 0.0)?;
-    let operands = [is_empty, scalar(graph, 1.0)?, apply_to_scalar(graph, Div, span, u8::MAX.into())?];
-    let scale = apply(graph, Where, &operands)?;
-    let below_zero = negate(graph, lowest)?;
-    let none = super::number(graph, ElementType::U8, 0.into())?;
-    Ok(Quantisation { scale, zero: quantise(graph, below_zero, Quantisation { scale, zero: none })? })
+/// To the unsigned bytes whose range spans zero and all its elements.
+pub fn quantise_dynamically(graph: &mut Graph, x: Value) -> Result<(Value, Quantisation)> {
+    use ElementType::{F32, U8};
+    graph.require_floats(&[x])?;
+    let volume = graph.volume(x);
+    if graph.sides.is_zero(volume) {
+        let any = Quantisation { scale: scalar(graph, 1.0)?, zero: number(graph, U8, Side::ZERO)? };
+        return Ok((quantise(graph, x, any)?, any));
+    }
+    let results = [(U8, graph.shape(x)), (F32, Vec::new()), (U8, Vec::new())];
+    let results = results.map(|(element, shape)| Type { element, shape });
+    let bytes = graph.add_node(Arc::new(DynamicQuantisation), vec![x], results.into())?;
+    Ok((bytes, Quantisation { scale: bytes + 1, zero: bytes + 2 }))
+}
+
+/// It gives the bytes, their scale and their zero point.
+#[derive(Hash)]
+struct DynamicQuantisation;
+
+impl Operator for DynamicQuantisation {
+    fn plan(&self, planner: &mut Planner, node: &Node) -> Result<()> {
+        let order = planner.tensor(node.inputs[0])?.order();
+        let floats = planner.dense(node.inputs[0], &order)?;
+        let results = [
+            planner.dense_result(node.value, &order)?,
+            planner.dense_result(node.value + 1, &[])?,
+            planner.dense_result(node.value + 2, &[])?,
+        ];
+        let need = planner.threads_for(Spanning::cycles(floats.volume()));
+        planner.step("dynamic quantisation", [&floats], &results, need, |frame| {
+            Spanning {
+                floats: frame.input(0),
+                bytes: frame.output(0),
+                scale: frame.output(1),
+                zero: frame.output(2),
+            }
+            .run(frame.context);
+            Ok(())
+        });
+        Ok(())
+    }
 }
 
 /// Its operands are bytes, and the result for each of their 256 patterns of bits.

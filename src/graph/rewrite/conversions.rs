@@ -1,6 +1,7 @@
 //! Keeps the tensors between the layers of a statically quantised model in bytes. No result changes.
 //!
-//! What only moves or picks elements is done before their conversion to floats, and a function of one byte becomes a table.
+//! What only moves or picks elements is done before their conversion to floats, a function of one byte becomes a table,
+//! and an operation of two takes in its conversions.
 
 use super::Uses;
 use crate::graph::operators::{
@@ -8,6 +9,7 @@ use crate::graph::operators::{
 };
 use crate::graph::operators::{Resize, Tabulated, View, as_scalar};
 use crate::graph::{Graph, Node, Result, Side, Type, Value};
+use crate::kernels::quantise::{BetweenBytes, Rounding, Sign};
 use crate::layers::elementwise::Formula;
 use crate::runtime::Bytes;
 use std::collections::HashMap;
@@ -94,8 +96,38 @@ fn quantise(graph: &mut Graph, x: Value, quantisation: Quantisation) -> Result<V
         (Some(table), Some(source)) if graph.shape(source) == graph.shape(plain) => {
             graph.add(Tabulated, &[source, table], graph.element(plain), graph.shape(plain))
         }
-        _ => Ok(plain),
+        _ => Ok(between_bytes(graph, x, quantisation)?.unwrap_or(plain)),
     }
+}
+
+/// If its scale and its zero point are plain numbers.
+fn as_rounding(graph: &Graph, Quantisation { scale, zero }: Quantisation) -> Option<Rounding> {
+    let byte = ops::listed(graph, zero)?.words[0].fixed()?;
+    Some(Rounding { sign: Sign::of(graph.element(zero)), scale: as_scalar(graph, scale)?, zero: byte as u8 })
+}
+
+/// The bytes that it has been dequantised from.
+fn as_bytes(graph: &mut Graph, value: Value) -> Option<(Value, Rounding)> {
+    let Conversion { x, quantisation } = as_dequantised(graph, value)?;
+    Some((x, as_rounding(graph, quantisation)?))
+}
+
+/// Quantises `x` in the pass that computes it, if its first operand is dequantised, and its second is too or is steady.
+fn between_bytes(graph: &mut Graph, x: Value, quantisation: Quantisation) -> Result<Option<Value>> {
+    let formula = graph.operator::<Elementwise>(x).and_then(Elementwise::only_formula);
+    let (Some(Formula::Apply(operation, _)), &[a, b]) = (formula, &graph.node(x).inputs[..]) else {
+        return Ok(None);
+    };
+    let (Some((bytes, first)), Some(result)) = (as_bytes(graph, a), as_rounding(graph, quantisation)) else {
+        return Ok(None);
+    };
+    let (other, second) = as_bytes(graph, b).map_or((b, None), |(bytes, rounding)| (bytes, Some(rounding)));
+    if !BetweenBytes::OPERATIONS.contains(&operation) || (second.is_none() && !graph.origin(b).is_steady()) {
+        return Ok(None);
+    }
+    let formula = Formula::BetweenBytes(BetweenBytes { operation, first, second, result });
+    let joined = ops::compute(graph, formula, &[bytes, other])?;
+    ops::expand(graph, joined, &graph.shape(x)).map(Some)
 }
 
 /// Applies some operators to all bytes, in the place of the one tensor of bytes that they start from.

@@ -14,9 +14,9 @@ const MIN_FILTERS_OF_A_GROUP: usize = 16;
 
 /// `(bytes − zero) · scale`. The zero and the scale have the rank of the bytes.
 #[derive(Clone, Copy)]
-struct Dequantised {
-    centred: Centred,
-    scale: Value,
+pub(super) struct Dequantised {
+    pub centred: Centred,
+    pub scale: Value,
 }
 
 pub fn fuse(graph: &mut Graph, value: Value) -> Result<Option<Value>> {
@@ -91,7 +91,7 @@ fn as_codes(graph: &mut Graph, weights: Dequantised) -> Result<Option<CodedWeigh
 }
 
 impl Dequantised {
-    fn varies_only_along(&self, graph: &Graph, axis: Option<usize>) -> bool {
+    pub fn varies_only_along(&self, graph: &Graph, axis: Option<usize>) -> bool {
         let is_flat = |term: Value| {
             graph
                 .shape(term)
@@ -117,7 +117,7 @@ impl Dequantised {
 }
 
 /// It looks through a few views.
-fn as_dequantised(graph: &mut Graph, value: Value, views: usize) -> Result<Option<Dequantised>> {
+pub(super) fn as_dequantised(graph: &mut Graph, value: Value, views: usize) -> Result<Option<Dequantised>> {
     const MAX_VIEWS: usize = 6;
     let shape = graph.shape(value);
     let Some(view) = graph.operator::<View>(value).filter(|_| views < MAX_VIEWS).cloned() else {

@@ -8,6 +8,7 @@ mod epilogues;
 mod integers;
 mod matching;
 mod patterns;
+mod phases;
 
 pub use integers::fuse as fuse_integers;
 
@@ -35,8 +36,9 @@ impl Uses<'_> {
 /// Gives a node that can take the place of this one, by their first results. The pass has seen all that comes before it.
 type Pass = fn(&mut Graph, Value, &Uses) -> Result<Option<Value>>;
 
-const PASSES: [Pass; 6] = [
+const PASSES: [Pass; 7] = [
     conversions::fuse,
+    phases::fuse,
     |graph, value, _| fuse_integers(graph, value),
     patterns::fuse,
     attention::fuse,

@@ -10,7 +10,7 @@ pub mod target;
 pub mod winograd;
 
 use super::typed::{LONG_GROUP, map, zip};
-use crate::simd::{Dst, Isa, PANEL, Src, dispatch, return_with_fused_quads};
+use crate::simd::{Dst, Isa, Offsets, PANEL, QuadMultiplier, Simd, Src, dispatch, return_with_fused_quads};
 use bytemuck::Pod;
 
 pub const QUAD: usize = 4;
@@ -29,15 +29,41 @@ pub struct ColumnTerms<Data> {
     pub crossed: Data,
 }
 
+/// Rows of bytes that may have gaps and may overlap, as the windows of an image do.
+#[derive(Clone, Copy)]
+pub struct ByteRows<'a> {
+    pub bytes: Src<'a, u8>,
+    /// Of each row.
+    pub starts: &'a [usize],
+    /// Where each octet lies in its row, counted in quads.
+    pub octets: Offsets<'a>,
+    /// So many octets at a time lie side by side.
+    pub line_octets: usize,
+}
+
+impl<'a> ByteRows<'a> {
+    /// The line of a row that starts with this octet.
+    #[inline(always)]
+    fn line(&self, row: usize, octet: usize) -> Src<'a, u8> {
+        let start = self.starts[row] + self.octets.as_slice()[octet] as usize * QUAD;
+        self.bytes.part(start, self.line_octets * OCTET)
+    }
+
+    /// All of them, if they have no gaps.
+    fn joined(&self) -> Option<Src<'a, u8>> {
+        let depth = self.octets.len() * OCTET;
+        let are_dense = self.line_octets == self.octets.len()
+            && self.starts.windows(2).all(|pair| pair[1] == pair[0] + depth);
+        are_dense.then(|| self.bytes.part(self.starts[0], self.starts.len() * depth))
+    }
+}
+
 /// `sums = (a − zero) · b`, for at most [`MAX_BAND_ROWS`] rows.
 #[derive(Clone, Copy)]
 pub struct Band<'a> {
-    pub rows: usize,
     /// Whole vectors.
     pub columns: usize,
-    pub octets: usize,
-    pub a: Src<'a, u8>,
-    pub a_row: usize,
+    pub a: ByteRows<'a>,
     pub zero: u8,
     pub b: Src<'a, i8>,
     pub terms: ColumnTerms<Src<'a, i32>>,
@@ -47,6 +73,18 @@ pub struct Band<'a> {
     pub staged: Dst<'a, u8>,
     /// What to bring into cache meanwhile.
     pub upcoming: Src<'a, i8>,
+}
+
+impl Band<'_> {
+    #[inline(always)]
+    fn rows(&self) -> usize {
+        self.a.starts.len()
+    }
+
+    #[inline(always)]
+    fn octets(&self) -> usize {
+        self.a.octets.len()
+    }
 }
 
 /// Room for a band in 16 bits, and for the vectors that reach past it.
@@ -59,6 +97,17 @@ pub fn has_fused_quads(isa: Isa) -> bool {
     return_with_fused_quads!(isa, _multiplier => true);
     let _ = isa;
     false
+}
+
+/// Whether the kernel first copies its rows into another form.
+pub fn stages_rows(isa: Isa) -> bool {
+    #[cfg_attr(target_family = "wasm", expect(dead_code))]
+    fn is_signed<S: Simd, M: QuadMultiplier<S>>(_: M) -> bool {
+        M::IS_SIGNED
+    }
+    return_with_fused_quads!(isa, multiplier => is_signed(multiplier));
+    let _ = isa;
+    true
 }
 
 pub fn multiply_bytes(isa: Isa, band: &Band) {
@@ -87,27 +136,36 @@ pub fn find_column_terms(isa: Isa, panel: Src<i8>, terms: ColumnTerms<Dst<i32>>)
     });
 }
 
-/// Takes from one row's sums the share of B's zero points. `row` has just the true depth.
-pub fn subtract_weight_zeros(isa: Isa, row: Src<u8>, zero: u8, weight_zeros: Src<i32>, sums: Dst<i32>) {
-    dispatch!(isa, simd => {
-        let all = (0..row.len()).fold(0i32, |sum, at| sum.wrapping_add(row.get(at).into()));
-        let centred = all.wrapping_sub((row.len() as i32).wrapping_mul(zero.into()));
+/// Takes from a band's sums the share of B's zero points. Only the first `depth` bytes of a row count.
+pub fn subtract_weight_zeros(isa: Isa, band: &Band, depth: usize, weight_zeros: Src<i32>) {
+    dispatch!(isa, simd => for row in 0..band.rows() {
+        let mut centred = (depth as i32).wrapping_mul(-i32::from(band.zero));
+        for octet in (0..band.octets()).step_by(band.a.line_octets) {
+            let line = band.a.line(row, octet);
+            for at in 0..line.len().min(depth - octet * OCTET) {
+                centred = centred.wrapping_add(line.get(at).into());
+            }
+        }
+        let sums = band.sums.cast::<i32>().part(row * band.columns, weight_zeros.len());
         zip(sums.src(), weight_zeros, sums, #[inline(always)] |sum, own| sum.wrapping_sub(own.wrapping_mul(centred)));
     });
 }
 
-/// Writes `value` of each byte of a band's rows, densely.
+/// Writes `value` of each byte of some rows, densely.
 #[inline(always)]
-fn stage_rows<T: Pod>(band: &Band, staged: Dst<T>, value: impl Fn(u8) -> T + Copy) {
-    let depth = band.octets * OCTET;
-    let joined = if band.a_row == depth { band.rows } else { 1 };
-    for row in (0..band.rows).step_by(joined) {
-        let bytes = band.a.part(row * band.a_row, joined * depth);
-        let to = staged.part(row * depth, joined * depth);
-        let long = to.len() - to.len() % LONG_GROUP;
-        map(bytes, to.part(0, long), value);
-        for first in (long..to.len()).step_by(OCTET) {
-            to.set_array(first, bytes.array::<OCTET>(first).map(value));
+fn stage_rows<T: Pod>(rows: &ByteRows, staged: Dst<T>, value: impl Fn(u8) -> T + Copy) {
+    let joined = rows.joined();
+    let mut written = 0;
+    for row in 0..if joined.is_some() { 1 } else { rows.starts.len() } {
+        for octet in (0..rows.octets.len()).step_by(rows.line_octets) {
+            let bytes = joined.unwrap_or(rows.line(row, octet));
+            let to = staged.part(written, bytes.len());
+            let long = to.len() - to.len() % LONG_GROUP;
+            map(bytes, to.part(0, long), value);
+            for first in (long..to.len()).step_by(OCTET) {
+                to.set_array(first, bytes.array::<OCTET>(first).map(value));
+            }
+            written += bytes.len();
         }
     }
 }
@@ -123,7 +181,7 @@ impl<'a> Fetching<'a> {
     /// For tiles of this many rows and columns.
     #[inline(always)]
     fn new(band: &Band<'a>, rows: usize, columns: usize) -> Self {
-        let turns = band.rows.div_ceil(rows) * band.columns.div_ceil(columns) * band.octets;
+        let turns = band.rows().div_ceil(rows) * band.columns.div_ceil(columns) * band.octets();
         Self { data: band.upcoming, position: 0, pace: band.upcoming.len().div_ceil(turns) }
     }
 

@@ -15,7 +15,7 @@ const VECTORS: usize = 2;
 pub fn multiply<S: Simd>(simd: S, band: &Band) {
     let zero = i16::from(band.zero);
     stage_rows(
-        band,
+        &band.a,
         band.staged.cast(),
         #[inline(always)]
         |byte| i16::from(byte) - zero,
@@ -23,9 +23,9 @@ pub fn multiply<S: Simd>(simd: S, band: &Band) {
     let starts = negated_crossed(simd, band);
     let fetching = &mut Fetching::new(band, TILE_ROWS, S::LANES);
     let mut first = 0;
-    while first < band.rows {
+    while first < band.rows() {
         let starts = &starts[first..];
-        first += match band.rows - first {
+        first += match band.rows() - first {
             TILE_ROWS.. => simd.enter(
                 #[inline(always)]
                 || tiles::<S, TILE_ROWS>(simd, band, first, starts, fetching),
@@ -47,14 +47,14 @@ pub fn multiply<S: Simd>(simd: S, band: &Band) {
 fn negated_crossed<S: Simd>(simd: S, band: &Band) -> [i32; MAX_BAND_ROWS] {
     const QUAD_LANES: usize = 2;
     const OCTET_LANES: usize = 2 * QUAD_LANES;
-    let len = band.octets * OCTET_LANES;
+    let len = band.octets() * OCTET_LANES;
     let count = len.div_ceil(S::LANES);
     let rows =
-        band.staged.src().cast::<f32>().rows([(band.rows, len), (count, S::LANES)], S::LANES + QUAD_LANES);
+        band.staged.src().cast::<f32>().rows([(band.rows(), len), (count, S::LANES)], S::LANES + QUAD_LANES);
     // The last vector may reach into the next row.
     let is_inside = simd.greater(simd.splat((len - (count - 1) * S::LANES) as f32), simd.lane_numbers());
     let mut terms = [0; MAX_BAND_ROWS];
-    for row in 0..band.rows {
+    for row in 0..band.rows() {
         let last = rows.at([row, count - 1]);
         let firsts = simd.select(is_inside, last.load(simd, 0), simd.zero());
         let mut sums = simd.mul_add_pairs(firsts, last.load(simd, QUAD_LANES), simd.zero());
@@ -79,7 +79,8 @@ fn tiles<S: Simd, const ROWS: usize>(
     starts: &[i32],
     fetching: &mut Fetching,
 ) -> usize {
-    let Band { octets, columns, .. } = *band;
+    let octets = band.octets();
+    let columns = band.columns;
     let a =
         band.staged.src().cast::<u64>().skip(first * 2 * octets).rows([(ROWS, 2 * octets), (octets, 2)], 2);
     let panel_tiles = PANEL / S::LANES;

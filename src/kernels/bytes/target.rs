@@ -1,10 +1,8 @@
 //! Where exact sums go, and what they become on their way.
 
 use crate::kernels::epilogue::Epilogue;
-use crate::kernels::quantise::{LONGEST_GROUP, Rounding};
+use crate::kernels::quantise::Rounding;
 use crate::simd::{Dst, Isa, Simd, Src, dispatch};
-
-pub const SPARE_FLOATS: usize = LONGEST_GROUP;
 
 #[derive(Clone, Copy)]
 pub enum Results<'a> {
@@ -33,17 +31,31 @@ pub struct Sums<'a> {
     pub columns: usize,
 }
 
+/// Where a pass over the sums writes.
+#[derive(Clone, Copy)]
+enum Sink<'a> {
+    Floats(Dst<'a>),
+    /// With the reciprocal of the scale. Multiplying by that may send a value next to a half the other way.
+    Bytes(Dst<'a, u8>, Rounding, f32),
+}
+
+/// A pass with all of the epilogue but a costly function.
+struct Pass<'a> {
+    sums: &'a Sums<'a>,
+    epilogue: Epilogue<'a>,
+    residual_pitch: usize,
+    sink: Sink<'a>,
+    pitch: usize,
+}
+
 impl Target<'_> {
-    /// `spare` has room for the sums, and for [`SPARE_FLOATS`] more.
+    /// `spare` has room for the sums.
     pub fn store(&self, isa: Isa, sums: &Sums, spare: Dst) {
         let Sums { rows, columns, .. } = *sums;
         let corner = sums.first_row * self.pitch + sums.first_column;
         let epilogue = self.epilogue.skip(sums.first_column, corner);
-        // Rows that follow one another are one line.
-        let joined = if columns == self.pitch { rows } else { 1 };
-        let lines = (0..rows).step_by(joined);
-        let len = joined * columns;
-        let (floats, pitch) = match self.results {
+        let is_cheap = epilogue.function.is_cheap();
+        let (sink, pitch) = match self.results {
             Results::Integers(to) => {
                 for row in 0..rows {
                     to.skip(corner + row * self.pitch)
@@ -51,94 +63,115 @@ impl Target<'_> {
                 }
                 return;
             }
-            Results::Floats(to) => (to.skip(corner), self.pitch),
-            Results::Bytes(..) => (spare, columns),
+            Results::Floats(to) => (Sink::Floats(to.skip(corner)), self.pitch),
+            Results::Bytes(to, rounding) if is_cheap && rounding.scale.recip().is_normal() => {
+                (Sink::Bytes(to.skip(corner), rounding, rounding.scale.recip()), self.pitch)
+            }
+            Results::Bytes(..) => (Sink::Floats(spare), columns),
         };
-        dispatch!(isa, simd => to_floats(simd, sums, &epilogue, self.pitch, floats, pitch));
-        for row in lines {
-            let line = floats.part(row * pitch, len);
-            if !epilogue.function.is_cheap() {
+        let pass = &Pass { sums, epilogue, residual_pitch: self.pitch, sink, pitch };
+        dispatch!(isa, simd => pass.run(simd));
+        let Sink::Floats(floats) = sink else { return };
+        // Rows that follow one another are one line.
+        let joined = if columns == self.pitch { rows } else { 1 };
+        for row in (0..rows).step_by(joined) {
+            let line = floats.part(row * pitch, joined * columns);
+            if !is_cheap {
                 epilogue.function.apply(isa, line.src(), line);
             }
             if let Results::Bytes(to, rounding) = self.results {
-                rounding.apply(isa, floats.skip(row * pitch), to.part(corner + row * self.pitch, len));
+                rounding.quantise(isa, line.src(), to.part(corner + row * self.pitch, line.len()));
             }
         }
     }
 }
 
-/// With all of the epilogue but a costly function.
-#[inline(always)]
-fn to_floats<S: Simd>(
-    simd: S,
-    sums: &Sums,
-    epilogue: &Epilogue,
-    residual_pitch: usize,
-    to: Dst,
-    pitch: usize,
-) {
-    let columns = to_floats_from::<S, 4>(simd, sums, epilogue, residual_pitch, (to, pitch), 0);
-    let columns = to_floats_from::<S, 2>(simd, sums, epilogue, residual_pitch, (to, pitch), columns);
-    let columns = to_floats_from::<S, 1>(simd, sums, epilogue, residual_pitch, (to, pitch), columns);
-    if columns > 0 && columns < sums.columns {
-        to_floats_from::<S, 1>(simd, sums, epilogue, residual_pitch, (to, pitch), sums.columns - S::LANES);
-        return;
+impl Pass<'_> {
+    #[inline(always)]
+    fn run<S: Simd>(&self, simd: S) {
+        let columns = self.sums.columns;
+        if columns < S::LANES {
+            return self.of_few_columns(simd);
+        }
+        let done = self.columns_from::<S, 4>(simd, 0);
+        let mut done = self.columns_from::<S, 2>(simd, done);
+        while done < columns {
+            // The last vector may overlap the one before.
+            done = self.columns_from::<S, 1>(simd, done.min(columns - S::LANES));
+        }
     }
-    let Epilogue { scale, bias, residual, function } = *epilogue;
-    // All the columns are less than a vector.
-    for row in (0..sums.rows).filter(|_| columns == 0) {
-        let mut value = simd.integers_to_floats(sums.integers.load(simd, row * sums.pitch));
-        if let Some(scale) = scale {
-            value = simd.mul(value, scale.load_or(simd, 0, value));
-        }
-        if let Some(bias) = bias {
-            value = simd.add(value, bias.load_or(simd, 0, value));
-        }
-        if let Some(residual) = residual {
-            value = simd
-                .add(value, residual.part(row * residual_pitch, sums.columns).load_clipped(simd, 0, value));
-        }
-        to.part(row * pitch, sums.columns).store_clipped(simd, 0, function.if_cheap(simd, value));
-    }
-}
 
-/// Takes `VECTORS` vectors of columns at a time, and gives the first column that is left.
-#[inline(always)]
-fn to_floats_from<S: Simd, const VECTORS: usize>(
-    simd: S,
-    sums: &Sums,
-    epilogue: &Epilogue,
-    residual_pitch: usize,
-    (to, pitch): (Dst, usize),
-    mut column: usize,
-) -> usize {
-    let Epilogue { scale, bias, residual, function } = *epilogue;
-    let width = VECTORS * S::LANES;
-    while column + width <= sums.columns {
-        let mut scales = [simd.splat(1.0); VECTORS];
-        let mut biases = [simd.splat(-0.0); VECTORS];
-        if let Some(scale) = scale {
-            scales = scale.load_vectors(simd, column);
-        }
-        if let Some(bias) = bias {
-            biases = bias.load_vectors(simd, column);
-        }
-        let sources = sums.integers.skip(column).rows([(sums.rows, sums.pitch)], width);
-        let targets = to.skip(column).rows([(sums.rows, pitch)], width);
-        for row in 0..sums.rows {
-            let mut values: [S::Vector; VECTORS] = sources.at([row]).load_vectors(simd, 0);
-            for vector in 0..VECTORS {
-                values[vector] = simd
-                    .add(simd.mul(simd.integers_to_floats(values[vector]), scales[vector]), biases[vector]);
+    #[inline(always)]
+    fn of_few_columns<S: Simd>(&self, simd: S) {
+        let Sums { integers, pitch, rows, columns, .. } = *self.sums;
+        let Epilogue { scale, bias, residual, function } = self.epilogue;
+        for row in 0..rows {
+            let mut value = simd.integers_to_floats(integers.load(simd, row * pitch));
+            if let Some(scale) = scale {
+                value = simd.mul(value, scale.load_or(simd, 0, value));
+            }
+            if let Some(bias) = bias {
+                value = simd.add(value, bias.load_or(simd, 0, value));
             }
             if let Some(residual) = residual {
-                let terms: [S::Vector; VECTORS] = residual.load_vectors(simd, row * residual_pitch + column);
-                values = each!(simd, vector < VECTORS => simd.add(values[vector], terms[vector]));
+                value = simd.add(
+                    value,
+                    residual.part(row * self.residual_pitch, columns).load_clipped(simd, 0, value),
+                );
             }
-            function.apply_if_cheap(simd, &mut values);
-            targets.at([row]).store_vectors(simd, 0, values);
+            value = function.if_cheap(simd, value);
+            match self.sink {
+                Sink::Floats(to) => to.part(row * self.pitch, columns).store_clipped(simd, 0, value),
+                Sink::Bytes(to, rounding, factor) => {
+                    rounding.store_steps(
+                        simd,
+                        [simd.mul(value, simd.splat(factor))],
+                        to.part(row * self.pitch, columns),
+                    );
+                }
+            }
         }
-        column += width;
     }
-    column
+
+    /// Takes `VECTORS` vectors of columns at a time, and gives the first column that is left.
+    #[inline(always)]
+    fn columns_from<S: Simd, const VECTORS: usize>(&self, simd: S, mut column: usize) -> usize {
+        let Self { sums: &Sums { integers, rows, columns, .. }, residual_pitch, sink, pitch, .. } = *self;
+        let Epilogue { scale, bias, residual, function } = self.epilogue;
+        let width = VECTORS * S::LANES;
+        while column + width <= columns {
+            let mut scales = [simd.splat(1.0); VECTORS];
+            let mut biases = [simd.splat(-0.0); VECTORS];
+            if let Some(scale) = scale {
+                scales = scale.load_vectors(simd, column);
+            }
+            if let Some(bias) = bias {
+                biases = bias.load_vectors(simd, column);
+            }
+            let sources = integers.skip(column).rows([(rows, self.sums.pitch)], width);
+            for row in 0..rows {
+                let mut values: [S::Vector; VECTORS] = sources.at([row]).load_vectors(simd, 0);
+                for vector in 0..VECTORS {
+                    let scaled = simd.mul(simd.integers_to_floats(values[vector]), scales[vector]);
+                    values[vector] = simd.add(scaled, biases[vector]);
+                }
+                if let Some(residual) = residual {
+                    let terms: [S::Vector; VECTORS] =
+                        residual.load_vectors(simd, row * residual_pitch + column);
+                    values = each!(simd, vector < VECTORS => simd.add(values[vector], terms[vector]));
+                }
+                function.apply_if_cheap(simd, &mut values);
+                match sink {
+                    Sink::Floats(to) => to.store_vectors(simd, row * pitch + column, values),
+                    Sink::Bytes(to, rounding, factor) => {
+                        let steps =
+                            each!(simd, vector < VECTORS => simd.mul(values[vector], simd.splat(factor)));
+                        rounding.store_steps(simd, steps, to.part(row * pitch + column, width));
+                    }
+                }
+            }
+            column += width;
+        }
+        column
+    }
 }

@@ -2,7 +2,7 @@
 
 use crate::kernels::loops::{Loop, Loops};
 use crate::kernels::typed::GROUP;
-use crate::simd::{Dst, Grid, Src};
+use crate::simd::{Dst, Grid, Isa, Simd, Src, dispatch};
 
 /// Copies `rows` rows of `len` bytes. Each side comes with its pitch. Short rows take a few moves each, and no call.
 pub fn copy_rows(rows: usize, len: usize, from: (Src<u8>, usize), to: (Dst<u8>, usize)) {
@@ -17,6 +17,9 @@ pub fn copy_rows(rows: usize, len: usize, from: (Src<u8>, usize), to: (Dst<u8>, 
             (0..rows).for_each(|row| to.at([row]).set_array(first, from.at([row]).array::<PIECE>(first)));
         }
     }
+    if from.1 == len && to.1 == len {
+        return to.0.copy_from(from.0.part(0, rows * len));
+    }
     let from = from.0.rows([(rows, from.1)], len);
     let to = to.0.rows([(rows, to.1)], len);
     match len {
@@ -29,20 +32,31 @@ pub fn copy_rows(rows: usize, len: usize, from: (Src<u8>, usize), to: (Dst<u8>, 
     }
 }
 
-/// Transposes a square at a time in the level-1 cache, because long strides would crowd into a few of its sets.
-pub fn transpose_bytes([line, across]: [Loop; 2], from: Src<u8>, to: Dst<u8>) {
-    // The last square along each side may overlap the one before.
-    let starts = |len: usize| (0..len).step_by(GROUP).map(move |first| first.min(len - GROUP));
-    for row in starts(across.len) {
-        for column in starts(line.len) {
-            let sources = from.skip(row + column * line.from).rows([(GROUP, line.from)], GROUP);
-            let targets = to.skip(row * across.to + column).rows([(GROUP, across.to)], GROUP);
-            let square: [[u8; GROUP]; GROUP] = std::array::from_fn(|index| sources.at([index]).array(0));
-            for index in 0..GROUP {
-                targets.at([index]).set_array(0, square.map(|source| source[index]));
+/// Transposes a square at a time, with each byte widened to a lane.
+pub fn transpose_bytes(isa: Isa, [line, across]: [Loop; 2], from: Src<u8>, to: Dst<u8>) {
+    const NARROWED: usize = 4;
+    dispatch!(isa, simd => {
+        let side = simd.lanes();
+        // The last square along each side may overlap the one before.
+        for row in (0..across.len).step_by(side).map(|first| first.min(across.len - side)) {
+            for column in (0..line.len).step_by(side).map(|first| first.min(line.len - side)) {
+                let sources = from.skip(row + column * line.from).rows([(side, line.from)], side);
+                let targets = to.skip(row * across.to + column).rows([(side, across.to)], side);
+                let mut square = simd.square(simd.zero());
+                for index in 0..side {
+                    square[index] = sources.at([index]).load_bytes(simd, 0);
+                }
+                let square = simd.transpose(square);
+                for first in (0..side).step_by(NARROWED) {
+                    let rows = each!(simd, index < NARROWED => square[first + index]);
+                    let words = simd.to_array(simd.narrow_to_bytes(rows));
+                    for index in 0..NARROWED {
+                        targets.at([first + index]).copy_from(Src::new(&words).cast().part(index * side, side));
+                    }
+                }
             }
         }
-    }
+    });
 }
 
 /// One channel of an image's pixels. With a step that it knows, the compiler uses shuffles.

@@ -55,7 +55,7 @@ pub fn move_block<const AXES: usize>(
         && let Some(across) = loops.take(|each| each.from == 1 && each.len >= GROUP)
     {
         return loops.for_each(|source, target| {
-            transpose_bytes([line, across], from.data.skip(source), to.data.skip(target))
+            transpose_bytes(isa, [line, across], from.data.skip(source), to.data.skip(target))
         });
     }
     let mut across = loops.take_innermost();

@@ -3,7 +3,7 @@
 use super::{ByteInput, ByteWindows};
 use crate::error::Error;
 use crate::kernels::bytes::depthwise::{MAX_TAPS, Tap, Windows, sum_windows};
-use crate::kernels::bytes::target::{SPARE_FLOATS, Sums, Target};
+use crate::kernels::bytes::target::{Sums, Target};
 use crate::layers::split::chunks;
 use crate::runtime::blocks::L1_FLOATS;
 use crate::runtime::{Context, Need, Scratch, Subnormals};
@@ -31,7 +31,7 @@ impl ByteDepthwise {
     pub fn need(&self, context: &Context) -> Need {
         let outputs = (self.0.images * self.0.in_an_image()) as f64 * self.0.channels as f64;
         let cycles = outputs * (self.0.taps() + 4) as f64 / context.isa.lanes() as f64;
-        Need::slots::<f32>(2 * self.sum_floats() + SPARE_FLOATS, context.workers_for(cycles))
+        Need::slots::<f32>(2 * self.sum_floats(), context.workers_for(cycles))
     }
 
     /// The weights are `[tap][channel]`, less their zero points.

@@ -4,7 +4,7 @@
 
 use super::{ByteInput, ByteOperands, ByteProduct};
 use crate::error::Error;
-use crate::kernels::bytes::target::{SPARE_FLOATS, Sums, Target};
+use crate::kernels::bytes::target::{Sums, Target};
 use crate::kernels::bytes::winograd::{
     self, GAIN_BITS, Inputs, OUTPUTS, POSITIONS, Product, SIDE, TAPS, TILE_UNIT, VECTORS,
 };
@@ -70,13 +70,13 @@ impl ByteTiles {
             winograd::weight_words(isa, self.quads()),
             winograd::product_words(isa, MAX_TILES),
             outputs * MAX_TILE_COLUMNS,
-            MAX_TILES * OUTPUTS * MAX_TILE_COLUMNS + SPARE_FLOATS,
+            MAX_TILES * OUTPUTS * MAX_TILE_COLUMNS,
         ]
         .map(|len| len.next_multiple_of(LINE_FLOATS))
     }
 
     pub fn need(&self, context: &Context) -> Need {
-        Need::slots::<f32>(self.buffers().iter().sum(), self.0.need(context).workers)
+        Need::slots::<f32>(self.buffers().iter().sum(), self.0.workers(context))
     }
 
     pub fn run(&self, context: &Context, workspace: Dst, operands: &ByteOperands) -> Result<(), Error> {

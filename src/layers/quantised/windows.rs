@@ -1,10 +1,11 @@
 //! The windows of a channels-last tensor of bytes. Those of a matrix are its rows.
 
 use crate::kernels::bytes::depthwise::Tap;
+use crate::kernels::moves::copy_rows;
 use crate::kernels::window::within;
 use crate::kernels::window_axis::WindowAxis;
 use crate::layers::split::unravel;
-use crate::simd::Src;
+use crate::simd::{Dst, Src};
 use std::ops::Range;
 
 #[derive(Clone, Copy)]
@@ -70,7 +71,7 @@ impl ByteWindows {
     }
 
     /// Whether a window meets no padding.
-    pub(super) fn is_inside(&self, [_, place @ ..]: [usize; 4]) -> bool {
+    fn is_inside(&self, [_, place @ ..]: [usize; 4]) -> bool {
         self.axes.iter().zip(place).all(|(axis, output)| axis.live_taps(output).len() == axis.window)
     }
 
@@ -108,6 +109,103 @@ impl ByteWindows {
                 let input = (row * horizontal.input + column) * self.pitch;
                 visit(Tap { input, weights: tap * tap_pitch }, live.len());
             }
+        }
+    }
+
+    /// As [`Self::for_each_line`], for the first `channels` of each pixel, and with the lengths of pieces that have no gaps.
+    #[inline(always)]
+    pub(super) fn for_each_piece(
+        &self,
+        place: [usize; 4],
+        channels: usize,
+        mut visit: impl FnMut(Tap, usize),
+    ) {
+        let step = self.tap_step();
+        self.for_each_line(place, channels, |first, taps| {
+            let together = if step == channels { taps } else { 1 };
+            for tap in (0..taps).step_by(together) {
+                visit(
+                    Tap { input: first.input + tap * step, weights: first.weights + tap * channels },
+                    together * channels,
+                );
+            }
+        });
+    }
+
+    /// Writes the first `channels` of some windows as rows that are `pitch` apart.
+    pub(super) fn copy(
+        &self,
+        input: ByteInput,
+        channels: usize,
+        windows: Range<usize>,
+        to: Dst<u8>,
+        pitch: usize,
+    ) {
+        self.for_each_run(windows, |place, run| {
+            let rows = to.part(run.start * pitch, run.len() * pitch);
+            if !self.is_inside(place) {
+                rows.fill(input.zero);
+            }
+            self.for_each_piece(place, channels, |piece, len| {
+                let from = (input.bytes.skip(piece.input), self.window_step());
+                copy_rows(run.len(), len, from, (rows.skip(piece.weights), pitch));
+            });
+        });
+    }
+
+    /// Where the windows from `first` on start. None meets any padding.
+    pub(super) fn list_starts(&self, first: usize, starts: &mut [usize]) {
+        if self.axes.iter().all(WindowAxis::is_identity) {
+            return (first..).zip(starts).for_each(|(pixel, start)| *start = pixel * self.pitch);
+        }
+        self.for_each_run(first..first + starts.len(), |[image, place @ ..], run| {
+            let along = |pixel: usize, (axis, output): (&WindowAxis, usize)| {
+                pixel * axis.input + output * axis.stride
+            };
+            let corner = self.axes.iter().zip(place).fold(image, along) * self.pitch;
+            for (window, start) in starts[run].iter_mut().enumerate() {
+                *start = corner + window * self.window_step();
+            }
+        });
+    }
+
+    /// The horizontal lines of pixels in the input.
+    pub(super) fn lines(&self) -> usize {
+        self.images.saturating_mul(self.axes[0].input).saturating_mul(self.axes[1].input)
+    }
+
+    /// Of the input.
+    pub(super) fn bytes(&self) -> usize {
+        self.lines().saturating_mul(self.axes[2].input).saturating_mul(self.pitch)
+    }
+
+    /// If they meet padding: the same windows in a dense input that has it.
+    pub(super) fn with_padding(&self) -> Option<Self> {
+        let span =
+            |axis: &WindowAxis| (axis.outputs - 1) * axis.stride + (axis.window - 1) * axis.dilation + 1;
+        let meet_padding = self.axes.iter().any(|axis| axis.before > 0 || span(axis) > axis.input);
+        let axes = self.axes.map(|axis| WindowAxis { input: span(&axis), before: 0, ..axis });
+        meet_padding.then_some(Self { axes, pitch: self.channels, ..*self })
+    }
+
+    /// Writes some lines of the input of [`Self::with_padding`].
+    pub(super) fn pad(&self, input: ByteInput, padded: &Self, lines: Range<usize>, to: Dst<u8>) {
+        let [stack, vertical, horizontal] = &self.axes;
+        let [slices, rows, columns] = padded.axes.map(|axis| axis.input);
+        let inside =
+            |axis: &WindowAxis, at: usize| at.checked_sub(axis.before).filter(|&own| own < axis.input);
+        let before = horizontal.before.min(columns);
+        let pixels = horizontal.input.min(columns - before);
+        for line in lines {
+            let mut to = to.part(line * columns * self.channels, columns * self.channels);
+            let [image, z, y] = unravel(line, [self.images, slices, rows]);
+            if let Some((z, y)) = inside(stack, z).zip(inside(vertical, y)) {
+                let first = ((image * stack.input + z) * vertical.input + y) * horizontal.input;
+                to.take(before * self.channels).fill(input.zero);
+                let from = (input.bytes.skip(first * self.pitch), self.pitch);
+                copy_rows(pixels, self.channels, from, (to.take(pixels * self.channels), self.channels));
+            }
+            to.fill(input.zero);
         }
     }
 }

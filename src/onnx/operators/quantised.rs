@@ -155,8 +155,7 @@ fn quantise(call: &mut Call) -> Result<Value> {
 
 fn quantise_dynamically(call: &mut Call) -> Result<Value> {
     let x = call.input(0)?;
-    let own = ops::spanning_quantisation(call.graph, x)?;
-    let bytes = ops::quantise(call.graph, x, own)?;
+    let (bytes, own) = ops::quantise_dynamically(call.graph, x)?;
     call.outputs(&[bytes, own.scale, own.zero])
 }
 
@@ -266,8 +265,8 @@ fn product_to_floats(call: &mut Call) -> Result<Value> {
 
 fn dynamic_product(call: &mut Call) -> Result<Value> {
     let x = call.input(0)?;
-    let own = ops::spanning_quantisation(call.graph, x)?;
-    call.inputs[0] = Some(ops::quantise(call.graph, x, own)?);
+    let (bytes, own) = ops::quantise_dynamically(call.graph, x)?;
+    call.inputs[0] = Some(bytes);
     let sums = integer_product(call, [Some(own.zero), call.optional(3)])?;
     scaled_sums(call.graph, sums, [own.scale, call.input(2)?], call.optional(4))
 }

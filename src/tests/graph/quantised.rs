@@ -3,10 +3,10 @@
 use super::*;
 use crate::Function;
 use crate::graph::operators::{Centred, CodedWeights, Filter, Quantisation};
-use crate::kernels::bytes::{self, Band, ColumnTerms, OCTET, QUAD};
+use crate::kernels::bytes::{self, Band, ByteRows, ColumnTerms, OCTET, QUAD};
 use crate::kernels::coded::{self, Coded, Coding, Staging};
 use crate::layers::elementwise::Operation::{Add, Mul};
-use crate::simd::{Dst, Multiplier, PANEL, QuadMultiplier, Simd, Src, dispatch};
+use crate::simd::{Dst, Multiplier, Offsets, PANEL, QuadMultiplier, Simd, Src, dispatch};
 use ElementType::{I8, U8};
 
 /// What `vpdpbusd` does, or `sdot` if the first operand is signed, in plain arithmetic.
@@ -58,7 +58,13 @@ fn each_form_of_the_kernel_is_exact_for_any_tail_and_for_extremes() {
         let columns = panels * PANEL;
         let random =
             |len: usize, seed| uniform(len, seed).into_iter().map(|value| (value * 128.0).floor() as i8);
-        let mut a: Vec<u8> = random(rows * depth, 1).map(|byte| byte as u8).collect();
+        // The rows are dense, or else they overlap and have a quad between their lines.
+        let line_octets = if octets % 2 == 0 { octets / 2 } else { octets };
+        let row_step = if rows % 2 == 0 { depth } else { 5 };
+        let starts: Vec<usize> = (0..rows).map(|row| row * row_step).collect();
+        let places: Vec<u32> = (0..octets).map(|octet| (2 * octet + octet / line_octets) as u32).collect();
+        let place = |row: usize, k: usize| starts[row] + places[k / OCTET] as usize * QUAD + k % OCTET;
+        let mut a: Vec<u8> = random(place(rows - 1, depth - 1) + 1, 1).map(|byte| byte as u8).collect();
         let mut b: Vec<i8> = random(columns * depth, 2).collect();
         let mut zero = [0, 255, 77][octets % 3];
         if let Some(((input, own_zero), weight)) = extreme {
@@ -72,7 +78,7 @@ fn each_form_of_the_kernel_is_exact_for_any_tail_and_for_extremes() {
             )
         };
         let term = |at: usize, k: usize| {
-            (i32::from(a[at / columns * depth + k]) - i32::from(zero)) * weight(at % columns, k)
+            (i32::from(a[place(at / columns, k)]) - i32::from(zero)) * weight(at % columns, k)
         };
         let wanted: Vec<i32> = (0..rows * columns).map(|at| (0..depth).map(|k| term(at, k)).sum()).collect();
         for (context, model) in
@@ -87,11 +93,13 @@ fn each_form_of_the_kernel_is_exact_for_any_tail_and_for_extremes() {
             let mut got = vec![0; wanted.len()];
             let mut staged = vec![0u32; bytes::staged_bytes(rows, octets) / QUAD];
             let band = &Band {
-                rows,
                 columns,
-                octets,
-                a: Src::new(&a),
-                a_row: depth,
+                a: ByteRows {
+                    bytes: Src::new(&a),
+                    starts: &starts,
+                    octets: Offsets::new(&places),
+                    line_octets,
+                },
                 zero,
                 b: Src::new(&b),
                 terms: ColumnTerms { sums: sums.src(), crossed: crossed.src() },
@@ -152,6 +160,7 @@ fn codes_times_bytes_are_exact_by_the_instruction_and_by_its_model() {
             weights,
             c: Dst::new(&mut got),
             c_row: COLUMNS,
+            is_streamed: !is_model,
         };
         if is_model {
             dispatch!(isa, simd => coded::tile::multiply_bytes_by(ModelOfQuads::<_, false>(simd), product));
@@ -205,17 +214,28 @@ fn dequantised(graph: &mut Graph, x: Value, element: ElementType, zero: i64) -> 
 
 #[test]
 fn a_convolution_between_conversions_takes_bytes_and_pads_with_the_zero_point() {
-    let layers =
-        [(1, 5, 19, "product"), (2, 3, 17, "product"), (107, 1, 1, "depthwise"), (16, 1, 1, "depthwise")];
-    for ((groups, inputs, filters, step), weight_zero) in layers.into_iter().zip([0, -128, 127, 0]) {
+    // Groups, their channels and their filters, the weights' zero point, and the horizontal dilation and padding.
+    let layers = [
+        (1, 5, 19, 0, 2, 2),
+        (2, 3, 17, -128, 2, 2),
+        (107, 1, 1, 127, 2, 2),
+        (16, 1, 1, 0, 2, 2),
+        (1, 8, 70, 0, 1, 2),
+        (2, 16, 17, 9, 2, 0),
+        (1, 24, 3, -7, 1, 0),
+        (1, 8, 33, 0, 20, 20),
+    ];
+    for (groups, inputs, filters, weight_zero, dilation, beside) in layers {
+        let step = if filters == 1 { "depthwise" } else { "product" };
+        let above = beside.min(1);
         let build: Build = &|graph, x| {
             let [image, kernel] =
                 [dequantised(graph, x[0], U8, 200)?, dequantised(graph, x[1], I8, weight_zero)?];
-            let padding = Side::of_sizes(&[1, 2]);
+            let padding = Side::of_sizes(&[above, beside]);
             let filter = Filter {
                 groups,
                 stride: vec![2, 1],
-                dilation: vec![1, 2],
+                dilation: vec![1, dilation],
                 padding_before: padding.clone(),
                 padding_after: padding,
                 output_padding: None,
@@ -229,13 +249,115 @@ fn a_convolution_between_conversions_takes_bytes_and_pads_with_the_zero_point() 
         assert!(program.step_names().any(|name| name.starts_with(&format!("byte {step}"))));
         case.check(|x, at| {
             let product = |tap: Vec<usize>| {
-                let row = (2 * at[2] + tap[1]).checked_sub(1).filter(|&row| row < 7)?;
-                let column = (at[3] + 2 * tap[2]).checked_sub(2).filter(|&column| column < 6)?;
+                let row = (2 * at[2] + tap[1]).checked_sub(above).filter(|&row| row < 7)?;
+                let column = (at[3] + dilation * tap[2]).checked_sub(beside).filter(|&column| column < 6)?;
                 let input = x[0].at(&[at[0], at[1] / filters * inputs + tap[0], row, column]) - 200.0;
                 Some(input * (x[1].at(&[at[1], tap[0], tap[1], tap[2]]) - weight_zero as f64) / 4.0)
             };
             indices(&[inputs, 3, 3]).filter_map(product).sum()
         });
+    }
+}
+
+/// What a number of steps is quantised to.
+fn byte_of(steps: f64, element: ElementType, zero: i64) -> f64 {
+    let (lowest, highest) = ops::range_of_bytes(element).unwrap();
+    (steps.round_ties_even() + zero as f64).clamp(lowest.into(), highest.into())
+}
+
+#[test]
+fn a_transposed_convolution_between_conversions_takes_bytes() {
+    const STEP: f64 = 256.0;
+    const FILTERS: usize = 5;
+    // The input, and the taps, the stride and the padding of each axis.
+    let layers: [(&[usize], usize, usize, usize); 3] =
+        [(&[2, 8, 9], 12, 4, 3), (&[1, 5, 3, 4], 4, 2, 1), (&[2, 8, 2, 3, 2], 2, 2, 0)];
+    for (input, taps, stride, padding) in layers {
+        let rank = input.len() - 2;
+        let build: Build = &|graph, x| {
+            let image = dequantised(graph, x[0], U8, 120)?;
+            let weights = ops::cast(graph, x[1], I8)?;
+            let scale = ops::with_trailing_axes(graph, x[2], rank)?;
+            let zero = ops::number(graph, I8, Side::Fixed(3))?;
+            let kernel = ops::dequantise(graph, weights, Quantisation { scale, zero })?;
+            let filter = Filter {
+                groups: 1,
+                stride: vec![stride; rank],
+                dilation: vec![1; rank],
+                padding_before: vec![padding.into(); rank],
+                padding_after: vec![Side::ZERO; rank],
+                output_padding: Some(vec![Side::ZERO; rank]),
+            };
+            let floats = ops::convolve(graph, image, kernel, Some(x[3]), filter)?;
+            let own = quantisation(graph, U8, STEP as f32, 100)?;
+            ops::quantise(graph, floats, own)
+        };
+        let kernel = [&[input[1], FILTERS], &vec![taps; rank][..]].concat();
+        let mut case = Case { limit: 0.0, ..Case::new(&[input, &kernel, &[FILTERS], &[FILTERS]], build) };
+        case.inputs.iter_mut().zip([U8, I8, I8, I8]).for_each(|(input, own)| bytes(&mut input.values, own));
+        case.inputs[2].values = vec![1.0, 0.5, 0.25, 2.0, 1.0];
+        let steps = case.steps(Arrangement::LastAndSteady);
+        assert!(steps.contains("byte") && !steps.contains("convolution"), "{steps}");
+        case.check(|x, at| {
+            let product = |source: Vec<usize>| {
+                let mut tap = vec![source[0], at[1]];
+                for axis in 1..=rank {
+                    tap.push(
+                        (at[axis + 1] + padding)
+                            .checked_sub(source[axis] * stride)
+                            .filter(|&own| own < taps)?,
+                    );
+                }
+                Some((x[0].at(&[&at[..1], &source].concat()) - 120.0) / 2.0 * (x[1].at(&tap) - 3.0))
+            };
+            let sum: f64 = indices(&input[1..]).filter_map(product).sum();
+            byte_of((sum * x[2].values[at[1]] + x[3].values[at[1]]) / STEP, U8, 100)
+        });
+    }
+}
+
+#[test]
+fn an_operation_between_conversions_is_one_formula() {
+    use crate::layers::elementwise::Operation::{Prelu, Sub};
+    let cases: [(_, fn(f64, f64) -> f64, _, _, &[usize]); 4] = [
+        (Add, |a, b| a + b, [U8, I8, U8], 1.0, &[3, 7, 11]),
+        (Sub, |a, b| a - b, [I8, U8, I8], 0.5, &[7, 1]),
+        (Mul, |a, b| a * b, [U8, U8, I8], 16.0, &[11]),
+        (Prelu, |a, b| if a < 0.0 { a * b } else { a }, [I8, I8, U8], 4.0, &[7, 1]),
+    ];
+    for (operation, reference, types, step, second) in cases {
+        let build: Build = &|graph, x| {
+            let operands = [dequantised(graph, x[0], types[0], 100)?, dequantised(graph, x[1], types[1], 9)?];
+            let floats = ops::apply(graph, operation, &operands)?;
+            let own = quantisation(graph, types[2], step as f32, 20)?;
+            ops::quantise(graph, floats, own)
+        };
+        let mut case = Case { limit: 0.0, ..Case::new(&[&[3, 7, 11], second], build) };
+        case.inputs.iter_mut().zip(types).for_each(|(input, own)| bytes(&mut input.values, own));
+        let (program, ..) = case.compile(&Context::default(), Arrangement::LastAndSteady, &Store::default());
+        assert!(program.step_names().any(|name| name.contains(&format!("{operation:?} of bytes"))));
+        case.check(|x, at| {
+            byte_of(reference((x[0].at(at) - 100.0) / 2.0, (x[1].at(at) - 9.0) / 2.0) / step, types[2], 20)
+        });
+    }
+}
+
+/// The range is 255 times a power of two, so nothing but the quantising rounds.
+#[test]
+fn a_dynamic_quantisation_finds_its_range_at_either_end_and_survives_a_transposition() {
+    let build: Build = &|graph, x| {
+        let (bytes, own) = ops::quantise_dynamically(graph, x[0])?;
+        let transposed = ops::transpose(graph, bytes)?;
+        let list = ops::flatten(graph, transposed)?;
+        ops::dequantise(graph, list, own)
+    };
+    for [rows, columns] in [[1, 2], [5, 7], [19, 37], [if is_emulated() { 16 } else { 700 }, 131]] {
+        let mut case = Case { limit: 0.0, ..Case::new(&[&[rows, columns]], build) };
+        let values = &mut case.inputs[0].values;
+        values.iter_mut().for_each(|value| *value = (*value * 400.0).round() / 4.0);
+        values[0] = -110.0;
+        values[rows * columns - 1] = 400.0;
+        case.check(|x, at| 2.0 * (x[0].at(&[at[0] % rows, at[0] / rows]) / 2.0).round_ties_even());
     }
 }
 
@@ -258,11 +380,10 @@ fn the_epilogue_of_a_product_of_bytes_rounds_to_even_and_saturates() {
         case.inputs.iter_mut().zip([U8, I8, I8, I8]).for_each(|(input, own)| bytes(&mut input.values, own));
         let (program, ..) = case.compile(&Context::default(), Arrangement::LastAndSteady, &Store::default());
         assert!(program.step_names().any(|name| name.contains(&format!("depth=40 to={element}"))));
-        let (lowest, highest) = ops::range_of_bytes(element).unwrap();
         case.check(|x, at| {
             let sum: f64 = (0..40).map(|k| (x[0].at(&[at[0], k]) - 130.0) * x[1].at(&[k, at[1]]) / 4.0).sum();
             let held = (sum + x[2].at(at) + x[3].at(at)).max(-9e3);
-            ((held / STEP).round_ties_even() + zero as f64).clamp(lowest.into(), highest.into())
+            byte_of(held / STEP, element, zero)
         });
     }
 }

@@ -1,0 +1,52 @@
+//! What an exact product or convolution of bytes is. `bands.rs` and `tiles.rs` compute it.
+
+use super::{ByteInput, ByteWindows};
+use crate::kernels::bytes::ColumnTerms;
+use crate::kernels::bytes::target::Target;
+use crate::runtime::Context;
+use crate::simd::{Isa, Src};
+
+/// Each group of channels has a matrix of weights, or else each image does. No side is zero.
+#[derive(Clone, Copy)]
+pub struct ByteProduct {
+    pub isa: Isa,
+    pub windows: ByteWindows,
+    pub groups: usize,
+    /// Of one matrix.
+    pub columns: usize,
+    pub has_weights_for_each_image: bool,
+}
+
+/// The weights are packed matrices, whose depth is `[tap][channel]`.
+pub struct ByteOperands<'a> {
+    pub input: ByteInput<'a>,
+    pub weights: Src<'a, i8>,
+    pub terms: ColumnTerms<Src<'a, i32>>,
+    /// For each column of each matrix, unless all are zero.
+    pub weight_zeros: Option<Src<'a, i32>>,
+    pub target: Target<'a>,
+}
+
+impl ByteProduct {
+    pub(super) fn matrices(&self) -> usize {
+        if self.has_weights_for_each_image { self.windows.images } else { self.groups }
+    }
+
+    /// Those that one matrix multiplies.
+    pub(super) fn rows(&self) -> usize {
+        self.windows.in_an_image() * if self.has_weights_for_each_image { 1 } else { self.windows.images }
+    }
+
+    pub(super) fn group_channels(&self) -> usize {
+        self.windows.channels / self.groups
+    }
+
+    pub fn depth(&self) -> usize {
+        self.windows.taps() * self.group_channels()
+    }
+
+    pub(super) fn workers(&self, context: &Context) -> usize {
+        let bytes = self.matrices() as f64 * self.depth() as f64 * self.columns as f64;
+        context.workers_for((self.rows() + 4) as f64 * bytes / (4 * self.isa.lanes()) as f64)
+    }
+}
