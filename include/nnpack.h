@@ -400,23 +400,6 @@ enum nnp_pooling_kind {
     nnp_pooling_kind_average_with_padding_rounded_up = 5,
 };
 
-struct Kernel;
-
-/**
- * One loop, with its stride in the tensor that is read and in the one that is written.
- */
-struct Loop;
-
-/**
- * The scratch memory of a call, in bytes.
- */
-struct Need;
-
-/**
- * Names a format by what one 32-bit step in depth holds.
- */
-struct Word;
-
 /**
  * Extension: an ONNX model with its weights. Any number of threads may use it.
  */
