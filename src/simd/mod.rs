@@ -110,7 +110,8 @@ pub const TILE_ROWS: usize = 6;
 /// Columns of the widest register tile.
 pub const MAX_TILE_COLUMNS: usize = 4 * PANEL;
 
-/// One instruction set. Whatever calls these must inline into [`Simd::enter`], or each becomes a call.
+/// One instruction set. Whatever calls these must inline into [`Simd::enter`], or each becomes a call. The
+/// defaults that go lane by lane are calls in the tests, which then build much sooner.
 ///
 /// # Safety
 /// A value of the type proves that the CPU has the instructions. `LANES` is at most [`PANEL`], and the methods
@@ -192,7 +193,8 @@ pub unsafe trait Simd: Copy {
     ///
     /// # Safety
     /// `LANES` bytes at `from` are readable.
-    #[inline(always)]
+    #[cfg_attr(not(test), inline(always))]
+    #[cfg_attr(test, inline(never))]
     unsafe fn read_bytes(self, from: *const u8) -> Self::Vector {
         let mut lanes = [0u32; PANEL];
         for lane in 0..Self::LANES {
@@ -206,7 +208,8 @@ pub unsafe trait Simd: Copy {
     ///
     /// # Safety
     /// Twice `LANES` bytes at `from` are readable.
-    #[inline(always)]
+    #[cfg_attr(not(test), inline(always))]
+    #[cfg_attr(test, inline(never))]
     unsafe fn read_bytes_as_pairs(self, from: *const i8) -> Self::Vector {
         let mut halves = [0i16; 2 * PANEL];
         for index in 0..2 * Self::LANES {
@@ -234,7 +237,8 @@ pub unsafe trait Simd: Copy {
     ///
     /// # Safety
     /// Both ends of `lanes` are at most `LANES`, and `from + i` is readable for each `i` in it.
-    #[inline(always)]
+    #[cfg_attr(not(test), inline(always))]
+    #[cfg_attr(test, inline(never))]
     unsafe fn read_lanes(self, from: *const f32, lanes: Range<usize>, fill: Self::Vector) -> Self::Vector {
         let mut values = self.to_array(fill);
         for lane in 0..Self::LANES {
@@ -248,7 +252,8 @@ pub unsafe trait Simd: Copy {
 
     /// # Safety
     /// `count` is below `LANES`, and that many floats at `to` are writable.
-    #[inline(always)]
+    #[cfg_attr(not(test), inline(always))]
+    #[cfg_attr(test, inline(never))]
     unsafe fn write_first(self, to: *mut f32, count: usize, value: Self::Vector) {
         let values = self.to_array(value);
         for lane in 0..Self::LANES - 1 {
@@ -301,13 +306,15 @@ pub unsafe trait Simd: Copy {
         self.scale_add(a, self.to_array(factors)[lane], c)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(test), inline(always))]
+    #[cfg_attr(test, inline(never))]
     fn sqrt(self, a: Self::Vector) -> Self::Vector {
         self.vector_of(&self.to_array(a).map(f32::sqrt))
     }
 
     /// Rounds to 16-bit integers, which must hold them, and puts one of each operand in each lane's bits.
-    #[inline(always)]
+    #[cfg_attr(not(test), inline(always))]
+    #[cfg_attr(test, inline(never))]
     fn round_to_pairs(self, low: Self::Vector, high: Self::Vector) -> Self::Vector {
         let [low, high] =
             [low, high].map(|half| self.to_array(half).map(|value| value.round_ties_even() as i16 as u16));
@@ -317,7 +324,8 @@ pub unsafe trait Simd: Copy {
     }
 
     /// Adds both products of each lane's pair to the 32-bit integer in the bits of `sums`.
-    #[inline(always)]
+    #[cfg_attr(not(test), inline(always))]
+    #[cfg_attr(test, inline(never))]
     fn mul_add_pairs(self, a: Self::Vector, b: Self::Vector, sums: Self::Vector) -> Self::Vector {
         let [a, b, sums] = [a, b, sums].map(|vector| self.to_array(vector).map(|lane| lane.to_bits() as i32));
         let product = |lane: usize, shift: u32| (a[lane] << shift >> 16) * (b[lane] << shift >> 16);
@@ -326,7 +334,8 @@ pub unsafe trait Simd: Copy {
     }
 
     /// The values of the 32-bit integers in the bits of `a`.
-    #[inline(always)]
+    #[cfg_attr(not(test), inline(always))]
+    #[cfg_attr(test, inline(never))]
     fn integers_to_floats(self, a: Self::Vector) -> Self::Vector {
         self.vector_of(&self.to_array(a).map(|lane| lane.to_bits() as i32 as f32))
     }
