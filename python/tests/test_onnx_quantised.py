@@ -197,3 +197,11 @@ def test_what_lies_between_conversions_stays_in_bytes(body, dtype):
     steps = [name for name, _ in model.profile(feeds)]
     assert all(any(name.startswith(kind) for name in steps) for kind in BETWEEN_LAYERS[body])
     assert not any("uantise" in name for name in steps)
+
+
+def test_a_sum_of_too_many_bytes_is_refused():
+    text = "a = Expand(x, row) b = Expand(x, column) s = MatMulInteger(a, b) y = Cast<to=1>(s)"
+    depth = (1 << 24) + 1
+    source = build("uint8[1, 1] x", text, row=np.int64([1, depth]), column=np.int64([depth, 1])).SerializeToString()
+    with pytest.raises(NotImplementedError, match="products of bytes"):
+        nnpack.Model(source).run({"x": np.ones((1, 1), np.uint8)})

@@ -22,6 +22,9 @@ const WEIGHTS: usize = 2;
 const TERMS: usize = 3;
 const WEIGHT_ZEROS: usize = 4;
 
+/// A plan lists where the terms of a sum lie.
+const MAX_DEPTH: usize = 1 << 24;
+
 /// Its input is unsigned bytes as `[image][position…][channel]`, with a zero of `int32`. Its result has that order too, and
 /// is the sums, or floats after its epilogue, or the bytes that those are quantised to.
 #[derive(Clone, Hash)]
@@ -132,6 +135,7 @@ impl Operator for ByteLayer {
             columns: result.shape[result.rank() - 1] / groups,
             has_weights_for_each_image: self.sliding.is_none(),
         };
+        ensure!(layer.depth() <= MAX_DEPTH, Unsupported, "a sum has more than {MAX_DEPTH} products of bytes");
         let tiles = ByteTiles::new(layer).filter(|_| !has_zeros);
         let bands = ByteBands::new(layer);
         let need = tiles.map_or_else(|| bands.need(planner.context), |tiles| tiles.need(planner.context));

@@ -10,6 +10,9 @@ use crate::graph::plan::tensor::{channels_last, inverse};
 use crate::graph::{ElementType, Graph, Result, Shape, Side, Value};
 use crate::layers::elementwise::Formula;
 
+/// Along one axis. They are put in order by a list.
+const MAX_TAPS: usize = 1 << 10;
+
 pub fn fuse(graph: &mut Graph, value: Value, uses: &Uses) -> Result<Option<Value>> {
     let formula = graph.operator::<Elementwise>(value).and_then(Elementwise::only_formula);
     let (Some(Formula::Quantise(_)), &[sums, scale, zero]) = (formula, &graph.node(value).inputs[..]) else {
@@ -61,7 +64,10 @@ fn has_equal_phases(filter: &Filter, kernel: &[usize]) -> bool {
         && filter.groups == 1
         && filter.dilation.iter().all(|&dilation| dilation == 1)
         && !kernel.contains(&0)
-        && kernel[2..].iter().zip(&filter.stride).all(|(taps, &stride)| taps.is_multiple_of(stride))
+        && kernel[2..]
+            .iter()
+            .zip(&filter.stride)
+            .all(|(&taps, &stride)| taps <= MAX_TAPS && taps.is_multiple_of(stride))
 }
 
 /// Of `[channel][filter][tap…]` it makes `[phase… and filter][channel][tap…]`.
