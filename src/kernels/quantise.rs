@@ -50,12 +50,15 @@ impl Sign {
     }
 }
 
+/// It takes its operands' lines, and the result's.
+type GroupKernel<'a, const LINES: usize> = dyn Fn([Src<u8>; LINES], Dst<u8>) + 'a;
+
 /// Calls `kernel` with lines of whole groups, which are padded copies at the end. Each comes with the size of its elements.
 fn in_groups<const LINES: usize>(
     isa: Isa,
     lines: [(Src<u8>, usize); LINES],
     to: Dst<u8>,
-    kernel: &dyn Fn([Src<u8>; LINES], Dst<u8>),
+    kernel: &GroupKernel<LINES>,
 ) {
     let group = VECTORS * isa.lanes();
     let rest = to.len() % group;

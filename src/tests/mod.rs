@@ -4,6 +4,7 @@ mod accuracy;
 mod activations;
 mod any_case;
 mod any_convolution;
+mod byte_kernels;
 mod cliffs;
 mod convolution;
 mod definition;
