@@ -21,7 +21,7 @@ impl ByteDepthwise {
 
     /// The windows that are finished together.
     fn band(&self) -> usize {
-        (L1_FLOATS / self.pitch()).max(1)
+        (2 * L1_FLOATS / self.pitch()).max(1)
     }
 
     fn sum_floats(&self) -> usize {
