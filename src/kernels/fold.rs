@@ -1,6 +1,8 @@
 //! Reductions of any type, and the places of extremes. `reduce.rs` has the sums of floats, which need more care.
 
 use super::element::{ElementType, Number};
+use super::loops::Loop;
+use super::moves::move_line;
 use super::typed::{GROUP, zip};
 use crate::runtime::blocks::L1_FLOATS;
 use crate::simd::{Dst, Isa, Src, dispatch};
@@ -50,40 +52,33 @@ fn fold_either_extreme<T: Number>(is_smallest: bool, lines: Lines<T>, results: D
 /// `join` must not care for the order, and must leave alone what is joined with `neutral`.
 #[inline(always)]
 pub fn fold<T: Number>(lines: Lines<T>, results: Dst<T>, neutral: T, join: impl Fn(T, T) -> T) {
-    if lines.stride == 1 && lines.len < GROUP {
-        return fold_short_lines(lines, results, neutral, join);
+    if lines.stride > 1 {
+        return fold_columns(lines, results, neutral, &join);
     }
-    if lines.stride == 1 {
+    if lines.len >= GROUP {
         for row in 0..results.len() {
             results.set(row, fold_line(lines.data.part(row * lines.len, lines.len), neutral, &join));
         }
         return;
     }
-    results.fill(neutral);
-    for index in 0..lines.len {
-        zip(results.src(), lines.data.skip(index * lines.stride), results, &join);
+    // Short lines: a total that starts at every element needs no shuffles, and the wanted ones are then picked.
+    let mut totals = [neutral; MAX_COLUMNS];
+    let together = MAX_COLUMNS / lines.len;
+    for first in (0..results.len()).step_by(together) {
+        let data = lines.data.skip(first * lines.len);
+        let starts = MAX_COLUMNS.min(data.len() + 1 - lines.len);
+        fold_columns(Lines { data, ..lines }, Dst::new(&mut totals[..starts]), neutral, &join);
+        let wanted = results.part(first, together.min(results.len() - first));
+        move_line(Loop { len: wanted.len(), from: lines.len, to: 1 }, Src::new(&totals), wanted);
     }
 }
 
-/// With a line in each lane.
+/// Its lines start at neighbouring elements.
 #[inline(always)]
-fn fold_short_lines<T: Number>(lines: Lines<T>, results: Dst<T>, neutral: T, join: impl Fn(T, T) -> T) {
-    let whole = results.len() - results.len() % GROUP;
-    for first in (0..whole).step_by(GROUP) {
-        let group = lines.data.skip(first * lines.len).rows([(lines.len, 1), (GROUP, lines.len)], 1);
-        let mut totals = [neutral; GROUP];
-        for index in 0..lines.len {
-            for lane in 0..GROUP {
-                totals[lane] = join(totals[lane], group.at([index, lane]).get(0));
-            }
-        }
-        results.set_array(first, totals);
-    }
-    for row in whole..results.len() {
-        results.set(
-            row,
-            (0..lines.len).map(|index| lines.data.get(row * lines.len + index)).fold(neutral, &join),
-        );
+fn fold_columns<T: Number>(lines: Lines<T>, results: Dst<T>, neutral: T, join: impl Fn(T, T) -> T) {
+    results.fill(neutral);
+    for index in 0..lines.len {
+        zip(results.src(), lines.data.skip(index * lines.stride), results, &join);
     }
 }
 
@@ -94,7 +89,7 @@ fn fold_line<T: Number>(line: Src<T>, neutral: T, join: impl Fn(T, T) -> T) -> T
     if whole > 0 {
         let mut lanes = [neutral; GROUP];
         for first in (0..whole).step_by(GROUP) {
-            let group = line.array::<GROUP>(first);
+            let group = line.hidden().array::<GROUP>(first);
             for lane in 0..GROUP {
                 lanes[lane] = join(lanes[lane], group[lane]);
             }

@@ -146,19 +146,20 @@ pub fn zip_three<A: Pod, B: Pod, C: Pod, R: Pod>(
 ) {
     let groups = to.len() / LONG_GROUP;
     let shape = GridShape::new([(groups, LONG_GROUP)], LONG_GROUP);
-    let a_groups = a.shaped(0, &shape);
-    let b_groups = b.shaped(0, &shape);
-    let c_groups = c.shaped(0, &shape);
-    let targets = to.shaped(0, &shape);
-    for group in 0..groups {
-        let firsts = a_groups.at([group]).array::<LONG_GROUP>(0);
-        let seconds = b_groups.at([group]).array::<LONG_GROUP>(0);
-        let thirds = c_groups.at([group]).array::<LONG_GROUP>(0);
+    // Walks hide their addresses. With AVX-512 the compiler would otherwise vectorise across the groups, by gathers.
+    let mut a_groups = a.walk(0, &shape);
+    let mut b_groups = b.walk(0, &shape);
+    let mut c_groups = c.walk(0, &shape);
+    let mut targets = to.walk(0, &shape);
+    for _ in 0..groups {
+        let firsts = a_groups.step().array::<LONG_GROUP>(0);
+        let seconds = b_groups.step().array::<LONG_GROUP>(0);
+        let thirds = c_groups.step().array::<LONG_GROUP>(0);
         let mut results = [R::zeroed(); LONG_GROUP];
         for index in 0..LONG_GROUP {
             results[index] = value(firsts[index], seconds[index], thirds[index]);
         }
-        targets.at([group]).set_array(0, results);
+        targets.step().set_array(0, results);
     }
     for index in groups * LONG_GROUP..to.len() {
         to.set(index, value(a.get(index), b.get(index), c.get(index)));

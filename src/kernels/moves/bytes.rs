@@ -69,12 +69,12 @@ pub fn pick_bytes<const STEP: usize>(planes: &Loops, [line, across]: [Loop; 2], 
                 let bytes = from.skip(source + index * across.from);
                 let picked = to.part(target + index * across.to, line.len);
                 // The last pixel may lack its other channels.
-                let whole = (line.len - 1) / GROUP * GROUP;
+                let whole = line.len.min(bytes.len() / STEP) / GROUP * GROUP;
                 for first in (0..whole).step_by(GROUP) {
-                    let pixels = bytes.part(first * STEP, GROUP * STEP);
+                    let pixels = bytes.hidden().skip(first * STEP).cast::<[u8; GROUP]>().array::<STEP>(0);
                     let mut group = [0; GROUP];
                     for pixel in 0..GROUP {
-                        group[pixel] = pixels.get(pixel * STEP);
+                        group[pixel] = pixels.as_flattened()[pixel * STEP];
                     }
                     picked.set_array(first, group);
                 }
