@@ -1,4 +1,4 @@
-"""Draws the races' output as one SVG chart. Usage: cat engines.txt networks.txt layers.txt c.txt | chart.py TITLE"""
+"""Draws the races' output as one SVG chart. Usage: cat {files,engines,networks,layers,c}.txt | chart.py TITLE"""
 
 import re
 import statistics
@@ -10,6 +10,8 @@ LEFT, WIDTH, RIGHT, ROW, TOP = 250, 400, 250, 22, 52
 LOWEST, HIGHEST = 0.5, 8.0
 # The suites that are drawn, each with what it times and its peer.
 SUITES = {
+    "floats": ("published files", "ONNX Runtime, OpenVINO"),
+    "quantised": ("published files: quantised", "ONNX Runtime, OpenVINO"),
     "onnx": ("networks: ONNX", "ONNX Runtime, OpenVINO"),
     "onnx-reduced": ("networks: ONNX, reduced precision", "ONNX Runtime, OpenVINO"),
     "compiled": ("networks: torch.compile", "ONNX Runtime, OpenVINO"),
