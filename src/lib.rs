@@ -61,6 +61,7 @@
 #[cfg(feature = "capi")]
 mod capi;
 mod error;
+#[cfg(feature = "graph")]
 #[cfg_attr(feature = "binding", expect(missing_docs, reason = "its builder is not API"))]
 mod graph;
 mod kernels;

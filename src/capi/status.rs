@@ -1,6 +1,7 @@
 //! Status codes and their texts.
 
 use crate::Error;
+#[cfg(feature = "onnx")]
 use crate::graph::{ModelError, ModelErrorKind};
 use std::ffi::{CStr, c_int};
 
@@ -135,6 +136,7 @@ pub(super) fn text(status: c_int) -> &'static CStr {
 pub(super) enum Refusal {
     Api(Error),
     Abi(nnp_status, &'static str),
+    #[cfg(feature = "onnx")]
     Model(ModelError),
 }
 
@@ -148,6 +150,7 @@ impl Refusal {
     pub fn status(&self) -> nnp_status {
         match *self {
             Self::Abi(status, _) => status,
+            #[cfg(feature = "onnx")]
             Self::Model(ref error) => match error.kind {
                 ModelErrorKind::Invalid => nnp_status_invalid_model,
                 ModelErrorKind::Unsupported => nnp_status_unsupported_model,
@@ -183,6 +186,7 @@ impl From<Error> for Refusal {
     }
 }
 
+#[cfg(feature = "onnx")]
 impl From<ModelError> for Refusal {
     fn from(error: ModelError) -> Self {
         Self::Model(error)
@@ -193,6 +197,7 @@ impl std::fmt::Display for Refusal {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
         match self {
             Self::Api(error) => error.fmt(formatter),
+            #[cfg(feature = "onnx")]
             Self::Model(error) => error.fmt(formatter),
             Self::Abi(_, reason) => formatter.write_str(reason),
         }

@@ -8,7 +8,7 @@ use crate::error::{Error, require};
 use crate::simd::{Dst, GridShape, Isa, Src, dispatch};
 use bytemuck::Pod;
 use half::f16;
-use half::slice::HalfFloatSliceExt;
+use half::slice::{HalfBitsSliceExt, HalfFloatSliceExt};
 
 /// Elements that go together.
 pub const GROUP: usize = 16;
@@ -266,12 +266,12 @@ fn in_doubles(operation: Operation) -> Option<fn(f64) -> f64> {
 
 fn cast(isa: Isa, from: ElementType, element: ElementType, line: Src<u8>, to: Dst<u8>) {
     match (from, element) {
-        (ElementType::F16, _) => {
-            by_slices(line.cast::<f16>(), to.cast(), |halves, floats| halves.convert_to_f32_slice(floats))
-        }
-        (_, ElementType::F16) => {
-            by_slices(line.cast(), to.cast::<f16>(), |floats, halves| halves.convert_from_f32_slice(floats))
-        }
+        (ElementType::F16, _) => by_slices(line.cast::<u16>(), to.cast(), |halves, floats| {
+            halves.reinterpret_cast::<f16>().convert_to_f32_slice(floats)
+        }),
+        (_, ElementType::F16) => by_slices(line.cast(), to.cast::<u16>(), |floats, halves| {
+            halves.reinterpret_cast_mut::<f16>().convert_from_f32_slice(floats)
+        }),
         (ElementType::Bool, ElementType::F32) => {
             dispatch!(isa, simd => map(line, to.cast(), |truth| f32::from(truth.min(1))))
         }
