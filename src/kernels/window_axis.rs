@@ -44,7 +44,13 @@ impl WindowAxis {
         within(self.position(output, 0), self.dilation, self.input, self.window)
     }
 
-    /// The inputs under those, if it is not dilated.
+    /// The outputs whose windows meet no padding.
+    pub fn outputs_inside(&self) -> Range<usize> {
+        let starts = self.input.saturating_sub((self.window - 1) * self.dilation);
+        within(self.position(0, 0), self.stride, starts, self.outputs)
+    }
+
+    /// The inputs under the taps of an output that meet no padding, if it is not dilated.
     #[inline(always)]
     pub fn inputs(&self, output: usize) -> Range<usize> {
         let clip = |padded: usize| padded.saturating_sub(self.before).min(self.input);

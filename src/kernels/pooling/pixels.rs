@@ -5,8 +5,10 @@ use crate::kernels::window_axis::WindowAxis;
 use crate::simd::{Dst, Isa, Simd, Src, dispatch};
 use std::ops::Range;
 
-/// Vectors of channels that stay in registers.
-const VECTORS: usize = 4;
+/// Outputs that share one pass over the taps.
+const PIXELS: usize = 4;
+/// The CPU does not foresee their scattered reads, so each fetches at least this far ahead.
+const MIN_FLOATS_AHEAD: usize = 1024;
 
 /// Writes the row `[z, y]` of one image. Input and output come with the strides of their pixels.
 pub fn pool_pixels(
@@ -36,71 +38,71 @@ struct Row<'a> {
 impl Row<'_> {
     #[inline(always)]
     fn pool<S: Simd, const MAX: bool>(&self, simd: S) {
-        let [stack, vertical, horizontal] = self.sides;
-        let slices = stack.live_taps(self.z);
-        let lines = vertical.live_taps(self.y);
-        let area = stack.divisor(self.z) * vertical.divisor(self.y);
-        for x in 0..horizontal.outputs {
-            let taps = [slices.clone(), lines.clone(), horizontal.live_taps(x)];
-            let divisor = if MAX { 1.0 } else { area * horizontal.divisor(x) };
-            let mut first = 0;
-            while first < self.channels {
-                let left = self.channels - first;
-                let width = left.min(VECTORS * S::LANES);
-                let channels = first..first + width;
-                match width.div_ceil(S::LANES) {
-                    1 => self.reduce::<S, MAX, 1>(simd, x, &taps, channels, divisor),
-                    2 => self.reduce::<S, MAX, 2>(simd, x, &taps, channels, divisor),
-                    3 => self.reduce::<S, MAX, 3>(simd, x, &taps, channels, divisor),
-                    _ => self.reduce::<S, MAX, VECTORS>(simd, x, &taps, channels, divisor),
-                }
-                first += width;
-            }
+        let horizontal = &self.sides[2];
+        let inside = horizontal.outputs_inside();
+        let mut x = 0;
+        while x < horizontal.outputs {
+            let end = if inside.contains(&x) { inside.end } else { x + 1 };
+            self.pool_alike::<S, MAX>(simd, x..end);
+            x = end;
         }
     }
 
-    /// The last of several vectors may overlap the one before.
+    /// For outputs whose windows have the same taps on the input.
     #[inline(always)]
-    fn reduce<S: Simd, const MAX: bool, const N: usize>(
-        &self,
-        simd: S,
-        x: usize,
-        taps: &[Range<usize>; 3],
-        channels: Range<usize>,
-        divisor: f32,
-    ) {
+    fn pool_alike<S: Simd, const MAX: bool>(&self, simd: S, outputs: Range<usize>) {
         let [stack, vertical, horizontal] = self.sides;
-        let nothing = simd.splat(identity(MAX));
-        assert!(channels.len() >= (N - 1) * S::LANES);
-        let start_of = |vector: usize| {
-            if vector + 1 == N { channels.len().saturating_sub(S::LANES) } else { vector * S::LANES }
+        let [slices, lines, taps] =
+            [stack.live_taps(self.z), vertical.live_taps(self.y), horizontal.live_taps(outputs.start)];
+        let divisor = stack.divisor(self.z) * vertical.divisor(self.y) * horizontal.divisor(outputs.start);
+        let (input, pitch) = self.input;
+        let line_stride = horizontal.input * pitch;
+        let slice_stride = vertical.input * line_stride;
+        let corner = if slices.is_empty() || lines.is_empty() || taps.is_empty() {
+            0
+        } else {
+            stack.position(self.z, slices.start) as usize * slice_stride
+                + vertical.position(self.y, lines.start) as usize * line_stride
+                + horizontal.position(outputs.start, taps.start) as usize * pitch
         };
-        let mut totals = [nothing; N];
-        for slice in taps[0].clone() {
-            for line in taps[1].clone() {
-                let row = stack.position(self.z, slice) as usize * vertical.input
-                    + vertical.position(self.y, line) as usize;
-                // A sum for each line bounds the error of a large window.
-                let mut own = [nothing; N];
-                for tap in taps[2].clone() {
-                    let pixel = row * horizontal.input + horizontal.position(x, tap) as usize;
-                    let values = self.input.0.part(pixel * self.input.1 + channels.start, channels.len());
-                    for vector in 0..N {
-                        let value = if N == 1 {
-                            values.load_or(simd, 0, nothing)
-                        } else {
-                            values.load(simd, start_of(vector))
-                        };
-                        own[vector] = combine::<S, MAX>(simd, own[vector], value);
+        let axes = [
+            (slices.len(), stack.dilation.saturating_mul(slice_stride)),
+            (lines.len(), vertical.dilation.saturating_mul(line_stride)),
+            (taps.len(), horizontal.dilation.saturating_mul(pitch)),
+            (outputs.len(), horizontal.stride.saturating_mul(pitch)),
+        ];
+        let windows = input.skip(corner).rows(axes, self.channels);
+        let (output, output_pitch) = self.output;
+        let targets =
+            output.skip(outputs.start * output_pitch).rows([(outputs.len(), output_pitch)], self.channels);
+        let nothing = simd.splat(identity(MAX));
+        let ahead = axes[3].1.saturating_mul(PIXELS).max(MIN_FLOATS_AHEAD);
+        for first in (0..outputs.len()).step_by(PIXELS) {
+            // Spare ones repeat the last.
+            let pixel = |index: usize| (first + index).min(outputs.len() - 1);
+            for channel in (0..self.channels).step_by(S::LANES) {
+                let mut totals = [nothing; PIXELS];
+                for slice in 0..slices.len() {
+                    for line in 0..lines.len() {
+                        // A sum for each line bounds the error of a large window.
+                        let mut own = if MAX { totals } else { [nothing; PIXELS] };
+                        for tap in 0..taps.len() {
+                            own = each!(simd, i < PIXELS => {
+                                let values = windows.at([slice, line, tap, pixel(i)]);
+                                values.prefetch(channel.wrapping_add(ahead));
+                                combine::<S, MAX>(simd, own[i], values.load_or(simd, channel as isize, nothing))
+                            });
+                        }
+                        totals =
+                            if MAX { own } else { each!(simd, i < PIXELS => simd.add(totals[i], own[i])) };
                     }
                 }
-                totals = each!(simd, vector < N => combine::<S, MAX>(simd, totals[vector], own[vector]));
+                for index in 0..PIXELS {
+                    let value =
+                        if MAX { totals[index] } else { simd.div(totals[index], simd.splat(divisor)) };
+                    targets.at([pixel(index)]).store_clipped(simd, channel, value);
+                }
             }
-        }
-        let target = self.output.0.part(x * self.output.1 + channels.start, channels.len());
-        for vector in 0..N {
-            let value = if MAX { totals[vector] } else { simd.div(totals[vector], simd.splat(divisor)) };
-            target.store_clipped(simd, start_of(vector), value);
         }
     }
 }
