@@ -83,7 +83,7 @@ fn tiles<S: Simd, M: Multiplier<S>, W: Words, const ROWS: usize, const VECTORS: 
     let is_narrow =
         c_row == block.columns && c_row < S::LANES && !block.accumulate && epilogue.residual.is_none();
     let count = columns.len().div_ceil(width);
-    let a_rows = block.a.rows([(block.rows, a_row)], stored);
+    let mut a_rows = block.a.rows([(block.rows, a_row)], stored).walk([rows.start]);
     let b_tiles = block.b.skip(columns.start * b_steps + block.first_step * width);
     let b_tiles = b_tiles.rows([(count, b_steps * width)], stored * width);
     // Each tile fetches a share of the next band: a row or two, or more where they follow one another.
@@ -91,20 +91,23 @@ fn tiles<S: Simd, M: Multiplier<S>, W: Words, const ROWS: usize, const VECTORS: 
     let second = if a_row == stored || rows_each == 1 { RUN * rows_each } else { a_row };
     let pace = if second == a_row { 2 * RUN } else { 2 * second };
     for first in rows.clone().step_by(ROWS) {
-        // Spare rows repeat the last.
+        let height = ROWS.min(a_rows.left());
+        let own_rows = a_rows.take(height);
         let mut a = [block.a; ROWS];
-        unrolled!(row in 0..ROWS, { a[row] = a_rows.at([(first + row).min(block.rows - 1)]) });
-        let height = ROWS.min(block.rows - first);
+        if height == ROWS {
+            unrolled!(row in 0..ROWS, { a[row] = own_rows.at([row]) });
+        } else {
+            // Spare rows repeat the last.
+            unrolled!(row in 0..ROWS, { a[row] = own_rows.at([row.min(height - 1)]) });
+        }
         let next_band = if first + ROWS < block.rows { first + ROWS } else { 0 };
         for tile in 0..count {
             let column = columns.start + tile * width;
             let b = b_tiles.at([tile]);
             let corner = first * c_row + column;
-            for line in (0..width).step_by(LINE_FLOATS) {
-                unrolled!(row in 0..ROWS, { block.c.prefetch(corner + (ROWS + row) * c_row + line) });
-                if let Some(residual) = epilogue.residual {
-                    unrolled!(row in 0..ROWS, { residual.prefetch(corner + (ROWS + row) * c_row + line) });
-                }
+            fetch_tile::<ROWS>(block.c.src(), corner + ROWS * c_row, c_row, width);
+            if let Some(residual) = epilogue.residual {
+                fetch_tile::<ROWS>(residual, corner + ROWS * c_row, c_row, width);
             }
             let next_rows = (next_band + (tile * rows_each).min(ROWS - 1)) * a_row;
             let fetches = Fetches {
@@ -138,6 +141,17 @@ fn tiles<S: Simd, M: Multiplier<S>, W: Words, const ROWS: usize, const VECTORS: 
                     column..block.columns.min(column + width),
                 );
             }
+        }
+    }
+}
+
+#[inline(always)]
+fn fetch_tile<const ROWS: usize>(matrix: Src, corner: usize, stride: usize, width: usize) {
+    let mut matrix = matrix.hidden();
+    for row in 0..ROWS {
+        matrix = matrix.hidden();
+        for line in 0..width.div_ceil(LINE_FLOATS) {
+            matrix.prefetch(corner + row * stride + line * LINE_FLOATS);
         }
     }
 }
@@ -273,26 +287,38 @@ fn store_edge<S: Simd>(
     simd.enter(
         #[inline(always)]
         move || {
-            let epilogue = &block.epilogue;
-            let len = columns.len();
-            for (row, sums) in sums.iter().enumerate() {
-                let start = corner + row * block.c_row;
-                let c = block.c.part(start, len);
-                for at in (0..len).step_by(S::LANES) {
-                    let mut sum = Src::new(sums).load(simd, at);
-                    if block.accumulate {
-                        sum = simd.add(sum, c.load_or(simd, at as isize, sum));
-                    }
-                    if let Some(scale) = epilogue.scale {
-                        sum = simd.mul(sum, scale.part(columns.start, len).load_or(simd, at as isize, sum));
-                    }
-                    if let Some(bias) = epilogue.bias {
-                        sum = simd.add(sum, bias.part(columns.start, len).load_or(simd, at as isize, sum));
-                    }
-                    if let Some(residual) = epilogue.residual {
-                        sum = simd.add(sum, residual.part(start, len).load_or(simd, at as isize, sum));
-                    }
-                    c.store_clipped(simd, at, epilogue.function.if_cheap(simd, sum));
+            let Epilogue { scale, bias, residual, function } = block.epilogue;
+            let zero = simd.zero();
+            // Spare rows repeat the last. All are read before any is written.
+            let last = sums.len() - 1;
+            let rows = [(sums.len(), block.c_row)];
+            let c = block.c.skip(corner).rows(rows, columns.len());
+            let residual = residual.map(|residual| residual.skip(corner).rows(rows, columns.len()));
+            for at in (0..columns.len()).step_by(S::LANES) {
+                let mut values =
+                    each!(simd, row < TILE_ROWS => Src::new(&sums[row.min(last)]).load(simd, at));
+                macro_rules! update {
+                    ($operation:ident, |$row:ident| $operand:expr) => {
+                        values = each!(simd, $row < TILE_ROWS => simd.$operation(values[$row], $operand))
+                    };
+                }
+                if block.accumulate {
+                    update!(add, |row| c.at([row.min(last)]).load_or(simd, at as isize, zero));
+                }
+                if let Some(scale) = scale {
+                    let scale = scale.load_or(simd, (columns.start + at) as isize, zero);
+                    update!(mul, |row| scale);
+                }
+                if let Some(bias) = bias {
+                    let bias = bias.load_or(simd, (columns.start + at) as isize, zero);
+                    update!(add, |row| bias);
+                }
+                if let Some(residual) = residual {
+                    update!(add, |row| residual.at([row.min(last)]).load_or(simd, at as isize, zero));
+                }
+                function.apply_if_cheap(simd, &mut values);
+                for row in 0..TILE_ROWS {
+                    c.at([row.min(last)]).store_clipped(simd, at, values[row]);
                 }
             }
         },
