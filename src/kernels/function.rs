@@ -83,6 +83,18 @@ impl Function {
         }
     }
 
+    /// For a loop that holds the code of every function.
+    #[inline(always)]
+    pub(crate) fn of_vectors<S: Simd>(self, simd: S, x: [S::Vector; VECTORS]) -> [S::Vector; VECTORS] {
+        match self {
+            Function::Identity | Function::Relu(_) | Function::Clamp(..) => self.of_cheap(simd, x),
+            Function::Sigmoid => sigmoid(simd, x),
+            Function::Silu => silu(simd, x),
+            Function::Hardswish => hardswish(simd, x),
+            Function::Gelu => gelu(simd, x),
+        }
+    }
+
     #[inline(always)]
     fn of_cheap<S: Simd, const N: usize>(self, simd: S, mut x: [S::Vector; N]) -> [S::Vector; N] {
         self.apply_if_cheap(simd, &mut x);

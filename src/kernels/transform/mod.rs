@@ -65,7 +65,10 @@ impl Basis {
 
 #[derive(Clone, Copy)]
 pub enum Step {
-    Patch,
+    /// Meanwhile it fetches what lies this wrapping distance after each element, unless that is 0.
+    Patch {
+        ahead: usize,
+    },
     Expand(Values),
     Collapse(Values),
 }
@@ -140,7 +143,7 @@ impl<'a> Grids<'a> {
 
 pub fn transform(isa: Isa, basis: Basis, step: Step, lines: &Lines) {
     let lens = match step {
-        Step::Patch => [basis.points(); 2],
+        Step::Patch { .. } => [basis.points(); 2],
         Step::Expand(values) => [values.len, basis.points()],
         Step::Collapse(values) => [basis.points(), values.len],
     };
@@ -179,10 +182,26 @@ fn map_lines<S: Simd, const FROM: usize, const TO: usize>(
     lens: [usize; 2],
     map: impl Fn([S::Vector; FROM]) -> [S::Vector; TO],
 ) {
+    map_fetched_lines(simd, lines, lens, 0, map);
+}
+
+/// The same, while it fetches as [`Step::Patch`] does.
+#[inline(always)]
+fn map_fetched_lines<S: Simd, const FROM: usize, const TO: usize>(
+    simd: S,
+    lines: &Grids,
+    lens: [usize; 2],
+    ahead: usize,
+    map: impl Fn([S::Vector; FROM]) -> [S::Vector; TO],
+) {
     let counts = lines.counts;
     let (source, target) = lines.sized::<S>(lens);
     for outer in 0..counts[0] {
         for inner in 0..counts[1] {
+            if ahead != 0 {
+                let mut elements = source.walk([outer, inner, 0, 0]);
+                (0..lens[0]).for_each(|_| elements.step().prefetch(ahead));
+            }
             for vector in 0..counts[2] {
                 let mut line = [simd.zero(); FROM];
                 let mut from = source.walk([outer, inner, vector, 0]);

@@ -4,7 +4,7 @@
 //! A transformed line holds Winograd's `POINTS = M + 1` values, and then the plain ones. A kernel has one.
 
 use super::winograd::{collapse, expand, patch};
-use super::{Grids, Step, map_lines};
+use super::{Grids, Step, map_fetched_lines, map_lines};
 use crate::kernels::gemm::Term;
 use crate::simd::Simd;
 
@@ -67,10 +67,11 @@ pub fn transform<S: Simd, const M: usize, const POINTS: usize, const LEN: usize>
 ) {
     let one = simd.splat(1.0);
     match step {
-        Step::Patch => map_lines(
+        Step::Patch { ahead } => map_fetched_lines(
             simd,
             lines,
             [LEN; 2],
+            ahead,
             #[inline(always)]
             |line: [_; LEN]| {
                 joined::<_, LEN>(&patch::<S, POINTS>(simd, picked(&line, 0, 2)), &picked::<_, M>(&line, 1, 2))

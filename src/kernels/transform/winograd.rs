@@ -3,7 +3,7 @@
 //! `Expand` evaluates a polynomial at the points, in that order. Row `p` of `Patch` holds the coefficients
 //! of the Lagrange polynomial of `p`. Opposite points share their even and their odd part.
 
-use super::{Grids, Step, Values, map_lines};
+use super::{Grids, Step, Values, map_fetched_lines, map_lines};
 use crate::simd::Simd;
 
 /// The positive points. They are short binary fractions, so their products are exact in f32.
@@ -61,14 +61,18 @@ const fn pairs(points: usize) -> [Pair; 3] {
 
 #[inline(always)]
 pub fn transform<S: Simd, const POINTS: usize>(simd: S, step: Step, lines: &Grids) {
-    let (Step::Expand(values) | Step::Collapse(values)) = step else {
-        return map_lines(
-            simd,
-            lines,
-            [POINTS; 2],
-            #[inline(always)]
-            |line| patch::<S, POINTS>(simd, line),
-        );
+    let values = match step {
+        Step::Expand(values) | Step::Collapse(values) => values,
+        Step::Patch { ahead } => {
+            return map_fetched_lines(
+                simd,
+                lines,
+                [POINTS; 2],
+                ahead,
+                #[inline(always)]
+                |line| patch::<S, POINTS>(simd, line),
+            );
+        }
     };
     let expands = matches!(step, Step::Expand(_));
     match values.len {

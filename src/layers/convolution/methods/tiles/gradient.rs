@@ -1,8 +1,9 @@
 //! The kernel gradient by tiles. A task sums one block of the transformed gradient over a segment of the
 //! tiles, and transforms it back.
 
-use super::image::{Selection, Spectra, WildInputs};
 use super::kernel::KernelBlock;
+use super::patches::WildInputs;
+use super::strip::{Selection, Spectra};
 use super::{Tiling, bases, label, slot_budget};
 use crate::kernels::gemm::{Gemm, Operand, Prefetch, Term, gemm};
 use crate::layers::convolution::blocks::segments::Segments;

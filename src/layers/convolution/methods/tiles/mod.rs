@@ -7,10 +7,12 @@
 
 mod gradient;
 mod guard;
-mod image;
 mod kernel;
 mod output;
 mod pairs;
+mod patches;
+mod strip;
+mod sums;
 
 pub use gradient::TileGradient;
 pub use guard::{is_hand_made, is_hand_made_weight};
