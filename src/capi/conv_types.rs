@@ -136,6 +136,7 @@ impl nnp_conv {
             layout: layout(NNP_CONV_CHANNELS_LAST),
             kernel_layout: layout(NNP_CONV_KERNEL_CHANNELS_LAST),
             gaps: Default::default(),
+            changes_layout: false,
             has_plain_sums: has(NNP_CONV_PLAIN_SUMS),
             has_reduced_precision: has(NNP_CONV_REDUCED_PRECISION),
             function: Function::Identity,

@@ -113,6 +113,8 @@ pub struct AnyCase {
     pub residual: Option<Vec<f32>>,
     pub grad_output: Vec<f32>,
     pub function: usize,
+    /// A channels-last layer is handed its input as planes.
+    pub changes_layout: bool,
 }
 
 impl AnyCase {
@@ -126,13 +128,23 @@ impl AnyCase {
             residual: (variant % 2 == 1).then(|| uniform(output, 5)),
             grad_output: uniform(output, 4),
             function: variant % FUNCTIONS.len(),
+            changes_layout: false,
             layer,
         }
     }
 
+    fn input_as_planes(&self) -> Vec<f32> {
+        let channels = self.layer.groups * self.layer.inputs;
+        let images = self.input.chunks(self.input.len() / self.layer.batch);
+        let planes =
+            images.flat_map(|image| (0..channels).map(|channel| image[channel..].iter().step_by(channels)));
+        planes.flatten().copied().collect()
+    }
+
     pub fn build(&self, pass: Pass) -> ConvLayer {
         let is_output = matches!(pass, Pass::Output | Pass::PrecomputedOutput);
-        describe(&self.layer).function(FUNCTIONS[if is_output { self.function } else { 0 }]).build().unwrap()
+        let conv = Conv { changes_layout: self.changes_layout, ..describe(&self.layer) };
+        conv.function(FUNCTIONS[if is_output { self.function } else { 0 }]).build().unwrap()
     }
 
     /// The result, and the magnitude that its error is relative to: that of the sums, whatever the function.
@@ -159,7 +171,8 @@ impl AnyCase {
     }
 
     pub fn run(&self, layer: &ConvLayer, context: &Context, pass: Pass) -> Vec<f32> {
-        let Self { input, kernel, grad_output, .. } = self;
+        let Self { kernel, grad_output, .. } = self;
+        let input = &if self.changes_layout { self.input_as_planes() } else { self.input.clone() };
         let (bias, residual) = (self.bias.as_deref(), self.residual.as_deref());
         match pass {
             Pass::InputGradient => {

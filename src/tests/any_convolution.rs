@@ -42,6 +42,35 @@ fn every_method_matches_the_reference_with_groups_as_wide_as_part_of_a_vector() 
     }
 }
 
+#[test]
+fn a_first_layer_makes_pixels_of_planes() {
+    for_random(24, (any_layers(1..=1, 4, 400), 1..40usize, 0..VARIANTS), |(layer, outputs, variant)| {
+        let mut layer = Definition { outputs, is_last: true, is_transposed: false, ..layer };
+        for side in &mut layer.sides {
+            side.output_padding = 0;
+            side.input = side.input.max((side.taps - 1) * side.dilation + 1);
+        }
+        let case = AnyCase { changes_layout: true, ..AnyCase::new(layer, variant) };
+        case.check_with(&PASSES[..2], |layer, context, pass| case.run(layer, context, pass));
+    });
+}
+
+/// They have whole vectors of channels, and tiles that meet no padding.
+#[test]
+fn tiles_read_pixels_where_they_lie() {
+    let layers = [
+        layer([1, 1, 16, 3], &[[21, 3, 1, 1, 1], [60, 3, 1, 1, 1]]),
+        layer([1, 1, 16, 3], &[[35, 3, 2, 1, 1], [18, 3, 2, 1, 4]]),
+        layer([1, 2, 16, 3], &[[34, 3, 1, 2, 2], [9, 3, 1, 3, 3]]),
+        layer([1, 1, 32, 3], &[[1300, 7, 1, 1, 3]]),
+        layer([1, 1, 16, 3], &[[2, 3, 1, 1, 1], [16, 3, 1, 1, 0], [7, 3, 1, 1, 1]]),
+    ];
+    for (variant, layer) in layers.into_iter().enumerate().take(if is_emulated() { 1 } else { usize::MAX }) {
+        let case = AnyCase::new(Definition { is_last: true, ..layer }, 2 + variant);
+        case.check_with(&PASSES[..1], |layer, context, pass| case.run(layer, context, pass));
+    }
+}
+
 /// Between them, they are offered every method.
 pub fn small_layers() -> impl Iterator<Item = Definition> {
     let transposed = |layer| Definition { is_transposed: true, ..layer };

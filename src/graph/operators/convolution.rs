@@ -163,6 +163,12 @@ impl Convolution {
     }
 }
 
+/// Whether it has so few inputs that turning their planes into pixels would take long, and gain nothing.
+fn is_first_layer(conv: &Conv) -> bool {
+    const MAX_INPUTS: usize = 4;
+    conv.input_channels <= MAX_INPUTS && conv.groups == 1 && !conv.is_transposed
+}
+
 /// Gives the input and the result their places, and tells `conv` their layout.
 fn lay_out(planner: &mut Planner, node: &Node, conv: &mut Conv) -> Result<[Tensor; 2]> {
     let x = node.inputs[0];
@@ -170,7 +176,13 @@ fn lay_out(planner: &mut Planner, node: &Node, conv: &mut Conv) -> Result<[Tenso
     if !planner.wants_channels_last(x)? {
         return Ok([planner.row_major(x)?, planner.dense_result(node.value, &row_major(rank))?]);
     }
-    let input = planner.suited(x, &channels_last(rank), Tensor::has_pixels)?;
+    let given = planner.tensor(x)?;
+    conv.changes_layout = is_first_layer(conv) && !given.has_pixels() && given.is_dense_in(&row_major(rank));
+    let input = if conv.changes_layout {
+        given
+    } else {
+        planner.suited(x, &channels_last(rank), Tensor::has_pixels)?
+    };
     let result = planner.result(node.value, &channels_last(rank), Tensor::has_pixels)?;
     let gap = |tensor: &Tensor| tensor.pixel_stride().map_or(0, |stride| stride - tensor.shape[1]);
     conv.layout = Layout::ChannelsLast;
@@ -276,7 +288,7 @@ fn classify(conv: &Conv, input: &[Side]) -> (usize, Conv) {
     const TYPICAL_SIDES: [[usize; 3]; 3] = [[24, 192, 2048], [6, 18, 56], [4, 10, 28]];
     let choices = TYPICAL_SIDES[conv.rank - 1];
     let mut typical = Conv { batch_size: input[0].as_size().unwrap_or(1), gaps: Gaps::default(), ..*conv };
-    let mut class = usize::from(conv.layout == Layout::ChannelsLast);
+    let mut class = usize::from(conv.layout == Layout::ChannelsLast) + usize::from(conv.changes_layout);
     for axis in (0..conv.rank).filter(|axis| input[2 + axis].fixed().is_none()) {
         let squared = conv.input_size[axis].saturating_mul(conv.input_size[axis]);
         let choice = choices.windows(2).filter(|pair| squared > pair[0] * pair[1]).count();

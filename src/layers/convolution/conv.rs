@@ -37,6 +37,8 @@ pub struct Conv {
     pub(crate) kernel_layout: Layout,
     /// Only the output may be asked of a layer that has any.
     pub(crate) gaps: Gaps,
+    /// See [`Geometry::changes_layout`].
+    pub(crate) changes_layout: bool,
     pub(crate) has_plain_sums: bool,
     pub(crate) has_reduced_precision: bool,
     pub(crate) function: Function,
@@ -69,6 +71,7 @@ impl Conv {
             layout: Layout::ChannelsFirst,
             kernel_layout: Layout::ChannelsFirst,
             gaps: Gaps::default(),
+            changes_layout: false,
             has_plain_sums: false,
             has_reduced_precision: false,
             function: Function::Identity,
@@ -252,6 +255,7 @@ impl Conv {
             transposed: false,
             layout: self.layout,
             gaps: if self.is_transposed { self.gaps.exchanged() } else { self.gaps },
+            changes_layout: self.changes_layout,
             kernel_layout: if layouts_differ { self.kernel_layout } else { Layout::ChannelsFirst },
         })
     }

@@ -172,7 +172,7 @@ impl<'a> Staging<'a> {
             if inputs.volume() > 0 {
                 let place = self.geometry.input_place(&inputs, self.steps(), &self.channels());
                 let to = View { data: block.skip(offset), strides: self.strides };
-                if !self.geometry.is_planar() {
+                if !self.geometry.has_planar_input() {
                     place.fetch(input);
                 }
                 rearrange(self.isa, place.sides, &place.view(input), &to, Mode::Overwrite);

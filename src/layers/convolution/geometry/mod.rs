@@ -49,6 +49,8 @@ pub struct Geometry {
     pub layout: Layout,
     pub kernel_layout: Layout,
     pub gaps: Gaps,
+    /// The input is planar, although the layout is channels-last. Only the output may be asked of such a layer.
+    pub changes_layout: bool,
 }
 
 /// What a prepared kernel depends on, besides its form and its channels.
@@ -106,6 +108,10 @@ impl Geometry {
     /// Each channel of the input and the output is a plane of its own.
     pub fn is_planar(&self) -> bool {
         self.layout == Layout::ChannelsFirst
+    }
+
+    pub fn has_planar_input(&self) -> bool {
+        self.is_planar() || self.changes_layout
     }
 
     /// The kernel is `[output][input][taps…]`, front to back.

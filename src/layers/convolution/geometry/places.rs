@@ -101,19 +101,21 @@ impl Place {
 }
 
 impl Geometry {
-    fn data_strides(&self, channels: usize, gap: usize, [_, depth, height, width]: [usize; 4]) -> [usize; 6] {
-        let volume = depth * height * width;
-        let all = self.groups * channels + gap;
-        let (x, channel) = if self.is_planar() { (1, volume) } else { (all, 1) };
-        [all * volume, height * width * x, width * x, x, channels * channel, channel]
-    }
-
     pub fn input_strides(&self) -> [usize; 6] {
-        self.data_strides(self.inputs, self.gaps.input, self.sides(0, |axis| axis.input))
+        let layout = if self.changes_layout { Layout::ChannelsFirst } else { self.layout };
+        self.data_strides(layout, self.inputs, self.gaps.input, self.sides(0, |axis| axis.input))
     }
 
     pub fn output_strides(&self) -> [usize; 6] {
-        self.data_strides(self.outputs, self.gaps.output, self.sides(0, |axis| axis.target))
+        self.data_strides(self.layout, self.outputs, self.gaps.output, self.sides(0, |axis| axis.target))
+    }
+
+    fn data_strides(&self, layout: Layout, channels: usize, gap: usize, sides: [usize; 4]) -> [usize; 6] {
+        let [_, depth, height, width] = sides;
+        let volume = depth * height * width;
+        let all = self.groups * channels + gap;
+        let (x, channel) = if layout == Layout::ChannelsFirst { (1, volume) } else { (all, 1) };
+        [all * volume, height * width * x, width * x, x, channels * channel, channel]
     }
 
     fn all_kernel_strides(&self) -> [usize; 6] {

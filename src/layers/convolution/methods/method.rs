@@ -11,6 +11,8 @@ use crate::simd::Dst;
 /// They follow from the job and the number of workers, but the order of each sum from the job alone.
 pub trait Method: Copy {
     const KIND: Kind;
+    /// Whether it can make a channels-last output of a planar input.
+    const CHANGES_LAYOUT: bool = false;
 
     /// Whether it can be given a kernel in this form.
     fn reads(form: Form) -> bool {

@@ -37,7 +37,10 @@ macro_rules! methods {
         impl Plan {
             /// Calls `offer` with the plans of each method whose kind is admitted.
             pub fn for_each(job: &Job, workers: usize, admits: impl Fn(Kind) -> bool, mut offer: impl FnMut(Plan)) {
-                $(if admits($module::$method::KIND) && $module::$method::reads(job.form) {
+                $(if admits($module::$method::KIND)
+                    && $module::$method::reads(job.form)
+                    && ($module::$method::CHANGES_LAYOUT || !job.geometry.changes_layout)
+                {
                     $module::$method::plan(job, workers, |plan| offer(Plan::$method(plan)));
                 })+
             }

@@ -42,6 +42,8 @@ struct Chunking {
     isa: Isa,
     lanes: Lanes,
     chunks: Cuboids,
+    /// The axes of a chunk as the depth runs through them, outermost first.
+    order: [usize; 4],
     /// Where an axis has much padding, a chunk has one tap of it, and leaves out the outputs where that is padding.
     is_by_tap: bool,
     /// Of the products that are left.
@@ -89,7 +91,10 @@ impl Chunking {
             Lanes::Inputs => geometry.inputs,
         };
         let share = shares.into_iter().flatten().product();
+        // A raw kernel is read as it is stored. A packed one can follow the input.
+        let follows_pixels = !job.form.is_raw() && !geometry.is_planar();
         Some(Self {
+            order: if follows_pixels { [1, 2, 3, 0] } else { geometry.chunk_order() },
             geometry,
             isa: job.machine.isa.fitting(columns),
             lanes,
@@ -210,13 +215,13 @@ impl Chunking {
     fn staging(&self, pixels: Cuboid, chunk: Cuboid, groups: Range<usize>) -> Staging<'_> {
         let innermost = match self.lanes {
             Lanes::Groups => Innermost::Groups,
-            Lanes::Outputs if self.geometry.is_planar() => Innermost::Pixels,
+            Lanes::Outputs if self.geometry.has_planar_input() => Innermost::Pixels,
             _ => Innermost::Channels,
         };
         Staging::new(&self.geometry, self.isa, [pixels, chunk], groups, innermost)
     }
 
-    /// Where each weight of a chunk finds its input, in the order of [`Geometry::kernel_place`].
+    /// Where each weight of a chunk finds its input, in the order of the depth.
     fn list_weights<'a>(&self, list: &'a mut [u32], chunk: &Cuboid, staged: &Staged) -> &'a [u32] {
         let (origin, sides, strides) = self.weight_offsets(chunk, staged);
         list_offsets(list, origin, sides, strides)
@@ -245,7 +250,7 @@ impl Chunking {
             origin += (chunk.size[index] as u32 - 1) * strides[index];
             strides[index] = strides[index].wrapping_neg();
         }
-        let order = self.geometry.chunk_order();
+        let order = self.order;
         (origin, order.map(|axis| chunk.size[axis]), order.map(|axis| strides[axis]))
     }
 

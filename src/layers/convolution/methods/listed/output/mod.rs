@@ -209,9 +209,9 @@ impl ListedOutput {
                 for block in chunking.blocks(&channels, self.block_columns) {
                     let kernel = chunking.geometry.kernel_place(&chunk, &block);
                     if !self.is_packed && piece == 0 {
-                        let order = chunking.geometry.chunk_order();
-                        worker
-                            .timed(Phase::Kernel, || chunking.pack(tensors.kernel, &kernel, order, weights));
+                        worker.timed(Phase::Kernel, || {
+                            chunking.pack(tensors.kernel, &kernel, chunking.order, weights)
+                        });
                     }
                     let (b, upcoming) = if self.is_packed {
                         self.packed_block(tensors.kernel, weights_before, number, &block, &channels)
@@ -252,6 +252,7 @@ impl ListedOutput {
 
 impl Method for ListedOutput {
     const KIND: Kind = Kind::Gemm;
+    const CHANGES_LAYOUT: bool = true;
 
     fn reads(form: Form) -> bool {
         matches!(form, Form::Raw | Form::Packed)
@@ -291,11 +292,7 @@ impl Method for ListedOutput {
         let stage = self.staging_cycles(costs);
         let mut kernel = chunking.geometry.kernel_place(&chunk, &channels);
         kernel.sides[CHANNEL] /= members;
-        let pack = if self.is_packed {
-            0.0
-        } else {
-            chunking.pack_cycles(costs, &kernel, chunking.geometry.chunk_order())
-        };
+        let pack = if self.is_packed { 0.0 } else { chunking.pack_cycles(costs, &kernel, chunking.order) };
         // A chunk of single taps fetches the others' weights too, where they lie between its own.
         let gaps =
             if chunking.is_by_tap { kernel.strides[0].min(kernel.strides[CHANNEL]).min(PANEL) } else { 1 };

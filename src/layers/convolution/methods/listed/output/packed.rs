@@ -65,7 +65,7 @@ impl ListedOutput {
                     chunking.pack(
                         kernel,
                         &job.geometry.kernel_place(&chunk, &channels),
-                        chunking.geometry.chunk_order(),
+                        chunking.order,
                         to.skip(start),
                     );
                     before + chunk.volume()

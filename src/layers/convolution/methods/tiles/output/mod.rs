@@ -6,9 +6,10 @@ mod supply;
 use supply::KernelSupply;
 
 use super::guard::{Suspects, WILD_WEIGHT};
-use super::image::{Selection, Spectra, WildInputs};
 use super::kernel::{KernelBlock, MAX_SLICE, transform_whole_kernel};
 use super::pairs::Rows;
+use super::patches::WildInputs;
+use super::strip::{Selection, Spectra};
 use super::{MAX_FLOATS_IN_SLOTS, MAX_SHARED_FLOATS, Tiling, bases, label, slot_budget};
 use crate::kernels::gemm::{Gemm, Operand, gemm};
 use crate::kernels::peaks::peak;
@@ -24,6 +25,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 /// The tiles of a block that transforms its own kernel, and of one that fetches it: enough to pay for that.
 const TILES_FOR_A_FRESH_KERNEL: usize = 256;
 const TILES_FOR_A_STORED_KERNEL: usize = 17 * TILE_ROWS;
+/// The same for a block that would stay in cache, if its kernel did not push it out.
+const TILES_FOR_A_PASSING_KERNEL: usize = 8 * TILE_ROWS;
 /// The fewest tiles with which a block is better off staying in the cache.
 const MIN_CACHED_TILES: usize = 20;
 
@@ -61,7 +64,7 @@ impl TileOutput {
         let wanted = if fresh {
             TILES_FOR_A_FRESH_KERNEL
         } else if MIN_CACHED_TILES * per_tile + tiling.temporary_floats() <= cache {
-            cached
+            cached.max(if tiling.kernel_floats() > cache / 2 { TILES_FOR_A_PASSING_KERNEL } else { 1 })
         } else {
             TILES_FOR_A_STORED_KERNEL
         };
@@ -278,6 +281,7 @@ impl TileOutput {
 
 impl Method for TileOutput {
     const KIND: Kind = Kind::Tiles;
+    const CHANGES_LAYOUT: bool = true;
 
     fn reads(form: Form) -> bool {
         matches!(form, Form::Raw | Form::Tiles(_) | Form::PairedTiles(_))
