@@ -101,7 +101,7 @@ impl Operation {
             Self::Min => zip!(|simd, a, b| simd.select(simd.equal(a, a), simd.min(a, b), a)),
             Self::Mul => zip!(|simd, a, b| simd.mul(a, b)),
             Self::Pow => by_floats(b, f32::powf),
-            Self::Prelu => zip!(|simd, a, b| simd.select(simd.greater(simd.zero(), a), simd.mul(a, b), a)),
+            Self::Prelu => zip!(|simd, a, b| prelu(simd, a, b)),
             Self::Remainder => by_floats(b, |a, b| a % b),
             Self::SiluGradient => zip!(|simd, a, b| {
                 let [gate] = sigmoid(simd, [b]);
@@ -114,6 +114,11 @@ impl Operation {
             }
         }
     }
+}
+
+#[inline(always)]
+pub fn prelu<S: Simd>(simd: S, x: S::Vector, slope: S::Vector) -> S::Vector {
+    simd.select(simd.greater(simd.zero(), x), simd.mul(x, slope), x)
 }
 
 /// Writes `value` of each set of vectors in some lines.

@@ -59,6 +59,7 @@ macro_rules! map {
     };
 }
 
+pub mod between_bytes;
 pub mod bytes;
 pub mod coded;
 pub mod depthwise;

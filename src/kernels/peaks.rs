@@ -1,5 +1,6 @@
 //! Finds peaks: the largest magnitude among some floats, or NaN if they hold one.
 
+use super::reduce::largest_lane;
 use super::window::{Planes, Window};
 use crate::simd::{Dst, Isa, PANEL, Simd, Src, dispatch};
 
@@ -161,6 +162,32 @@ fn find_extremes<S: Simd>(simd: S, data: Src, row: usize, [rows, columns]: [usiz
 /// Of a span that is not empty.
 pub fn peak(isa: Isa, data: Src) -> f32 {
     extremes(isa, data, 0, [1, data.len()]).peak
+}
+
+/// How far some floats reach below zero, and above it. The second is NaN if any is.
+pub fn reaches(isa: Isa, floats: Src) -> [f32; 2] {
+    dispatch!(isa, simd => {
+        let group = VECTORS * simd.lanes();
+        let mut lowest = [simd.zero(); VECTORS];
+        let mut highest = lowest;
+        for first in (0..floats.len()).step_by(group) {
+            let values = match floats.len() - first >= group {
+                true => floats.load_vectors(simd, first),
+                false => each!(simd, i < VECTORS => floats.load_clipped(simd, (first + i * simd.lanes()) as isize, simd.zero())),
+            };
+            lowest = each!(simd, i < VECTORS => simd.min(lowest[i], values[i]));
+            highest = each!(simd, i < VECTORS => simd.max_or_nan(highest[i], values[i]));
+        }
+        let mut reaches = [0.0; 2];
+        for (reach, extremes) in reaches.iter_mut().zip([lowest, highest]) {
+            let mut peak = simd.zero();
+            for vector in 0..VECTORS {
+                peak = simd.raise_peak(peak, extremes[vector]);
+            }
+            *reach = largest_lane(simd, peak);
+        }
+        reaches
+    })
 }
 
 /// Replaces each NaN, and each magnitude from `limit` up, by zero. `values` is whole vectors.

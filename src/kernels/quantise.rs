@@ -1,13 +1,12 @@
 //! Conversions between floats and the bytes that stand for them.
 
 use super::element::ElementType;
-use super::elementwise::Operation;
 use super::typed::zip_three;
 use crate::simd::{Dst, Isa, PANEL, Simd, Src, dispatch};
 use std::hash::{Hash, Hasher};
 
 /// Those that are narrowed to one of bytes.
-const VECTORS: usize = 4;
+pub(super) const VECTORS: usize = 4;
 const LONGEST_GROUP: usize = VECTORS * PANEL;
 
 /// Adding it to a small float rounds that to even, and leaves the integer in the lowest bits.
@@ -54,7 +53,7 @@ impl Sign {
 type GroupKernel<'a, const LINES: usize> = dyn Fn([Src<u8>; LINES], Dst<u8>) + 'a;
 
 /// Calls `kernel` with lines of whole groups, which are padded copies at the end. Each comes with the size of its elements.
-fn in_groups<const LINES: usize>(
+pub(super) fn in_groups<const LINES: usize>(
     isa: Isa,
     lines: [(Src<u8>, usize); LINES],
     to: Dst<u8>,
@@ -133,13 +132,13 @@ impl Rounding {
     }
 
     #[inline(always)]
-    fn bytes_of<S: Simd>(self, simd: S, values: [S::Vector; VECTORS]) -> S::Vector {
+    pub(super) fn bytes_of<S: Simd>(self, simd: S, values: [S::Vector; VECTORS]) -> S::Vector {
         self.round(simd, each!(simd, vector < VECTORS => simd.div(values[vector], simd.splat(self.scale))))
     }
 
     /// Of the group that starts here.
     #[inline(always)]
-    fn floats_of<S: Simd>(self, simd: S, bytes: Src<u8>, first: usize) -> [S::Vector; VECTORS] {
+    pub(super) fn floats_of<S: Simd>(self, simd: S, bytes: Src<u8>, first: usize) -> [S::Vector; VECTORS] {
         let group = bytes.part(first, VECTORS * S::LANES);
         let origin = simd.splat(ROUNDER + f32::from(self.sign.unsigned(self.zero)));
         each!(simd, vector < VECTORS => {
@@ -147,72 +146,4 @@ impl Rounding {
             simd.mul(simd.sub(shifted, origin), simd.splat(self.scale))
         })
     }
-}
-
-/// An operation of two operands, together with the conversions around it. It gives the bits of those separate steps.
-#[derive(Clone, Copy, Debug, PartialEq, Hash)]
-pub struct BetweenBytes {
-    /// One of [`Self::OPERATIONS`].
-    pub operation: Operation,
-    pub first: Rounding,
-    /// Without it, the second operand is floats.
-    pub second: Option<Rounding>,
-    pub result: Rounding,
-}
-
-impl BetweenBytes {
-    pub const OPERATIONS: [Operation; 4] = [Operation::Add, Operation::Sub, Operation::Mul, Operation::Prelu];
-
-    pub fn operand_types(self) -> [ElementType; 2] {
-        [self.first.sign.element(), self.second.map_or(ElementType::F32, |second| second.sign.element())]
-    }
-
-    /// An operand may start where the result does.
-    pub fn apply(self, isa: Isa, first: Src<u8>, second: Src<u8>, to: Dst<u8>) {
-        in_groups(isa, [(first, 1), (second, self.operand_types()[1].size())], to, &|[first, second], to| {
-            dispatch!(isa, simd => for at in (0..to.len()).step_by(VECTORS * simd.lanes()) {
-                let a = self.first.floats_of(simd, first, at);
-                let b = match self.second {
-                    Some(rounding) => rounding.floats_of(simd, second, at),
-                    None => second.cast::<f32>().load_vectors(simd, at),
-                };
-                let values = match self.operation {
-                    Operation::Add => each!(simd, i < VECTORS => simd.add(a[i], b[i])),
-                    Operation::Sub => each!(simd, i < VECTORS => simd.sub(a[i], b[i])),
-                    Operation::Mul => each!(simd, i < VECTORS => simd.mul(a[i], b[i])),
-                    _ => each!(simd, i < VECTORS => simd.select(simd.greater(simd.zero(), a[i]), simd.mul(a[i], b[i]), a[i])),
-                };
-                to.store_bytes(simd, at, self.result.bytes_of(simd, values));
-            });
-        });
-    }
-}
-
-/// How far some floats reach below zero, and above it. The second is NaN if any is.
-pub fn reaches(isa: Isa, floats: Src) -> [f32; 2] {
-    dispatch!(isa, simd => {
-        let group = VECTORS * simd.lanes();
-        let mut lowest = [simd.zero(); VECTORS];
-        let mut highest = lowest;
-        for first in (0..floats.len()).step_by(group) {
-            let values = match floats.len() - first >= group {
-                true => floats.load_vectors(simd, first),
-                false => each!(simd, i < VECTORS => floats.load_clipped(simd, (first + i * simd.lanes()) as isize, simd.zero())),
-            };
-            lowest = each!(simd, i < VECTORS => simd.min(lowest[i], values[i]));
-            highest = each!(simd, i < VECTORS => simd.max_or_nan(highest[i], values[i]));
-        }
-        let mut reaches = [0.0; 2];
-        for (reach, extremes) in reaches.iter_mut().zip([lowest, highest]) {
-            let mut peak = simd.zero();
-            for vector in 0..VECTORS {
-                peak = simd.raise_peak(peak, extremes[vector]);
-            }
-            for _ in 0..simd.lanes().ilog2() {
-                peak = simd.raise_peak(simd.evens(peak, peak), simd.odds(peak, peak));
-            }
-            *reach = simd.to_array(peak)[0];
-        }
-        reaches
-    })
 }

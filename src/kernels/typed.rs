@@ -1,9 +1,10 @@
 //! Elementwise operations on lines of any type. They are plain loops over short arrays, which the compiler vectorises.
 
+use super::between_bytes::BetweenBytes;
 use super::division::divide_small;
 use super::element::{ElementType, Number, with_number, with_size};
 use super::elementwise::Operation;
-use super::quantise::{BetweenBytes, ROUNDER, Sign, dequantise, quantise};
+use super::quantise::{ROUNDER, Sign, dequantise, quantise};
 use crate::error::{Error, require};
 use crate::simd::{Dst, GridShape, Isa, Src, dispatch};
 use bytemuck::Pod;

@@ -10,9 +10,7 @@ use crate::kernels::bytes::{ColumnTerms, find_column_terms};
 use crate::kernels::quantise::{Rounding, Sign};
 use crate::kernels::window_axis::WindowAxis;
 use crate::layers::pooling::PoolWindow;
-use crate::layers::quantised::{
-    ByteBands, ByteDepthwise, ByteInput, ByteOperands, ByteProduct, ByteTiles, ByteWindows,
-};
+use crate::layers::quantised::{ByteDepthwise, ByteInput, ByteOperands, BytePlan, ByteProduct, ByteWindows};
 use crate::simd::PANEL;
 
 /// The places of a layer's first operands. Only one that is not depthwise has the last two.
@@ -136,11 +134,10 @@ impl Operator for ByteLayer {
             has_weights_for_each_image: self.sliding.is_none(),
         };
         ensure!(layer.depth() <= MAX_DEPTH, Unsupported, "a sum has more than {MAX_DEPTH} products of bytes");
-        let tiles = ByteTiles::new(layer).filter(|_| !has_zeros);
-        let bands = ByteBands::new(layer);
-        let need = tiles.map_or_else(|| bands.need(planner.context), |tiles| tiles.need(planner.context));
+        let plan = BytePlan::new(layer, has_zeros);
+        let has_tiles = matches!(plan, BytePlan::Tiles(_));
         planner
-            .step("byte product", &reads, &[result], need, move |frame| {
+            .step("byte product", &reads, &[result], plan.need(planner.context), move |frame| {
                 let mut crossed = frame.input::<i32>(TERMS);
                 let sums = crossed.take(crossed.len() / 2);
                 let operands = ByteOperands {
@@ -150,12 +147,9 @@ impl Operator for ByteLayer {
                     weight_zeros: has_zeros.then(|| frame.input(WEIGHT_ZEROS)),
                     target: outline.target(frame, element, pitch),
                 };
-                match tiles {
-                    Some(tiles) => tiles.run(frame.context, frame.workspace, &operands),
-                    None => bands.run(frame.context, frame.workspace, &operands),
-                }
+                plan.run(frame.context, frame.workspace, &operands)
             })
-            .detail(format_args!("depth={} to={element} tiles={}", layer.depth(), tiles.is_some()));
+            .detail(format_args!("depth={} to={element} tiles={has_tiles}", layer.depth()));
         Ok(())
     }
 

@@ -9,7 +9,8 @@ use crate::graph::operators::{
 };
 use crate::graph::operators::{Resize, Tabulated, View, as_scalar};
 use crate::graph::{Graph, Node, Result, Side, Type, Value};
-use crate::kernels::quantise::{BetweenBytes, Rounding, Sign};
+use crate::kernels::between_bytes::BetweenBytes;
+use crate::kernels::quantise::{Rounding, Sign};
 use crate::layers::elementwise::Formula;
 use crate::runtime::Bytes;
 use std::collections::HashMap;

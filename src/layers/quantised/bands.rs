@@ -103,6 +103,7 @@ impl ByteBands {
             input.bytes = copy.src();
         }
         let operands = &ByteOperands { input, ..*operands };
+        let octets = Offsets::new(&self.octets);
         // This block of weights and the next stay in the level-2 cache.
         let resident = Machine::new(product.isa).resident_floats() * size_of::<f32>() / 2;
         let most_columns = (resident / self.stored_depth()).clamp(MAX_TILE_COLUMNS, MAX_BLOCK_COLUMNS);
@@ -114,13 +115,8 @@ impl ByteBands {
         let grid = [product.matrices(), rows.count, columns.count];
         crew.run(grid.iter().product(), &|worker, task| {
             let [matrix, row_part, column_part] = unravel(task, grid);
-            self.run_block(
-                worker.slot.cast(),
-                matrix,
-                rows.get(row_part),
-                columns.get(column_part),
-                operands,
-            );
+            let block = [rows.get(row_part), columns.get(column_part)];
+            self.run_block(worker.slot.cast(), matrix, block, octets, operands);
         });
         Ok(())
     }
@@ -129,8 +125,8 @@ impl ByteBands {
         &self,
         mut slot: Dst<u8>,
         matrix: usize,
-        rows: Range<usize>,
-        columns: Range<usize>,
+        [rows, columns]: [Range<usize>; 2],
+        octets: Offsets,
         operands: &ByteOperands,
     ) {
         let product = &self.product;
@@ -143,7 +139,6 @@ impl ByteBands {
         let first_window = (matrix - group) * product.rows();
         let input = ByteInput { bytes: input.bytes.skip(group * product.group_channels()), ..*input };
         let windows = self.padded.as_ref().unwrap_or(&product.windows);
-        let octets = Offsets::new(&self.octets);
         let mut starts = [0; MAX_BAND_ROWS];
         // Each band fetches a share of the next block.
         let mut upcoming = weights.skip((stored_column + pitch) * depth);

@@ -10,12 +10,10 @@ mod table;
 mod tiles;
 mod windows;
 
-pub use bands::ByteBands;
 pub use coded::{CodedOperands, CodedProduct};
 pub use depthwise::ByteDepthwise;
 pub use pool::BytePool;
-pub use product::{ByteOperands, ByteProduct};
+pub use product::{ByteOperands, BytePlan, ByteProduct};
 pub use spanning::Spanning;
 pub use table::Table;
-pub use tiles::ByteTiles;
 pub use windows::{ByteInput, ByteWindows};

@@ -1,10 +1,13 @@
 //! What an exact product or convolution of bytes is. `bands.rs` and `tiles.rs` compute it.
 
+use super::bands::ByteBands;
+use super::tiles::ByteTiles;
 use super::{ByteInput, ByteWindows};
+use crate::error::Error;
 use crate::kernels::bytes::ColumnTerms;
 use crate::kernels::bytes::target::Target;
-use crate::runtime::Context;
-use crate::simd::{Isa, Src};
+use crate::runtime::{Context, Need};
+use crate::simd::{Dst, Isa, Src};
 
 /// Each group of channels has a matrix of weights, or else each image does. No side is zero.
 #[derive(Clone, Copy)]
@@ -25,6 +28,33 @@ pub struct ByteOperands<'a> {
     /// For each column of each matrix, unless all are zero.
     pub weight_zeros: Option<Src<'a, i32>>,
     pub target: Target<'a>,
+}
+
+/// How a product is computed. Both ways give the same bits.
+pub enum BytePlan {
+    Bands(ByteBands),
+    Tiles(ByteTiles),
+}
+
+impl BytePlan {
+    pub fn new(product: ByteProduct, has_weight_zeros: bool) -> Self {
+        let tiles = ByteTiles::new(product).filter(|_| !has_weight_zeros);
+        tiles.map_or_else(|| Self::Bands(ByteBands::new(product)), Self::Tiles)
+    }
+
+    pub fn need(&self, context: &Context) -> Need {
+        match self {
+            Self::Bands(bands) => bands.need(context),
+            Self::Tiles(tiles) => tiles.need(context),
+        }
+    }
+
+    pub fn run(&self, context: &Context, workspace: Dst, operands: &ByteOperands) -> Result<(), Error> {
+        match self {
+            Self::Bands(bands) => bands.run(context, workspace, operands),
+            Self::Tiles(tiles) => tiles.run(context, workspace, operands),
+        }
+    }
 }
 
 impl ByteProduct {

@@ -1,7 +1,8 @@
 //! Quantises floats to the unsigned bytes whose range spans zero and all of them.
 
 use crate::kernels::element::ElementType;
-use crate::kernels::quantise::{Rounding, Sign, reaches};
+use crate::kernels::peaks::reaches;
+use crate::kernels::quantise::{Rounding, Sign};
 use crate::runtime::{Context, Subnormals};
 use crate::simd::{Dst, LINE_BYTES, Src};
 use std::sync::atomic::{AtomicU32, Ordering};
