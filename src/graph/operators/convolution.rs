@@ -203,11 +203,12 @@ impl Operator for Convolution {
         let [input, result] = lay_out(planner, node, &mut conv)?;
         let kernel = node.inputs[1];
         let mut reads = vec![input];
-        if !planner.graph.origin(kernel).is_steady() {
+        let is_prepared = planner.graph.origin(kernel).is_steady() && !is_better_left_raw(planner, node)?;
+        if !is_prepared {
             reads.push(live::place_kernel(planner, kernel, &mut conv)?);
         }
         let (fused, late_residual) = self.fused.plan(planner, node, &result, &mut reads)?;
-        if planner.graph.origin(kernel).is_steady() {
+        if is_prepared {
             let weights = prepared(planner, node, &conv)?;
             add_prepared_step(planner, &conv, weights, fused, &reads, result)?;
         } else {
@@ -221,6 +222,17 @@ impl Operator for Convolution {
     fn origin(&self) -> Origin {
         self.filter.origin()
     }
+}
+
+/// Whether it is a large kernel for signals of any length. Such a one is soon transformed in each run, while keeping it
+/// for each class of length would take several times its memory.
+fn is_better_left_raw(planner: &Planner, node: &Node) -> Result<bool> {
+    const MIN_WEIGHTS: usize = 1 << 18;
+    let has_free_length =
+        matches!(planner.graph.type_of(node.inputs[0]).shape[..], [_, _, len] if len.fixed().is_none());
+    let kernel = planner.shape(node.inputs[1])?;
+    let is_large = kernel[2] > 1 && kernel.iter().product::<usize>() >= MIN_WEIGHTS;
+    Ok(has_free_length && is_large && planner.graph.precision != Precision::Reduced)
 }
 
 fn add_prepared_step(

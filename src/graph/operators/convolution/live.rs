@@ -1,4 +1,4 @@
-//! A convolution whose kernel may change from run to run.
+//! A convolution that reads its kernel where it lies, as it must if that may change from run to run.
 //!
 //! A scale, as from a batch norm, is cheapest inside the kernel and the bias. That is only safe for learned weights and
 //! moderate factors, so each run looks at them first.
