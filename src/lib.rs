@@ -55,7 +55,7 @@
 // What only a feature calls is otherwise left for the linker to drop.
 #![cfg_attr(
     not(all(feature = "capi", feature = "onnx", feature = "binding")),
-    allow(dead_code, unused_imports)
+    allow(dead_code, unused_imports, unused_macros)
 )]
 
 #[cfg(feature = "capi")]

@@ -3,12 +3,10 @@
 use super::element::{ElementType, Number};
 use super::loops::Loop;
 use super::moves::move_line;
+use super::reduce::MAX_COLUMNS;
 use super::typed::{GROUP, zip};
 use crate::runtime::blocks::L1_FLOATS;
 use crate::simd::{Dst, Isa, Src, dispatch};
-
-/// The most lines that lie side by side in one call.
-pub const MAX_COLUMNS: usize = 256;
 
 /// Lines of `len` elements. They follow one another if `stride` is 1. Otherwise they lie side by side, and the elements
 /// of each lie `stride` apart.

@@ -59,16 +59,22 @@ macro_rules! map {
     };
 }
 
+#[cfg(feature = "graph")]
 pub mod between_bytes;
+#[cfg(feature = "graph")]
 pub mod bytes;
+#[cfg(feature = "graph")]
 pub mod coded;
 pub mod depthwise;
+#[cfg(feature = "graph")]
 mod division;
 pub mod dot;
+#[cfg(feature = "graph")]
 pub mod element;
 pub mod elementwise;
 pub mod epilogue;
 mod exp;
+#[cfg(feature = "graph")]
 pub mod fold;
 pub mod function;
 pub mod gemm;
@@ -77,23 +83,29 @@ pub mod lanes;
 pub mod listed;
 pub mod loops;
 pub mod matmul;
+#[cfg(feature = "graph")]
 pub mod moves;
+#[cfg(feature = "graph")]
 pub mod norm;
 pub mod peaks;
 pub mod pooling;
 pub mod prelu;
+#[cfg(feature = "graph")]
 pub mod quantise;
 pub mod rearrange;
 pub mod reduce;
 pub mod relu;
+#[cfg(feature = "graph")]
 pub mod sample;
 pub mod softmax;
 pub mod softmax_columns;
 mod special;
 pub mod stencil;
+#[cfg(feature = "graph")]
 pub mod table;
 pub mod thin_groups;
 pub mod transform;
+#[cfg(feature = "graph")]
 pub mod typed;
 pub mod window;
 pub mod window_axis;

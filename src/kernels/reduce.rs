@@ -1,8 +1,9 @@
 //! Sums and maxima of floats, along rows and down columns. The error of a sum barely grows with its length.
 
-use super::fold::MAX_COLUMNS;
 use crate::simd::{Dst, Isa, Simd, Src, dispatch};
 
+/// The most lines that lie side by side in one call.
+pub const MAX_COLUMNS: usize = 256;
 /// Independent running sums.
 const VECTORS: usize = 4;
 /// The terms that each takes before it joins the total.

@@ -3,9 +3,9 @@
 use super::split::{Parts, unravel};
 use crate::kernels::element::{ElementType, Number, with_number};
 pub use crate::kernels::fold::Extreme;
-use crate::kernels::fold::{Lines, MAX_COLUMNS, find_extremes, fold, fold_extremes};
+use crate::kernels::fold::{Lines, find_extremes, fold, fold_extremes};
 pub use crate::kernels::reduce::Reduction;
-use crate::kernels::reduce::{Sums, reduce_columns, reduce_rows};
+use crate::kernels::reduce::{MAX_COLUMNS, Sums, reduce_columns, reduce_rows};
 use crate::runtime::{Context, Subnormals};
 use crate::simd::{Dst, Isa, LINE_FLOATS, Src};
 use std::ops::Range;

@@ -3,6 +3,7 @@
 use super::format::{Lines, Tiles, find_balance};
 use super::{Matmul, Matrix};
 use crate::kernels::listed::column_tiles;
+#[cfg(feature = "graph")]
 use crate::kernels::moves::move_block;
 use crate::layers::split::chunks;
 use crate::runtime::Crew;
@@ -61,6 +62,7 @@ impl Matmul {
     }
 
     /// Moves the halves of a B with these strides into the tiles that floats would have.
+    #[cfg(feature = "graph")]
     pub fn pack_halves(&self, b: Src<u8>, strides: [usize; 2], tiles: Dst<u8>) {
         const SIZE: usize = size_of::<u16>();
         for (columns, width) in column_tiles(self.isa(), self.columns) {
@@ -71,6 +73,7 @@ impl Matmul {
     }
 
     /// Undoes the packing of halves or of exact words, whose elements have `size` bytes.
+    #[cfg(feature = "graph")]
     pub fn unpack(&self, size: usize, tiles: Src<u8>, b: Dst<u8>, strides: [usize; 2]) {
         for (columns, width) in column_tiles(self.isa(), self.columns) {
             let from = Matrix { data: tiles.skip(columns.start * self.depth * size), strides: [width, 1] };
