@@ -73,12 +73,12 @@ fn add_step<S: Simd, const ROWS: usize, const VECTORS: usize, const TRANSPOSED: 
     for vector in 0..VECTORS {
         b_row[vector] = B::load(simd, b, b_step, vector);
     }
-    for row in 0..ROWS {
+    unrolled!(row in 0..ROWS, {
         let factor = if TRANSPOSED { a[0].at([a_step]).get(row) } else { a[row].at([a_step]).get(0) };
         for vector in 0..VECTORS {
             sums[row][vector] = simd.pin(simd.scale_add(b_row[vector], factor, sums[row][vector]));
         }
-    }
+    });
 }
 
 /// A vector of `factors` serves a row for several steps. With NEON's tile, the sums, the factors and two vectors of
