@@ -4,7 +4,7 @@
 //! In a two-dimensional spectrum, lines 0 and 1 have that form. Each later pair of lines holds the real and
 //! the imaginary parts of `N` complex values.
 
-use super::{Grids, Step, Term, map_lines};
+use super::{Grids, Step, Term, map_fetched_lines, map_lines};
 use crate::simd::Simd;
 use std::f32::consts::FRAC_1_SQRT_2;
 
@@ -131,10 +131,11 @@ pub fn transform<S: Simd, const N: usize>(simd: S, step: Step, lines: &Grids) {
             if across_points {
                 expand_pairs::<S, N>(simd, lines, len, scale);
             } else {
-                map_lines(
+                map_fetched_lines(
                     simd,
                     lines,
                     [len, N],
+                    if let Step::Patch { ahead } = step { ahead } else { 0 },
                     #[inline(always)]
                     |line| forward::<S, N>(simd, line),
                 );
