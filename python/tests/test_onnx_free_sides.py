@@ -69,6 +69,30 @@ def test_any_order_of_sizes_gives_the_bits_of_a_fresh_model(seed):
         np.testing.assert_allclose(got, want, 0, 3e-4 * np.abs(want).max(initial=1))
 
 
+@pytest.mark.parametrize(("channels", "is_prepared"), [(64, True), (256, False)])
+def test_only_a_small_kernel_is_prepared_for_signals_of_any_length(channels, is_prepared):
+    body = "a = Conv<pads=[2, 2]>(x, k) b = Conv<pads=[2, 2]>(a, k) y = Conv<pads=[2, 2]>(b, k)"
+    source = build(f"float[1, {channels}, n] x", body, k=(channels, channels, 5)).SerializeToString()
+    ours, theirs = nnpack.Model(source), onnxruntime.InferenceSession(source)
+    for length in (9, 200, 900):
+        feeds = {"x": np.random.default_rng(length).standard_normal((1, channels, length), np.float32)}
+        (want,) = theirs.run(None, feeds)
+        np.testing.assert_allclose(ours.run(feeds)["y"], want, 0, 1e-4 * np.abs(want).max())
+        steps = " ".join(name for name, _ in ours.profile(feeds))
+        assert ("-precomputed" in steps or "-packed" in steps) == is_prepared
+
+
+def test_a_first_layer_reads_its_planes_where_they_lie():
+    body = "a = Conv<strides=[2, 2], pads=[1, 1, 1, 1]>(x, first) b = Conv(a, k) y = Conv(b, k)"
+    source = build("float[1, 3, h, w] x", body, first=(24, 3, 3, 3), k=(24, 24, 1, 1)).SerializeToString()
+    ours, theirs = nnpack.Model(source), onnxruntime.InferenceSession(source)
+    for size in [(1, 1), (1, 9), (61, 90)]:
+        feeds = {"x": np.random.default_rng(0).standard_normal((1, 3, *size), np.float32)}
+        (want,) = theirs.run(None, feeds)
+        np.testing.assert_allclose(ours.run(feeds)["y"], want, 0, 1e-5 * np.abs(want).max())
+        assert ours.profile(feeds)[0][0].startswith("convolution")
+
+
 def test_a_convolution_does_not_remember_its_first_size():
     source = build("float[1, 128, h, w] x", "y = Conv<pads=[1, 1, 1, 1]>(x, k)", k=(128, 128, 3, 3)).SerializeToString()
     large, small = (np.random.default_rng(0).standard_normal((1, 128, side, side), np.float32) for side in (48, 6))
