@@ -31,7 +31,7 @@ pub struct ByteOperands<'a> {
 }
 
 /// How a product is computed. Both ways give the same bits.
-#[expect(clippy::large_enum_variant, reason = "its step is boxed already")]
+#[allow(clippy::large_enum_variant, reason = "its step is boxed already")]
 pub enum BytePlan {
     Bands(ByteBands),
     Tiles(ByteTiles),
